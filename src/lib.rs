@@ -8,6 +8,7 @@ mod api;
 pub mod cli;
 mod config;
 mod control;
+mod controller;
 mod decision;
 mod effect;
 mod file;
@@ -17,8 +18,10 @@ mod measure;
 mod pem;
 mod report;
 mod respond;
+mod rollout;
 mod signal;
 mod text;
+mod webhook;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 

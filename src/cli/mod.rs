@@ -81,6 +81,12 @@ enum Cli {
     },
     /// Count what clients of a balancer lose while you replace its members
     Measure(crate::measure::Options),
+    /// Hold the deletion of Cluster API's Machines until their members are drained
+    Controller(crate::controller::Options),
+    /// Deny the forced deletion of a Pod while its finalizer probe fails
+    Webhook(crate::webhook::Options),
+    /// Wait until a rollout is over, and none of its old Pods is left
+    WaitRollout(crate::rollout::Options),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -112,7 +118,7 @@ fn given(path: Option<std::ffi::OsString>) -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-type Outcome = Result<ExitCode, Box<dyn Error>>;
+pub(crate) type Outcome = Result<ExitCode, Box<dyn Error>>;
 
 pub fn main() -> ExitCode {
     let command = Cli::command().mut_subcommand("run", Config::flags);
@@ -173,6 +179,9 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             }?;
             Ok(ExitCode::from(u8::from(lost)))
         }
+        Cli::Controller(options) => crate::controller::run(&options),
+        Cli::Webhook(options) => crate::webhook::run(&options),
+        Cli::WaitRollout(options) => crate::rollout::run(&options),
         Cli::Check { agent } => commands::check(&agent.folder()),
         Cli::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
         Cli::Config(ConfigCommand::Schema) => print(&Config::schema()),
@@ -180,13 +189,13 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
 }
 
 /// A reader that has left, as `head` does, is no error.
-fn print(text: &impl std::fmt::Display) -> Outcome {
+pub(crate) fn print(text: &impl std::fmt::Display) -> Outcome {
     match write!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
 }
 
-fn complain(line: &str) {
+pub(crate) fn complain(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }

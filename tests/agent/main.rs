@@ -6,6 +6,7 @@
 mod lab;
 
 mod checkers;
+mod cluster_api;
 mod commands;
 mod configuration;
 mod credentials;
@@ -13,6 +14,7 @@ mod dialects;
 mod gate;
 mod handoff;
 mod holds;
+mod hosted;
 mod kube_proxy;
 mod lab_itself;
 mod logind;
