@@ -37,7 +37,7 @@ spec:
                   app.kubernetes.io/name: drainward-guard
       containers:
         - name: guard
-          image: drainward:0.1.0
+          image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args: [guard, --grace-period=300s]
           resources:
