@@ -1,6 +1,7 @@
 //! The command line.
 
 mod commands;
+mod copy;
 mod wait;
 
 use std::error::Error;
@@ -87,6 +88,8 @@ enum Cli {
     Webhook(crate::webhook::Options),
     /// Wait until a rollout is over, and none of its old Pods is left
     WaitRollout(crate::rollout::Options),
+    /// Copy this program to DIR/drainward, for a container that has no shell to run `prestop`
+    CopyTo { dir: PathBuf },
     /// Work with the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -182,6 +185,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
         Cli::WaitRollout(options) => crate::rollout::run(&options),
+        Cli::CopyTo { dir } => copy::copy_to(&dir),
         Cli::Check { agent } => commands::check(&agent.folder()),
         Cli::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
         Cli::Config(ConfigCommand::Schema) => print(&Config::schema()),

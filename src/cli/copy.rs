@@ -1,0 +1,28 @@
+//! Puts this program where another container can run it.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::Outcome;
+
+pub fn copy_to(folder: &Path) -> Outcome {
+    let (copy, draft) = (folder.join("drainward"), folder.join(".drainward.new"));
+    // A rename replaces a copy that a hook is running, and never shows half a file.
+    let write = || {
+        fs::create_dir_all(folder)?;
+        let mut file = File::create(&draft)?;
+        io::copy(&mut File::open("/proc/self/exe")?, &mut file)?;
+        file.set_permissions(Permissions::from_mode(0o755))?;
+        file.sync_all()?;
+        fs::rename(&draft, &copy)
+    };
+    write().map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        let copy = copy.display();
+        format!("cannot write {copy}: {error}; name a folder that this user can write to")
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
