@@ -35,8 +35,8 @@ need() {
 
 conda_package() {
     case $1 in
-    kube-apiserver | kube-proxy | kube-controller-manager) echo "kubernetes-server=${kubernetes_version%.*}" ;;
     kubectl) echo "kubernetes-client=${kubernetes_version%.*}" ;;
+    kube*) echo "kubernetes-server=${kubernetes_version%.*}" ;;
     etcd | etcdctl) echo etcd ;;
     grpcurl) echo grpcurl ;;
     esac
@@ -107,6 +107,8 @@ apt_package() {
     case $1 in
     ip | ss) echo iproute2 ;;
     nft) echo nftables ;;
+    ctr) echo containerd ;;
+    ptp | host-local | loopback) echo containernetworking-plugins ;;
     ip*tables*) echo iptables ;;
     nsenter | unshare | setpriv) echo util-linux ;;
     *) echo "$1" ;;
@@ -135,7 +137,7 @@ from_apt() {
     for archive in "$programs"/apt/archives/*.deb; do dpkg-deb --extract "$archive" "$root"; done
     libraries=lib/$(uname -m)-linux-gnu
     for name; do
-        for binary in "$root"/{usr/,}{sbin,bin}/{"${name/tables/tables-nft}","$name"}; do
+        for binary in "$root"/{usr/,}{sbin,bin,lib/cni}/{"${name/tables/tables-nft}","$name"}; do
             if [[ -x $binary ]]; then break; fi
         done
         [[ -x $binary ]] || continue
@@ -177,4 +179,12 @@ need_lab() {
     need unshare nsenter mount
     need_namespaces
     need kube-apiserver etcd etcdctl haproxy ip nft openssl
+}
+
+# A kubeadm node, and drainward's image for it.
+need_node() {
+    need kubeadm kubelet kubectl kube-controller-manager kube-scheduler
+    need containerd ctr runc ptp host-local loopback
+    DRAINWARD_TEST_IMAGE=${DRAINWARD_TEST_IMAGE:-$(scripts/image "$(scripts/static dev)")}
+    export DRAINWARD_TEST_IMAGE
 }

@@ -15,6 +15,7 @@ mod gate;
 mod handoff;
 mod holds;
 mod hosted;
+mod install;
 mod kube_proxy;
 mod lab_itself;
 mod logind;

@@ -20,9 +20,8 @@ const INSIDE: &str = "LAB_INSIDE";
 /// exits with 0.
 const FINISHED: &str = "lab: the body ran to its end";
 const ROOT: &str = "/run/lab";
-const NAMESPACES: [&str; 10] = [
-    "--user",
-    "--map-root-user",
+const AS_USER: &[&str] = &["--user", "--map-root-user"];
+const NAMESPACES: [&str; 8] = [
     "--net",
     "--mount",
     "--uts",
@@ -46,30 +45,43 @@ pub fn isolated(body: impl FnOnce()) {
 #[track_caller]
 pub fn isolated_for(limit: Duration, body: impl FnOnce()) {
     let _shared = MACHINE.read();
-    isolate_test(limit, body);
+    isolate_test(AS_USER, limit, body);
+}
+
+/// [`isolated`] for a test with a kubelet, for at most ten minutes. Containers need more user ids
+/// than the one that a user namespace has, so this needs root. Put such a test in a module named
+/// `on_a_kubelet`, by which others can skip it.
+#[track_caller]
+pub fn isolated_as_root(body: impl FnOnce()) {
+    assert!(
+        rustix::process::geteuid().is_root(),
+        "a kubelet needs root; to leave these tests out: scripts/test -- --skip on_a_kubelet"
+    );
+    let _shared = MACHINE.read();
+    isolate_test(&[], Duration::from_mins(10), body);
 }
 
 /// [`isolated`] for a test that needs every core, so no other lab runs beside it.
 #[track_caller]
 pub fn isolated_alone(body: impl FnOnce()) {
     let _whole = MACHINE.write();
-    isolate_test(Duration::from_mins(4), body);
+    isolate_test(AS_USER, Duration::from_mins(4), body);
 }
 
 static MACHINE: RwLock<()> = RwLock::new(());
 
 #[track_caller]
-fn isolate_test(limit: Duration, body: impl FnOnce()) {
+fn isolate_test(user: &[&str], limit: Duration, body: impl FnOnce()) {
     let thread = thread::current();
     let test = thread.name().expect("the harness names a test's thread");
     let args = ["--exact", test, "--include-ignored", "--nocapture", "-q"];
-    isolate(args.map(OsString::from).into(), limit, body);
+    isolate(user, args.map(OsString::from).into(), limit, body);
 }
 
 /// [`isolated`] for a program with its own `main`, which gets the same arguments again.
 #[track_caller]
 pub fn isolated_main(limit: Duration, body: impl FnOnce()) {
-    isolate(env::args_os().skip(1).collect(), limit, body);
+    isolate(AS_USER, env::args_os().skip(1).collect(), limit, body);
 }
 
 /// A new, empty folder in memory, which disappears with the namespaces.
@@ -107,21 +119,24 @@ fn inside() -> bool {
 }
 
 #[track_caller]
-fn isolate(args: Vec<OsString>, limit: Duration, body: impl FnOnce()) {
+fn isolate(user: &[&str], args: Vec<OsString>, limit: Duration, body: impl FnOnce()) {
     thread_local!(static USED: Cell<bool> = const { Cell::new(false) });
     assert!(!USED.replace(true), "a test can be isolated only once");
     if inside() {
         run_inside(limit, body);
     } else {
-        run_again(args);
+        run_again(user, args);
     }
 }
 
 #[track_caller]
-fn run_again(args: Vec<OsString>) {
+fn run_again(user: &[&str], args: Vec<OsString>) {
     let (output, writer) = io::pipe().unwrap();
     let mut command = program("unshare");
-    command.args(NAMESPACES).arg(env::current_exe().unwrap());
+    command
+        .args(user)
+        .args(NAMESPACES)
+        .arg(env::current_exe().unwrap());
     command.args(args).env(INSIDE, "1");
     command.env("PATH", search_path());
     for (name, _) in env::vars_os() {

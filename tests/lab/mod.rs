@@ -37,6 +37,7 @@ mod host;
 pub mod http;
 mod isolation;
 mod keepalived;
+mod kubeadm;
 mod member;
 mod pki;
 mod pool;
@@ -55,12 +56,15 @@ pub use cli::{Cli, Outcome};
 pub use cluster::{Lab, LabBuilder};
 pub use etcd::Etcd;
 pub use host::{BALANCER_V4, BALANCER_V6, Family, Host};
-pub use isolation::{isolated, isolated_alone, isolated_for, isolated_main, scratch};
+pub use isolation::{
+    isolated, isolated_alone, isolated_as_root, isolated_for, isolated_main, scratch,
+};
 pub use keepalived::keepalived;
+pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE};
 pub use member::Member;
 pub use pki::{Ca, Identity, Key, YEAR};
 pub use pool::{PoolChange, PoolRecord, PoolRecorder};
-pub use process::{Process, program, run, write_atomically};
+pub use process::{Process, feed, program, run, write_atomically};
 pub use rollout::{Defence, Replacement, Rollout, measure, stop_measuring};
 pub use timing::Timing;
 pub use traffic::{Tally, Traffic};

@@ -107,26 +107,8 @@ impl Ca {
     }
 
     /// TLS settings that trust only this authority.
-    #[expect(deprecated, reason = "the same provider as the agent has")]
     pub fn tls(&self, client: Option<&Identity>) -> Arc<ClientConfig> {
-        let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(der(&self.cert)).unwrap();
-        let builder =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_root_certificates(roots);
-        let mut config = match client {
-            None => builder.with_no_client_auth(),
-            Some(Identity { cert, key }) => {
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-                builder.with_client_auth_cert(vec![der(cert)], key).unwrap()
-            }
-        };
-        // A resumed session would skip the very certificate that a test has just replaced.
-        config.resumption = rustls::client::Resumption::disabled();
-        Arc::new(config)
+        tls(&self.cert, client)
     }
 
     fn sign(
@@ -142,6 +124,29 @@ impl Ca {
         let cert = params.signed_by(&pair, &self.issuer).unwrap().pem();
         Identity { cert, key }
     }
+}
+
+/// TLS settings that trust only the authority with this certificate.
+#[expect(deprecated, reason = "the same provider as the agent has")]
+pub(super) fn tls(ca: &str, client: Option<&Identity>) -> Arc<ClientConfig> {
+    let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(der(ca)).unwrap();
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
+    let mut config = match client {
+        None => builder.with_no_client_auth(),
+        Some(Identity { cert, key }) => {
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+            builder.with_client_auth_cert(vec![der(cert)], key).unwrap()
+        }
+    };
+    // A resumed session would skip the very certificate that a test has just replaced.
+    config.resumption = rustls::client::Resumption::disabled();
+    Arc::new(config)
 }
 
 fn params(common_name: &str, names: &[&str], expiry: SystemTime) -> CertificateParams {

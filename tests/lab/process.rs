@@ -49,7 +49,7 @@ pub fn run(command: &mut Command) -> String {
 
 /// [`run`], with a short text as the command's input.
 #[track_caller]
-pub(super) fn feed(command: &mut Command, input: &str) -> String {
+pub fn feed(command: &mut Command, input: &str) -> String {
     command.stdin(Stdio::piped());
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -208,7 +208,9 @@ pub(super) fn print_log_tails() {
     for (log, folder) in &logs[logs.len().saturating_sub(LOGS)..] {
         let name = folder.file_name().unwrap().to_string_lossy();
         // The control plane says a lot and is rarely at fault.
-        let wordy = name.ends_with("-etcd") || name.ends_with("-apiserver");
+        let wordy = ["-etcd", "-apiserver", "-containerd", "-kubelet"]
+            .iter()
+            .any(|end| name.ends_with(end));
         let (count, width) = if wordy { (8, 240) } else { (40, 600) };
         let log = String::from_utf8_lossy(log);
         let lines: Vec<_> = log.lines().collect();
