@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::api::Credentials;
 use crate::config::Config;
 use crate::decision::{Decision, Memory, Observation, Probe, Snapshot};
-use crate::report::{GateStatus, Metrics, Notices, Status};
+use crate::report::{GateStatus, Metrics, Notices, Rhythm, Status};
 use crate::signal::checks::Evidence;
 
 /// An observation, and who waits until its effect is stored and published.
@@ -32,7 +32,7 @@ pub struct Hub {
     pub gate: Mutex<Option<GateStatus>>,
     /// The addresses that the gate has learnt, which are stored.
     pub learnt: Mutex<Vec<IpAddr>>,
-    pub last_check: Mutex<Option<Instant>>,
+    pub rhythm: Mutex<Rhythm>,
     /// When the agent's loop last ran.
     pub heartbeat: Mutex<Instant>,
     pub snapshots: watch::Sender<Arc<Snapshot>>,
@@ -59,7 +59,7 @@ impl Hub {
             evidence: Mutex::new(Evidence::new(Instant::now())),
             gate: Mutex::default(),
             learnt: Mutex::default(),
-            last_check: Mutex::default(),
+            rhythm: Mutex::new(Rhythm::new(Instant::now())),
             heartbeat: Mutex::new(Instant::now()),
             snapshots: watch::Sender::new(Arc::new(decision.snapshot())),
             inbox,
@@ -111,7 +111,7 @@ impl Hub {
         let unnamed = checkers.is_empty() && !from.is_loopback();
         if unnamed || checkers.iter().any(|checker| checker.0.contains(&from)) {
             self.metrics.checks.with_label_values(&[dialect]).inc();
-            *crate::lock(&self.last_check) = Some(Instant::now());
+            crate::lock(&self.rhythm).record(from, Instant::now());
         }
     }
 
@@ -120,7 +120,7 @@ impl Hub {
     }
 
     pub fn status(&self) -> Status {
-        let since_check = crate::lock(&self.last_check).map(|at| at.elapsed());
+        let since_check = crate::lock(&self.rhythm).last().map(|at| at.elapsed());
         let gate = crate::lock(&self.gate).clone();
         Status::new(&self.snapshot(), since_check, gate, self.notices.all())
     }

@@ -4,6 +4,7 @@
 //! connection takes nothing else with it.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::HOST;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -116,6 +118,27 @@ pub async fn http1(
 pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Failure> {
     let body = Limited::new(body, limit).collect().await;
     Ok(body.map_err(|error| Failure::broken(&*error))?.to_bytes())
+}
+
+/// Tries each apiserver in turn, for at most `limit`. The error says how each one failed.
+pub async fn first_answer<T, F: Future<Output = Result<T, Failure>>>(
+    targets: Vec<Target>,
+    credential: &Credential,
+    limit: Duration,
+    ask: impl Fn(Connection) -> F,
+) -> Result<T, String> {
+    let mut failures = Vec::new();
+    for target in targets {
+        let attempt = async { ask(Connection::open(&target, credential).await?).await };
+        match timeout(limit, attempt)
+            .await
+            .unwrap_or(Err(Failure::TimedOut))
+        {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failures.push(format!("{}: {failure}", target.server)),
+        }
+    }
+    Err(failures.join("; "))
 }
 
 pub struct Connection {

@@ -7,6 +7,8 @@ mod material;
 mod reload;
 mod unverified;
 
-pub use connection::{Connection, Failure, OBJECT_LIMIT, Target, dial, http1, read_body, refusal};
+pub use connection::{
+    Connection, Failure, OBJECT_LIMIT, Target, dial, first_answer, http1, read_body, refusal,
+};
 pub use credential::Credential;
 pub use reload::Credentials;

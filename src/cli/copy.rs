@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::Outcome;
+use super::{Outcome, complain};
 
-pub fn copy_to(folder: &Path) -> Outcome {
+pub fn copy_to(folder: &Path, or_warn: bool) -> Outcome {
     let (copy, draft) = (folder.join("drainward"), folder.join(".drainward.new"));
     // A rename replaces a copy that a hook is running, and never shows half a file.
     let write = || {
@@ -19,10 +19,15 @@ pub fn copy_to(folder: &Path) -> Outcome {
         file.sync_all()?;
         fs::rename(&draft, &copy)
     };
-    write().map_err(|error| {
+    if let Err(error) = write() {
         let _ = fs::remove_file(&draft);
         let copy = copy.display();
-        format!("cannot write {copy}: {error}; name a folder that this user can write to")
-    })?;
+        let problem =
+            format!("cannot write {copy}: {error}; name a folder that this user can write to");
+        if !or_warn {
+            return Err(problem.into());
+        }
+        complain(&format!("warning: {}", crate::text::plain(&problem)));
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod copy;
+mod doctor;
+mod manual;
 mod wait;
 
 use std::error::Error;
@@ -12,6 +14,7 @@ use std::process::ExitCode;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Config, ConfigError, STATE_DIR, Span};
+use crate::control::Holder;
 
 /// Takes a kube-apiserver out of its load balancer's pool before it stops
 #[derive(Parser)]
@@ -67,7 +70,7 @@ enum Cli {
     /// The apiserver's preStop hook: withdraw, and return when the balancer has let go
     Prestop {
         /// The Pod's terminationGracePeriodSeconds. A third, up to 10s, is left for the stop
-        #[arg(long, value_name = "TIME", default_value = "30s")]
+        #[arg(long, value_name = "TIME", default_value_t = Span(Holder::Prestop.usual_grace_period()))]
         grace_period: Span,
         #[command(flatten)]
         agent: Agent,
@@ -75,7 +78,7 @@ enum Cli {
     /// Run as a Pod whose eviction waits until this member is drained
     Guard {
         /// The Pod's terminationGracePeriodSeconds
-        #[arg(long, value_name = "TIME", default_value = "5m")]
+        #[arg(long, value_name = "TIME", default_value_t = Span(Holder::Guard.usual_grace_period()))]
         grace_period: Span,
         #[command(flatten)]
         agent: Agent,
@@ -89,7 +92,35 @@ enum Cli {
     /// Wait until a rollout is over, and none of its old Pods is left
     WaitRollout(crate::rollout::Options),
     /// Copy this program to DIR/drainward, for a container that has no shell to run `prestop`
-    CopyTo { dir: PathBuf },
+    CopyTo {
+        dir: PathBuf,
+        /// If that fails, warn and succeed
+        #[arg(long)]
+        or_warn: bool,
+    },
+    /// Find what is wired wrongly on this member, and say how to mend it
+    Doctor {
+        /// Print the findings as JSON
+        #[arg(long)]
+        json: bool,
+        /// Also exit 1 for a warning, or for what cannot be judged
+        #[arg(long)]
+        strict: bool,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Print a file that installs drainward, for the settings of `run`
+    Manifest(crate::manifest::Options),
+    /// Remove the gate's nftables table, once the agent is gone
+    RemoveGate {
+        /// The API port that it guarded
+        #[arg(long, default_value_t = 6443)]
+        port: u16,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
     /// Work with the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -123,9 +154,15 @@ fn given(path: Option<std::ffi::OsString>) -> Option<PathBuf> {
 
 pub(crate) type Outcome = Result<ExitCode, Box<dyn Error>>;
 
+fn command() -> clap::Command {
+    Cli::command().mut_subcommands(|command| match command.get_name() {
+        "run" | "manifest" => Config::flags(command),
+        _ => command,
+    })
+}
+
 pub fn main() -> ExitCode {
-    let command = Cli::command().mut_subcommand("run", Config::flags);
-    dispatch(&command.get_matches()).unwrap_or_else(|error| {
+    dispatch(&command().get_matches()).unwrap_or_else(|error| {
         if let Some(ConfigError::Flags(error)) = error.downcast_ref() {
             error.exit();
         }
@@ -142,10 +179,13 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(matches: &ArgMatches) -> Outcome {
+    let settings = |file| {
+        let flags = matches.subcommand().map_or(matches, |(_, flags)| flags);
+        Config::load(given(file).as_deref(), flags)
+    };
     match Cli::from_arg_matches(matches)? {
         Cli::Run { config } => {
-            let flags = matches.subcommand_matches("run").unwrap_or(matches);
-            crate::agent::run(Config::load(given(config).as_deref(), flags)?)?;
+            crate::agent::run(settings(config)?)?;
             Ok(ExitCode::SUCCESS)
         }
         Cli::Drain {
@@ -185,7 +225,22 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
         Cli::WaitRollout(options) => crate::rollout::run(&options),
-        Cli::CopyTo { dir } => copy::copy_to(&dir),
+        Cli::CopyTo { dir, or_warn } => copy::copy_to(&dir, or_warn),
+        Cli::Doctor {
+            json,
+            strict,
+            agent,
+        } => doctor::doctor(&agent.folder(), json, strict),
+        Cli::Manifest(options) => {
+            let config = settings(options.config.clone())?;
+            print(&crate::manifest::render(&options, config)?)
+        }
+        Cli::RemoveGate { port } => {
+            crate::effect::gate::Gate::find(port)?.remove()?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Cli::Completions { shell } => manual::completions(shell, command()),
+        Cli::Man => manual::man(command()),
         Cli::Check { agent } => commands::check(&agent.folder()),
         Cli::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
         Cli::Config(ConfigCommand::Schema) => print(&Config::schema()),

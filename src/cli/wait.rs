@@ -34,11 +34,10 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
 }
 
 pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {
-    let reserve = (grace_period / 3).min(Duration::from_secs(10));
     let mut waiter = Waiter::new(
         folder,
         Holder::Prestop,
-        Some(grace_period.saturating_sub(reserve)),
+        Some(Holder::Prestop.limit(grace_period)),
     );
     // With the agent gone its check fails anyway, so the usual detection time is enough.
     waiter.patience = Config::default().detection_time();
@@ -57,11 +56,10 @@ pub fn guard(folder: &Path, grace_period: Duration) -> Outcome {
         Ok::<_, std::io::Error>(())
     })?;
     let evicted = Instant::now();
-    let reserve = (grace_period / 10).min(Duration::from_secs(2));
     let mut waiter = Waiter::new(
         folder,
         Holder::Guard,
-        Some(grace_period.saturating_sub(reserve)),
+        Some(Holder::Guard.limit(grace_period)),
     );
     loop {
         match waiter.until_released()? {

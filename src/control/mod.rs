@@ -14,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::{Drain, Release};
+use crate::doctor::Finding;
 use crate::report::Status;
 
 const SOCKET: &str = "control.sock";
@@ -22,6 +23,8 @@ const SOCKET: &str = "control.sock";
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Request {
     Status,
+    /// Replies come until one has the doctor's findings.
+    Examine,
     Drain(Drain),
     Resume {
         force: bool,
@@ -43,11 +46,29 @@ pub enum Holder {
     Prestop,
 }
 
+impl Holder {
+    pub fn usual_grace_period(self) -> Duration {
+        match self {
+            Self::Prestop => Duration::from_secs(30),
+            Self::Drain | Self::Guard => Duration::from_mins(5),
+        }
+    }
+
+    /// How much of a Pod's grace period it may use. The rest is for the stop itself.
+    pub fn limit(self, grace_period: Duration) -> Duration {
+        grace_period.saturating_sub(match self {
+            Self::Prestop => (grace_period / 3).min(Duration::from_secs(10)),
+            Self::Drain | Self::Guard => (grace_period / 10).min(Duration::from_secs(2)),
+        })
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub status: Status,
     /// The key of this client's hold in the status.
     pub hold: Option<String>,
+    pub findings: Option<Vec<Finding>>,
 }
 
 impl Reply {

@@ -49,6 +49,7 @@ async fn answer(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Resul
     timeout(PATIENCE, reader.read_line(&mut line)).await??;
     match serde_json::from_str(&line)? {
         Request::Status => {}
+        Request::Examine => return examine(&hub, &mut stream).await,
         Request::Drain(Drain { reason, force }) => {
             let reason = one_line(&reason);
             tracing::info!(reason, force, "drain was asked for");
@@ -104,9 +105,43 @@ async fn hold(hub: &Hub, stream: &mut UnixStream, id: &str) -> io::Result<()> {
     }
 }
 
+/// Replies each second to show that the agent lives, and then with the findings.
+async fn examine(hub: &Hub, stream: &mut UnixStream) -> io::Result<()> {
+    let mut examination = Box::pin(crate::doctor::examine(hub));
+    loop {
+        let findings = timeout(Duration::from_secs(1), &mut examination).await.ok();
+        let (status, hold) = (hub.status(), None);
+        if send(
+            stream,
+            Reply {
+                status,
+                hold,
+                findings,
+            },
+        )
+        .await?
+        .findings
+        .is_some()
+        {
+            return Ok(());
+        }
+    }
+}
+
 async fn reply(hub: &Hub, stream: &mut UnixStream, hold: Option<String>) -> io::Result<Reply> {
-    let status = hub.status();
-    let reply = Reply { status, hold };
+    let (status, findings) = (hub.status(), None);
+    send(
+        stream,
+        Reply {
+            status,
+            hold,
+            findings,
+        },
+    )
+    .await
+}
+
+async fn send(stream: &mut UnixStream, reply: Reply) -> io::Result<Reply> {
     let line = serde_json::to_string(&reply)? + "\n";
     timeout(PATIENCE, stream.write_all(line.as_bytes())).await??;
     Ok(reply)

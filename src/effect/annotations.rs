@@ -7,9 +7,9 @@ use http::StatusCode;
 use kube::core::Request;
 use kube::core::params::{Patch, PatchParams};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::api::{Connection, Failure};
+use crate::api::{Connection, Failure, first_answer};
 use crate::decision::{Cause, Seen, Snapshot, annotation_hold};
 use crate::hub::Hub;
 use crate::report::Topic;
@@ -78,7 +78,7 @@ fn answers(hub: &Hub, now: &Snapshot, written: &[Answer]) -> Vec<Answer> {
 }
 
 async fn write(hub: &Hub, (collection, name, patch): &Answer) -> Result<(), String> {
-    let send = async |connection: &mut Connection| {
+    let send = |mut connection: Connection| async move {
         let request =
             Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(patch));
         match connection.json::<serde::de::IgnoredAny>(request).await {
@@ -91,23 +91,7 @@ async fn write(hub: &Hub, (collection, name, patch): &Answer) -> Result<(), Stri
             Err(failure) => Err(failure),
         }
     };
-    let credential = hub.credentials.objects();
-    let mut failures = Vec::new();
-    for target in hub
-        .credentials
-        .object_targets(&hub.config, hub.prefers_local())
-    {
-        let attempt = async { send(&mut Connection::open(&target, &credential).await?).await };
-        match timeout(TIMEOUT, attempt)
-            .await
-            .unwrap_or(Err(Failure::TimedOut))
-        {
-            Ok(()) => return Ok(()),
-            Err(failure) => failures.push(format!("{}: {failure}", target.server)),
-        }
-    }
-    Err(format!(
-        "cannot set {PHASE} on {name}: {}",
-        failures.join("; ")
-    ))
+    let targets = (hub.credentials).object_targets(&hub.config, hub.prefers_local());
+    let outcome = first_answer(targets, &hub.credentials.objects(), TIMEOUT, send).await;
+    outcome.map_err(|failures| format!("cannot set {PHASE} on {name}: {failures}"))
 }

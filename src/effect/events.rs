@@ -9,9 +9,9 @@ use kube::core::Request;
 use kube::core::params::PostParams;
 use serde_json::json;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::api::{Connection, Failure};
+use crate::api::{Connection, Failure, first_answer};
 use crate::hub::Hub;
 use crate::report::Topic;
 
@@ -112,24 +112,17 @@ async fn post(hub: &Hub, event: &Event) -> Result<(), String> {
         "count": 1,
     });
 
-    let mut failures = Vec::new();
-    for target in hub
-        .credentials
-        .object_targets(&hub.config, hub.prefers_local())
-    {
-        let create = timeout(TIMEOUT, async {
-            let request = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
-            let request = request.create(&PostParams::default(), body.to_string().into_bytes());
-            let mut connection = Connection::open(&target, &credential).await?;
-            connection.json::<serde::de::IgnoredAny>(request).await
-        });
-        match create.await.unwrap_or(Err(Failure::TimedOut)) {
-            Ok(_) | Err(Failure::Status(StatusCode::CONFLICT, _)) => {
-                hub.notices.set(Topic::Events, None);
-                return Ok(());
-            }
-            Err(failure) => failures.push(format!("{}: {failure}", target.server)),
+    let (path, body) = (&format!("/api/v1/namespaces/{namespace}/events"), &body);
+    let create = |mut connection: Connection| async move {
+        let request =
+            Request::new(path).create(&PostParams::default(), body.to_string().into_bytes());
+        match connection.json::<serde::de::IgnoredAny>(request).await {
+            Ok(_) | Err(Failure::Status(StatusCode::CONFLICT, _)) => Ok(()),
+            Err(failure) => Err(failure),
         }
-    }
-    Err(failures.join("; "))
+    };
+    let targets = (hub.credentials).object_targets(&hub.config, hub.prefers_local());
+    first_answer(targets, &credential, TIMEOUT, create).await?;
+    hub.notices.set(Topic::Events, None);
+    Ok(())
 }

@@ -13,14 +13,13 @@ use crate::config::Handoff;
 use crate::decision::{Observation, Phase, Probe};
 use crate::hub::Hub;
 use crate::kernel;
-use crate::kernel::process::Process;
+use crate::kernel::process::{Process, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::kernel::sockets::{self, Id, Socket};
 use crate::report::Topic;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
 /// A member that is only cordoned can stay in `handing-off` for days.
 const QUIET_TICK: Duration = Duration::from_secs(1);
-const GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
 /// An apiserver that is still ready this long after its SIGTERM did not get it.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(3);
 /// Resets are spread over this many ticks, so that clients do not all reconnect at once.
@@ -158,12 +157,10 @@ impl Drain<'_> {
     async fn restart(&self) -> io::Result<()> {
         let port = self.hub.config.apiserver.port;
         let apiserver = kernel::ask(move || Process::listening_on(port)).await?;
-        // Without it, watches keep the apiserver for a minute and then break.
-        let grace = apiserver
-            .flag(GRACE_FLAG)
-            .and_then(|value| humantime::parse_duration(value).ok());
-        if grace.is_none_or(|grace| grace.is_zero()) {
-            return Err(io::Error::other(format!("it runs without {GRACE_FLAG}=5s")));
+        if !ends_its_watches(&apiserver.arguments) {
+            return Err(io::Error::other(format!(
+                "it runs without {WATCH_GRACE_FLAG}=5s"
+            )));
         }
         // Stored first: a second signal, from a restarted agent, would kill it.
         self.hub.apply(Observation::Signalling).await;

@@ -5,11 +5,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process};
+
+/// Without it, watches keep a stopping apiserver for a minute and then break.
+pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
 
 pub struct Process {
     /// Names this process and no other, even when its id is used again.
     pidfd: OwnedFd,
+    pid: Pid,
     pub arguments: Vec<String>,
 }
 
@@ -37,7 +41,11 @@ impl Process {
                 if has_socket(&folder) {
                     let line = String::from_utf8_lossy(&line);
                     let arguments = line.split('\0').map(str::to_owned).collect();
-                    return Ok(Self { pidfd, arguments });
+                    return Ok(Self {
+                        pidfd,
+                        pid,
+                        arguments,
+                    });
                 }
             }
         }
@@ -46,16 +54,25 @@ impl Process {
         ))
     }
 
-    /// The value of a flag, which may be given as one argument or two, and more than once.
-    pub fn flag(&self, name: &str) -> Option<&str> {
-        let mut numbered = self.arguments.iter().enumerate().rev();
-        numbered.find_map(|(index, argument)| match argument.strip_prefix(name)? {
-            "" => self.arguments.get(index + 1).map(String::as_str),
-            rest => rest.strip_prefix('='),
-        })
+    pub fn may_be_signalled(&self) -> bool {
+        test_kill_process(self.pid).is_ok()
     }
 
     pub fn terminate(&self) -> io::Result<()> {
         Ok(pidfd_send_signal(&self.pidfd, Signal::TERM)?)
     }
+}
+
+/// The value of a flag, which may be given as one argument or two, and more than once.
+pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
+    let mut numbered = arguments.iter().enumerate().rev();
+    numbered.find_map(|(index, argument)| match argument.strip_prefix(name)? {
+        "" => arguments.get(index + 1).map(String::as_str),
+        rest => rest.strip_prefix('='),
+    })
+}
+
+pub fn ends_its_watches(arguments: &[String]) -> bool {
+    let grace = flag(arguments, WATCH_GRACE_FLAG).map(humantime::parse_duration);
+    grace.is_some_and(|grace| grace.is_ok_and(|grace| !grace.is_zero()))
 }

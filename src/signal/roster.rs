@@ -10,7 +10,7 @@ use kube::core::Request;
 use kube::core::params::GetParams;
 use tokio::time::timeout;
 
-use crate::api::{Connection, Failure};
+use crate::api::{Connection, first_answer};
 use crate::config::MEMBERS;
 use crate::decision::{Observation, Roster, Snapshot};
 use crate::hub::Hub;
@@ -138,27 +138,15 @@ impl Finder {
         if !credential.is_complete() {
             return Err("there is no credential yet".into());
         }
-        let mut failures = Vec::new();
-        for target in hub
-            .credentials
-            .own_targets(&hub.config, hub.prefers_local())
-        {
-            let get = timeout(TIMEOUT, async {
-                let request = Request::new("/api/v1/namespaces/default/endpoints");
-                let request = request.get("kubernetes", &GetParams::default());
-                let mut connection = Connection::open(&target, &credential).await?;
-                connection.json::<Endpoints>(request).await
-            });
-            match get.await.unwrap_or(Err(Failure::TimedOut)) {
-                Ok(endpoints) => {
-                    let subsets = endpoints.subsets.into_iter().flatten();
-                    let addresses = subsets.filter_map(|subset| subset.addresses).flatten();
-                    return Ok(addresses.filter_map(|one| one.ip.parse().ok()).collect());
-                }
-                Err(failure) => failures.push(format!("{}: {failure}", target.server)),
-            }
-        }
-        Err(failures.join("; "))
+        let targets = (hub.credentials).own_targets(&hub.config, hub.prefers_local());
+        let get = |mut connection: Connection| async move {
+            let request = Request::new("/api/v1/namespaces/default/endpoints");
+            (connection.json::<Endpoints>(request.get("kubernetes", &GetParams::default()))).await
+        };
+        let endpoints = first_answer(targets, &credential, TIMEOUT, get).await?;
+        let subsets = endpoints.subsets.into_iter().flatten();
+        let addresses = subsets.filter_map(|subset| subset.addresses).flatten();
+        Ok(addresses.filter_map(|one| one.ip.parse().ok()).collect())
     }
 }
 

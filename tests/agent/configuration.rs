@@ -1,7 +1,6 @@
 //! The configuration file, variables and flags.
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -182,33 +181,6 @@ fn flags_outrank_variables_and_the_static_pod_is_one_that_kubernetes_and_the_age
         assert_eq!(
             (&status["member"], &status["shadow"]),
             (&json!("flag"), &json!(true))
-        );
-
-        let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/static-pod.yaml");
-        let pod: Value = serde_saphyr::from_str(&fs::read_to_string(manifest).unwrap()).unwrap();
-        lab.api.service_account_token("kube-system", "default");
-        lab.api.create(
-            "/api/v1/namespaces/kube-system/pods?fieldValidation=Strict",
-            &pod,
-        );
-        let container = &pod["spec"]["containers"][0];
-        let args: Vec<_> = container["args"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(Value::as_str)
-            .collect();
-        assert_eq!(args[0], "run");
-        let agent = member.agent().args(&args[1..]).start();
-        assert_eq!(
-            agent
-                .get(
-                    container["livenessProbe"]["httpGet"]["path"]
-                        .as_str()
-                        .unwrap()
-                )
-                .0,
-            200
         );
     });
 }

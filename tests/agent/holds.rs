@@ -91,12 +91,6 @@ fn a_guard_holds_a_marked_members_drain_and_never_marks() {
         agent.kill();
         ends_after(drain, started, 3 * SECOND, 3);
         ends_after(guard, started, 3 * SECOND, 3);
-
-        let pod: Value = serde_saphyr::from_str(include_str!("../../deploy/guard.yaml")).unwrap();
-        lab.api.create(
-            "/apis/apps/v1/namespaces/kube-system/deployments?fieldValidation=Strict",
-            &pod,
-        );
     });
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::lab::http::Connection;
-use crate::lab::{Agent, AgentBuilder, Balancer, Lab, Member, Traffic, stays};
+use crate::lab::{Agent, AgentBuilder, Balancer, Lab, Member, Traffic, drainward, run, stays};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -128,11 +128,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// `deploy/haproxy.cfg`, with the lab's timing.
+/// What `drainward manifest haproxy` prints, for the lab's timing.
 pub fn balancer_with_fallback() -> Balancer {
-    let shipped = include_str!("../../deploy/haproxy.cfg");
-    let quick = shipped.replace("inter 10s fall 3 rise 5", "inter 500ms fall 3 rise 2");
-    Balancer::from_config(&quick.replace("timeout check 5s", "timeout check 1s"))
+    let mut command = drainward();
+    command.args([
+        "manifest",
+        "haproxy",
+        "--check-interval=500ms",
+        "--check-rise=2",
+    ]);
+    Balancer::from_config(&run(command.arg("--check-timeout=1s")))
 }
 
 #[track_caller]

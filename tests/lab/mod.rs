@@ -60,7 +60,7 @@ pub use isolation::{
     isolated, isolated_alone, isolated_as_root, isolated_for, isolated_main, scratch,
 };
 pub use keepalived::keepalived;
-pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE};
+pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember};
 pub use member::Member;
 pub use pki::{Ca, Identity, Key, YEAR};
 pub use pool::{PoolChange, PoolRecord, PoolRecorder};

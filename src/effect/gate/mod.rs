@@ -47,6 +47,10 @@ impl Gate {
         })
     }
 
+    pub fn remove(mut self) -> Result<(), GateError> {
+        self.table.remove().map_err(GateError::Kernel)
+    }
+
     /// Keeps the table on a thread, since a commit waits for any other, such as kube-proxy's.
     /// The table is left at exit: the next agent takes it over, or its lease runs out.
     pub fn start(self, hub: Arc<Hub>) -> io::Result<impl Future<Output = ()>> {

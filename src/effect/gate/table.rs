@@ -142,6 +142,14 @@ impl Table {
         self.netlink.commit(&batch)
     }
 
+    pub fn remove(&mut self) -> io::Result<()> {
+        // Made first, so that its absence is no error.
+        self.netlink.commit(&[
+            self.message(NEW_TABLE, CREATE, |table| table),
+            self.message(DELETE_TABLE, 0, |table| table),
+        ])
+    }
+
     /// Opens the gate, or closes it for another [`LEASE`].
     pub fn set_closed(&mut self, closed: bool) -> io::Result<()> {
         let mut batch = vec![self.message(DELETE_ELEMENT, 0, |all| all.text(2, LEASE_SET))];

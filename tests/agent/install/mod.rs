@@ -1,1 +1,7 @@
 //! Installing, and knowing that it works.
+
+mod artifacts;
+mod doctor;
+mod manifests;
+mod on_a_kubelet;
+mod site;

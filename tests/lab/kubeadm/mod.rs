@@ -16,8 +16,10 @@
 
 mod files;
 mod runtime;
+mod second;
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -27,10 +29,11 @@ use super::{
 };
 use files::Files;
 use runtime::Runtime;
+pub use second::SecondMember;
 
 pub const POD_RANGE: &str = "198.51.100.0/24";
 pub const SERVICE_RANGE: &str = "203.0.113.0/24";
-const ADMIN: &str = "/etc/kubernetes/admin.conf";
+pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 pub struct Kubeadm {
@@ -83,9 +86,14 @@ impl Kubeadm {
 
     /// Runs `kubeadm init` with more lines for its `InitConfiguration`, and waits for a ready Node.
     pub fn init(&self, more: &str) {
+        self.init_at(self.host.v4, more);
+    }
+
+    /// [`Self::init`], with this address as the control plane's endpoint.
+    pub fn init_at(&self, endpoint: Ipv4Addr, more: &str) {
         let turn = turn::take();
         let config = scratch("kubeadm").join("kubeadm.yaml");
-        fs::write(&config, self.config(more)).unwrap();
+        fs::write(&config, self.config(endpoint, more)).unwrap();
         let mut command = self.host.command("kubeadm");
         let init = Cli::spawn(command.args(["init", "--config"]).arg(config));
         // In systemd's place: kubeadm writes the kubelet's files, and expects it to be started.
@@ -109,9 +117,8 @@ impl Kubeadm {
         self.kubectl(&ready);
     }
 
-    fn config(&self, more: &str) -> String {
+    fn config(&self, endpoint: Ipv4Addr, more: &str) -> String {
         let (address, version, etcd) = (self.host.v4, &self.version, self.etcd.url());
-        let balancer = super::BALANCER_V4;
         format!(
             "apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -123,7 +130,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: {version}
 imageRepository: lab.local
-apiServer: {{certSANs: [{balancer}]}}
+controlPlaneEndpoint: {endpoint}:{API_PORT}
 networking: {{serviceSubnet: {SERVICE_RANGE}}}
 etcd: {{external: {{endpoints: ['{etcd}']}}}}
 # With no election they outlive a restart of the only apiserver.

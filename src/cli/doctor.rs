@@ -1,0 +1,35 @@
+//! Asks the agent to examine its member, and prints what it found.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::{Outcome, print};
+use crate::control::Request;
+use crate::control::client::{Client, Unreachable};
+use crate::doctor::{Finding, Level, Report, without_agent};
+
+fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
+    let mut client = Client::send(folder, &Request::Examine)?;
+    loop {
+        if let Some(findings) = client.reply()?.findings {
+            return Ok(findings);
+        }
+    }
+}
+
+pub fn doctor(folder: &Path, json: bool, strict: bool) -> Outcome {
+    let answer = ask(folder);
+    let answered = answer.is_ok();
+    let report = Report::from(answer.unwrap_or_else(|error| without_agent(&error)));
+    if json {
+        print(&(serde_json::to_string(&report)? + "\n"))
+    } else {
+        print(&report)
+    }?;
+    Ok(ExitCode::from(match report.level {
+        _ if !answered => 3,
+        Level::Ok => 0,
+        Level::Unknown | Level::Warning => u8::from(strict),
+        Level::Fault => 1,
+    }))
+}

@@ -1,0 +1,156 @@
+//! The pool around the member: its peers, and the balancer's checks.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{Check, Finding};
+use crate::config::Config;
+use crate::decision::{PeerView, Pool};
+use crate::hub::Hub;
+use crate::report::{Rhythm, Status, Topic};
+
+/// Whether its agent's port is filtered. A member that is down answers on neither port.
+async fn is_walled_off(peer: &PeerView, api_port: u16) -> bool {
+    let Ok(agent) = peer.address.parse::<SocketAddr>() else {
+        return false;
+    };
+    let answers = async |port| {
+        let connect = timeout(
+            Duration::from_secs(2),
+            TcpStream::connect((agent.ip(), port)),
+        );
+        let refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
+        (connect.await).is_ok_and(|outcome| outcome.map_or_else(refused, |_| true))
+    };
+    peer.member.is_none() && answers(api_port).await && !answers(agent.port()).await
+}
+
+pub async fn peers(hub: &Hub, status: &Status) -> Finding {
+    let config = &hub.config;
+    if config.min_peers == 0 {
+        return Check::Peers.ok("with --min-peers 0 it withdraws whatever the others do");
+    }
+    let notice = status.notices.get(Topic::Peers.name());
+    let Some(peers) = status.peers.as_ref().filter(|_| notice.is_none()) else {
+        return match notice {
+            Some(notice) => Check::Peers.fault(notice, "name every member with --peer"),
+            None => Check::Peers.unknown("they have not been found yet", "try again in 15 s"),
+        };
+    };
+    let walled = join_all(
+        peers
+            .iter()
+            .map(|peer| is_walled_off(peer, config.apiserver.port)),
+    )
+    .await;
+    let listed = |pick: &dyn Fn(usize, &PeerView) -> bool| {
+        let picked = peers
+            .iter()
+            .enumerate()
+            .filter(|(index, peer)| pick(*index, peer));
+        picked
+            .map(|(_, peer)| peer.address.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let walled = listed(&|index, _| walled[index]);
+    let agentless = listed(&|_, peer| peer.member.is_none() && peer.pool != Pool::Out);
+    let serving = peers.iter().filter(|peer| peer.pool == Pool::In).count();
+    let count = format!("{serving} of {} others are in the pool", peers.len());
+    if !walled.is_empty() {
+        let fix = format!(
+            "open port {} between the members, in their firewall or security group",
+            config.listen.port
+        );
+        Check::Peers.fault(
+            format!("{walled} cannot be reached, though the apiserver there can"),
+            &fix,
+        )
+    } else if serving < config.min_peers {
+        Check::Peers.warning(
+            format!("{count}, so a mark would be deferred"),
+            "bring up another member, or lower --min-peers",
+        )
+    } else if !agentless.is_empty() {
+        Check::Peers.warning(
+            format!("{count}, and no agent answers at {agentless}"),
+            "install drainward there too, with the same --listen port",
+        )
+    } else {
+        Check::Peers.ok(count)
+    }
+}
+
+pub fn rhythm(hub: &Hub) -> Finding {
+    judge(&hub.config, &crate::lock(&hub.rhythm), Instant::now())
+}
+
+fn judge(config: &Config, rhythm: &Rhythm, now: Instant) -> Finding {
+    const CHECK: Check = Check::Balancer;
+    let interval = config.check_interval.0;
+    let intervals = rhythm.intervals(now);
+    let Some((source, slowest)) = intervals.iter().max_by_key(|(_, gap)| *gap) else {
+        // The gate takes four checks to learn its checker, and the rhythm three more.
+        let needed = if config.gate { 8 } else { 4 };
+        let quiet = now - rhythm.last().unwrap_or(rhythm.since);
+        if quiet < interval * needed {
+            return CHECK.unknown(
+                "too few checks have come to tell",
+                &format!("try again in {:?}", interval * needed),
+            );
+        }
+        let detail = format!("no check has been seen for {} s", quiet.as_secs());
+        return match config.tcp_listen {
+            Some(_) => CHECK.unknown(detail, "a TCP check that is reset at once cannot be seen; look at the balancer's own status"),
+            None if config.gate => CHECK.fault(detail, "see that a TCP monitor checks the API port, and that --check-interval and --checker are true"),
+            None => CHECK.fault(detail, &format!("point the monitor at port {}, or add --gate; see that --checker, if given, covers it", config.listen.port)),
+        };
+    };
+    let detail = format!("{source} checks every {:.1} s", slowest.as_secs_f64());
+    let differs = format!("{detail}, and --check-interval is {interval:?}");
+    let fix = "copy the monitor's interval, fall, rise and timeout to the four --check flags";
+    // The slack is what the detection time has over the checks that it counts.
+    if *slowest * config.check_fall
+        > config
+            .detection_time()
+            .max(interval * config.check_fall * 11 / 10)
+    {
+        CHECK.fault(format!("{differs}, so holds end too early"), fix)
+    } else if *slowest < interval / 2 && !config.gate {
+        CHECK.warning(format!("{differs}, so holds are longer than need be"), fix)
+    } else {
+        CHECK.ok(detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Level;
+
+    #[test]
+    fn a_rhythm_is_a_fault_once_the_detection_time_does_not_cover_it() {
+        let level = |gap: u64, checks: u32, after: u64| {
+            let (start, gap) = (Instant::now(), Duration::from_millis(gap));
+            let mut rhythm = Rhythm::new(start);
+            (0..checks).for_each(|n| rhythm.record([192, 0, 2, 1].into(), start + gap * n));
+            judge(
+                &Config::default(),
+                &rhythm,
+                start + Duration::from_secs(after),
+            )
+            .level
+        };
+        assert_eq!(level(10_000, 4, 31), Level::Ok);
+        assert_eq!(level(11_600, 4, 35), Level::Ok);
+        assert_eq!(level(11_700, 4, 36), Level::Fault);
+        assert_eq!(level(2_000, 4, 7), Level::Warning);
+        assert_eq!(level(10_000, 2, 11), Level::Unknown);
+        assert_eq!(level(10_000, 0, 41), Level::Fault);
+        assert_eq!(level(10_000, 4, 71), Level::Fault, "it has stopped");
+    }
+}

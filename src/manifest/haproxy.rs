@@ -1,0 +1,91 @@
+//! An HAProxy whose monitor is the one that the agents are told about.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::config::{Config, PeerAddress};
+
+/// HAProxy takes one unit to a time.
+fn time(time: Duration) -> String {
+    match time.subsec_nanos() {
+        0 => format!("{}s", time.as_secs()),
+        _ => format!("{}ms", time.as_millis()),
+    }
+}
+
+pub fn render(config: &Config) -> String {
+    let example = [11, 12, 13].map(|host| PeerAddress {
+        ip: [192, 0, 2, host].into(),
+        port: None,
+    });
+    let (members, note) = match &config.peer[..] {
+        [] => (&example[..], " Name your own members with --peer."),
+        members => (members, ""),
+    };
+    let port = config.apiserver.port;
+    let (mut servers, mut backups) = (String::new(), String::new());
+    for (member, number) in members.iter().zip(1..) {
+        let api = SocketAddr::new(member.ip, port);
+        let _ = write!(servers, "\n  server cp{number} {api}");
+        if !config.gate {
+            let _ = write!(
+                servers,
+                " port {}",
+                member.port.unwrap_or(config.listen.port)
+            );
+        }
+        let _ = write!(
+            backups,
+            "\n  server cp{number}-direct {api} backup check-ssl verify none"
+        );
+    }
+    let pool = if config.gate {
+        format!("# The gate fails these TCP checks.{servers}")
+    } else {
+        let draining = match config.withdrawn_status {
+            404 => "\n  http-check disable-on-404",
+            _ => "",
+        };
+        format!(
+            "option httpchk GET /readyz
+  http-check expect status 200{draining}
+  # Tells an agent that has --checker when it is out of the pool, which shortens its holds.
+  http-check send-state
+
+  # The agents decide who is in the pool.{servers}
+
+  # When no agent passes, as when all are dead, the apiservers' own /readyz decides.
+  # With --anonymous-auth=false, add `crt FILE` with a client certificate.
+  option allbackups{backups}"
+        )
+    };
+    let (interval, timeout) = (time(config.check_interval.0), time(config.check_timeout.0));
+    let (fall, rise) = (config.check_fall, config.check_rise);
+    format!(
+        "# From `drainward manifest haproxy`.{note}
+
+defaults
+  mode tcp
+  log global
+  retries 3
+  option redispatch
+  timeout connect 5s
+  # Watches stay open, and may be silent, for a long time.
+  timeout client 1h
+  timeout server 1h
+
+frontend kubernetes
+  bind :{port}
+  default_backend api
+
+backend api
+  balance roundrobin
+  # The agents' four --check flags must say the same.
+  timeout check {timeout}
+  default-server check inter {interval} fall {fall} rise {rise}
+
+  {pool}
+"
+    )
+}

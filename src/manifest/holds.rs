@@ -1,0 +1,143 @@
+//! What makes a kubelet wait: the apiserver's preStop hook, and the guard.
+
+use std::time::Duration;
+
+use super::needs;
+use super::quote::{argument, yaml, yaml_path};
+use crate::config::Config;
+
+/// For the look at the peers before the hold, and the apiserver's exit after it.
+const MARGIN: Duration = Duration::from_secs(15);
+
+fn seconds(time: Duration) -> u128 {
+    time.as_millis().div_ceil(1000)
+}
+
+pub fn patch(config: &Config) -> String {
+    // A third of a shorter period would not be left for the exit.
+    let grace = seconds(config.detection_time() + MARGIN).max(30);
+    let state = yaml_path(&config.state_dir);
+    // Unlike a container's arguments, a hook's are not expanded.
+    let program = yaml_path(&needs::hook_folder(config).join("drainward"));
+    let state_flag = yaml(&format!("--state-dir={}", config.state_dir.display()));
+    format!(
+        "# From `drainward manifest kubeadm-patch`. In kubeadm's folder of patches, its name must be
+# kube-apiserver-drainward+strategic.yaml.
+spec:
+  terminationGracePeriodSeconds: {grace}
+  containers:
+    - name: kube-apiserver
+      # kubeadm's own flags are all in `command`, which a patch could only replace.
+      args:
+        - --shutdown-watch-termination-grace-period=5s
+      lifecycle:
+        preStop:
+          exec:
+            command:
+              - {program}
+              - prestop
+              - --grace-period={grace}s
+              - {state_flag}
+      volumeMounts:
+        - {{ name: drainward, mountPath: {state}, readOnly: true }}
+  volumes:
+    # A folder that is made if need be, so that the apiserver starts with no drainward.
+    - name: drainward
+      hostPath: {{ path: {state}, type: DirectoryOrCreate }}
+"
+    )
+}
+
+pub fn undo_patch(config: &Config) -> String {
+    let state = yaml_path(&config.state_dir);
+    format!(
+        "# From `drainward manifest kubeadm-patch --undo`.
+spec:
+  terminationGracePeriodSeconds: null
+  containers:
+    - name: kube-apiserver
+      args: null
+      lifecycle: null
+      volumeMounts:
+        - {{ mountPath: {state}, $patch: delete }}
+  volumes:
+    - {{ name: drainward, $patch: delete }}
+"
+    )
+}
+
+pub fn guard(config: &Config, image: &str) -> String {
+    let grace = seconds(config.hold_timeout.0.max(config.detection_time() + MARGIN));
+    let members = if config.peer.is_empty() {
+        3
+    } else {
+        config.peer.len()
+    };
+    let (replicas, image, state) = (members + 1, yaml(image), yaml_path(&config.state_dir));
+    let state_flag = argument(&format!("--state-dir={}", config.state_dir.display()));
+    format!(
+        "# From `drainward manifest guard`.
+# One guard on each control-plane node. Evicting it waits until that member is drained, which
+# holds `kubectl drain` and Cluster API's drain. Neither of them waits for a DaemonSet's Pods.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: drainward-guard
+  namespace: kube-system
+spec:
+  # The number of members, plus one so that a member which is added in a rollout has its guard
+  # before the old one goes. The spare stays Pending.
+  replicas: {replicas}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drainward-guard
+  strategy:
+    type: Recreate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: drainward-guard
+    spec:
+      # The same as --grace-period below.
+      terminationGracePeriodSeconds: {grace}
+      priorityClassName: system-cluster-critical
+      automountServiceAccountToken: false
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: \"\"
+      # It must not tolerate a cordon, or its replacement would come back to the drained node.
+      tolerations:
+        - {{ key: node-role.kubernetes.io/control-plane, effect: NoSchedule }}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: drainward-guard
+      containers:
+        - name: guard
+          image: {image}
+          imagePullPolicy: IfNotPresent
+          args:
+            - guard
+            - --grace-period={grace}s
+            - {state_flag}
+          resources:
+            requests: {{ cpu: 1m, memory: 16Mi }}
+          securityContext:
+            # The agent's socket is root's.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {{ name: state, mountPath: {state}, readOnly: true }}
+      volumes:
+        - name: state
+          hostPath: {{ path: {state}, type: Directory }}
+"
+    )
+}

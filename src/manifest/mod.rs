@@ -1,0 +1,68 @@
+//! `drainward manifest`: the files that install the agent, written for its settings.
+
+mod haproxy;
+mod holds;
+mod needs;
+mod quote;
+mod static_pod;
+mod systemd;
+
+use std::ffi::OsString;
+
+use clap::{Args, ValueEnum};
+
+use crate::config::{Config, ConfigError};
+
+/// The name that `scripts/image` gives. No public registry is asked for it.
+const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));
+
+#[derive(Args)]
+pub struct Options {
+    kind: Kind,
+    /// The image of the Pods
+    #[arg(long, value_name = "REF", default_value = IMAGE, value_parser = image)]
+    image: String,
+    /// With kubeadm-patch: print the patch that takes it out again
+    #[arg(long)]
+    undo: bool,
+    /// A YAML file of settings, which become flags in the output
+    #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
+    pub config: Option<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Kind {
+    /// The agent, for /etc/kubernetes/manifests
+    StaticPod,
+    /// The apiserver's preStop hook, grace period and shutdown flag
+    KubeadmPatch,
+    /// The agent as a service of the host
+    Systemd,
+    /// The Pods whose eviction holds a drain of the node
+    Guard,
+    /// A balancer for the members that --peer names
+    Haproxy,
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    (!text.is_empty() && text.chars().all(allowed))
+        .then(|| text.to_owned())
+        .ok_or("write an image's name, such as registry.example/drainward:1.0")
+}
+
+pub fn render(options: &Options, config: Config) -> Result<String, ConfigError> {
+    if options.undo && options.kind != Kind::KubeadmPatch {
+        let fix = "only kubeadm-patch has an undo; remove the other files to uninstall them".into();
+        return Err(ConfigError::Setting { key: "undo", fix });
+    }
+    let config = needs::for_a_node(config)?;
+    Ok(match options.kind {
+        Kind::StaticPod => static_pod::render(&config, &options.image),
+        Kind::KubeadmPatch if options.undo => holds::undo_patch(&config),
+        Kind::KubeadmPatch => holds::patch(&config),
+        Kind::Systemd => systemd::render(&config),
+        Kind::Guard => holds::guard(&config, &options.image),
+        Kind::Haproxy => haproxy::render(&config),
+    })
+}

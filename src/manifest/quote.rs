@@ -1,0 +1,69 @@
+//! Keeps a user's text one value, in each format that it is written to.
+
+use std::fmt::Write;
+use std::path::Path;
+
+/// A path or a flag, which no reader takes for anything but a string.
+fn is_plain(text: &str) -> bool {
+    let harmless = |c: char| c.is_ascii_alphanumeric() || "._-/=:".contains(c);
+    let starts_well = text
+        .trim_start_matches('-')
+        .starts_with(|c: char| c == '/' || c.is_ascii_lowercase());
+    let is_no_word = text.starts_with("--") || text.contains('/');
+    text.chars().all(harmless) && starts_well && is_no_word && !text.ends_with(':')
+}
+
+/// systemd reads these escapes as YAML does.
+pub fn yaml(text: &str) -> String {
+    if is_plain(text) {
+        return text.to_owned();
+    }
+    let mut out = String::from('"');
+    for c in text.chars() {
+        let _ = match c {
+            '"' | '\\' => write!(out, "\\{c}"),
+            ' '..='~' => out.write_char(c),
+            _ => write!(out, "\\U{:08x}", u32::from(c)),
+        };
+    }
+    out + "\""
+}
+
+pub fn yaml_path(path: &Path) -> String {
+    yaml(&path.to_string_lossy())
+}
+
+/// A container's argument, in which a kubelet would expand `$(NAME)` and `$$`.
+pub fn argument(text: &str) -> String {
+    yaml(&text.replace('$', "$$"))
+}
+
+/// A word in a unit file, in which `%` starts a specifier.
+pub fn unit_word(text: &str) -> String {
+    yaml(&text.replace('%', "%%"))
+}
+
+/// A word of a unit's command, in which `$` starts a variable too.
+pub fn unit_argument(text: &str) -> String {
+    unit_word(&text.replace('$', "$$"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn any_text_is_read_back_as_it_was(text in "[-=:/@ #a1.]{0,6}|.*") {
+            let document = format!("- {0}\n- key: {0}\n", super::yaml(&text));
+            let read: serde_json::Value = serde_saphyr::from_str(&document)?;
+            prop_assert_eq!(read, serde_json::json!([text, {"key": text}]));
+        }
+    }
+
+    #[test]
+    fn nothing_is_expanded() {
+        assert_eq!(super::argument("--a=$(B)"), r#""--a=$$(B)""#);
+        assert_eq!(super::unit_argument("%h $A\n"), r#""%%h $$A\U0000000a""#);
+    }
+}

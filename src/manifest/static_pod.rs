@@ -1,0 +1,151 @@
+//! The agent as a static Pod.
+
+use std::fmt::Write;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+
+use super::needs::{self, KUBELET_CONF, KUBELET_PKI};
+use super::quote::{argument, yaml, yaml_path};
+use crate::config::{Config, Handoff};
+
+/// A path of the host that the agent sees at the same place.
+struct Mount<'a> {
+    name: String,
+    path: &'a Path,
+    kind: &'static str,
+}
+
+/// What it may only read.
+fn mounts(config: &Config) -> Vec<Mount<'_>> {
+    let mount = |name: &str, path, kind| Mount {
+        name: name.into(),
+        path,
+        kind,
+    };
+    let (rotating, files): (Vec<_>, Vec<_>) =
+        (needs::files(config).into_iter()).partition(|file| file.starts_with(KUBELET_PKI));
+    let mut mounts = Vec::new();
+    if !rotating.is_empty() || files.contains(&Path::new(KUBELET_CONF)) {
+        mounts.push(mount(
+            "kubelet-pki",
+            Path::new(KUBELET_PKI),
+            "DirectoryOrCreate",
+        ));
+    }
+    let files = files.into_iter().zip(1..);
+    mounts.extend(files.map(|(file, number)| mount(&format!("file-{number}"), file, "File")));
+    if config.logind {
+        mounts.push(mount(
+            "system-bus",
+            Path::new("/run/dbus"),
+            "DirectoryOrCreate",
+        ));
+    }
+    mounts
+}
+
+#[expect(clippy::too_many_lines, reason = "the Pod reads best in one piece")]
+pub fn render(config: &Config, image: &str) -> String {
+    let (mut args, mut added, mut mounted, mut volumes) =
+        <(String, String, String, String)>::default();
+    for flag in needs::flags(config) {
+        let _ = write!(args, "\n        - {}", argument(&flag));
+    }
+    for (name, why) in needs::capabilities(config) {
+        let key = if added.is_empty() {
+            "\n          add:"
+        } else {
+            ""
+        };
+        let _ = write!(added, "{key}\n            - {name} # For {why}.");
+    }
+    for Mount { name, path, kind } in mounts(config) {
+        let path = yaml_path(path);
+        let _ = write!(
+            mounted,
+            "\n        - {{ name: {name}, mountPath: {path}, readOnly: true }}"
+        );
+        let _ = write!(
+            volumes,
+            "\n    - name: {name}\n      hostPath: {{ path: {path}, type: {kind} }}"
+        );
+    }
+    let host_pid = match config.handoff {
+        Handoff::Restart => "\n  # To signal the apiserver for the handoff.\n  hostPID: true",
+        _ => "",
+    };
+    let host = config.listen.ip.filter(|ip| !ip.is_unspecified());
+    let host = yaml(&host.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST)).to_string());
+    let (port, image, hook) = (config.listen.port, yaml(image), needs::hook_folder(config));
+    let (hook_argument, hook) = (argument(&hook.to_string_lossy()), yaml_path(&hook));
+    let state = yaml_path(&config.state_dir);
+    format!(
+        "# From `drainward manifest static-pod`, for /etc/kubernetes/manifests/drainward.yaml.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: drainward
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: drainward
+    tier: control-plane
+spec:
+  hostNetwork: true{host_pid}
+  priorityClassName: system-node-critical
+  # A static Pod's priority is not filled in from its class.
+  priority: 2000001000
+  securityContext:
+    # The kubelet's credential is readable by root alone.
+    runAsUser: 0
+    seccompProfile:
+      type: RuntimeDefault
+  initContainers:
+    # The copy that the apiserver's preStop hook runs. A full disk must not keep the agent down.
+    - name: copy
+      image: {image}
+      imagePullPolicy: IfNotPresent
+      args: [copy-to, --or-warn, {hook_argument}]
+      resources:
+        requests: {{ cpu: 10m, memory: 32Mi }}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop: [ALL]
+      volumeMounts:
+        - {{ name: hook, mountPath: {hook} }}
+  containers:
+    - name: drainward
+      image: {image}
+      imagePullPolicy: IfNotPresent
+      # The four --check flags must say what the balancer's monitor does.
+      args:
+        - run{args}
+      ports:
+        - {{ name: health, containerPort: {port} }}
+      # No readiness probe: a withdrawn member's Pod must stay Ready, or Cluster API waits for it.
+      livenessProbe:
+        httpGet: {{ host: {host}, port: {port}, path: /livez }}
+        periodSeconds: 5
+        timeoutSeconds: 5
+      resources:
+        requests: {{ cpu: 10m, memory: 32Mi }}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop: [ALL]{added}
+      volumeMounts:
+        - {{ name: state, mountPath: {state} }}
+        # What runs in the apiserver's container is not the agent's to change.
+        - {{ name: hook, mountPath: {hook}, readOnly: true }}{mounted}
+  # Single files, since their folders hold the cluster's keys. Never FileOrCreate: an empty
+  # kubelet.conf would stop `kubeadm join`.
+  volumes:
+    - name: state
+      hostPath: {{ path: {state}, type: DirectoryOrCreate }}
+    - name: hook
+      hostPath: {{ path: {hook}, type: DirectoryOrCreate }}{volumes}
+"
+    )
+}

@@ -1,0 +1,174 @@
+//! What `drainward manifest` prints.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::lab::{drainward, program, run};
+use crate::support::assert_has;
+
+fn manifest(args: &[&str]) -> String {
+    run(drainward().arg("manifest").args(args))
+}
+
+fn object(args: &[&str]) -> Value {
+    serde_saphyr::from_str(&manifest(args)).unwrap()
+}
+
+#[test]
+fn deploy_has_what_the_command_prints() {
+    for (kind, file) in [
+        ("static-pod", "static-pod.yaml"),
+        ("kubeadm-patch", "kube-apiserver-drainward+strategic.yaml"),
+        ("systemd", "drainward.service"),
+        ("guard", "guard.yaml"),
+        ("haproxy", "haproxy.cfg"),
+    ] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("deploy")
+            .join(file);
+        let shipped = fs::read_to_string(path).unwrap();
+        assert_eq!(
+            shipped,
+            manifest(&[kind]),
+            "run: drainward manifest {kind} >deploy/{file}"
+        );
+    }
+}
+
+#[test]
+fn a_privilege_comes_only_with_the_feature_that_needs_it() {
+    for (args, host_pid, added) in [
+        (
+            &["--handoff=restart"][..],
+            true,
+            &["NET_ADMIN", "SYS_PTRACE"][..],
+        ),
+        (&["--handoff=reset"], false, &["NET_ADMIN"]),
+        (&["--handoff=none", "--gate"], false, &["NET_ADMIN"]),
+        (
+            &["--handoff=none", "--listen=443"],
+            false,
+            &["NET_BIND_SERVICE"],
+        ),
+        (&["--handoff=none"], false, &[]),
+    ] {
+        let pod = object(&[&["static-pod"], args].concat());
+        let (spec, agent) = (&pod["spec"], &pod["spec"]["containers"][0]);
+        let security = &agent["securityContext"];
+        let granted = security["capabilities"]["add"].as_array().cloned();
+        assert_eq!(granted.unwrap_or_default(), added, "{args:?}");
+        assert_eq!(spec["hostPID"] == true, host_pid, "{args:?}");
+        assert_eq!(security["readOnlyRootFilesystem"], true);
+        assert_eq!(agent["livenessProbe"]["httpGet"]["path"], "/livez");
+        let volumes = spec["volumes"].as_array().unwrap().iter();
+        let paths: Vec<_> = volumes.map(|volume| &volume["hostPath"]["path"]).collect();
+        let expected = [
+            "/var/lib/drainward",
+            "/var/lib/drainward/bin",
+            "/var/lib/kubelet/pki",
+            "/etc/kubernetes/kubelet.conf",
+        ];
+        assert_eq!(json!(paths), json!(expected));
+
+        let capabilities: Vec<_> = added.iter().map(|name| format!("CAP_{name}")).collect();
+        let line = format!("\nCapabilityBoundingSet={}\n", capabilities.join(" "));
+        assert_has(&manifest(&[&["systemd"], args].concat()), &[&line]);
+    }
+}
+
+#[test]
+fn the_monitors_timing_reaches_every_kind() {
+    let slow = [
+        "--check-interval=2m",
+        "--check-timeout=1500ms",
+        "--check-rise=1",
+    ];
+    let with = |kind| [&[kind], &slow[..]].concat();
+    assert_eq!(
+        object(&with("kubeadm-patch"))["spec"]["terminationGracePeriodSeconds"],
+        377
+    );
+    assert_has(&manifest(&with("kubeadm-patch")), &["--grace-period=377s"]);
+    assert_has(
+        &manifest(&with("guard")),
+        &["Seconds: 377", "--grace-period=377s"],
+    );
+    assert_has(
+        &manifest(&with("haproxy")),
+        &["inter 120s fall 3 rise 1", "timeout check 1500ms"],
+    );
+    assert_has(
+        &manifest(&with("systemd")),
+        &["--check-interval=2m", "--check-timeout=1s500ms"],
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    for more in [
+        &[
+            "--peer=2001:db8::11,[2001:db8::12]:7000",
+            "--withdrawn-status=404",
+        ][..],
+        &["--gate"],
+    ] {
+        let file = folder.path().join("haproxy.cfg");
+        fs::write(&file, manifest(&[&with("haproxy"), more].concat())).unwrap();
+        run(program("haproxy").args(["-c", "-f"]).arg(file));
+    }
+}
+
+#[test]
+fn a_users_text_stays_one_argument() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("settings.yaml");
+    let settings = json!({"mark-annotation": ["a/b=x\"\nhostIPC: true #$(HOME) 50%"], "state-dir": "/s {t}, é"});
+    fs::write(&file, settings.to_string()).unwrap();
+    let given = [
+        "--config",
+        file.to_str().unwrap(),
+        "--image",
+        "example.test:5000/d@sha256:00",
+    ];
+    let pod = object(&[&["static-pod"], &given[..]].concat());
+    let agent = &pod["spec"]["containers"][0];
+    assert_eq!(agent["image"], given[3]);
+    assert_eq!(
+        agent["args"][5],
+        "--mark-annotation=a/b=x\"\nhostIPC: true #$$(HOME) 50%"
+    );
+    assert_eq!(agent["volumeMounts"][0]["mountPath"], "/s {t}, é");
+    let unit = manifest(&[&["systemd"], &given[..]].concat());
+    assert_has(
+        &unit,
+        &[r#""--mark-annotation=a/b=x\"\U0000000ahostIPC: true #$$(HOME) 50%%""#],
+    );
+}
+
+#[test]
+fn what_has_no_place_on_a_node_is_refused() {
+    for (args, words) in [
+        (
+            &["static-pod", "--kubeconfig=/etc/kubernetes/admin.conf"][..],
+            "the kubelet's credential",
+        ),
+        (
+            &["systemd", "--tls-cert=a", "--tls-key=pki/ca.key"],
+            "control of the cluster",
+        ),
+        (&["static-pod", "--pod=a/b"], "for a sidecar"),
+        (&["static-pod", "--state-dir=/a\nb"], "control character"),
+        (&["static-pod", "--mark-label=a=b,c d"], "KEY=VALUE"),
+        (&["guard", "--image=a b"], "an image's name"),
+        (&["guard", "--undo"], "only kubeadm-patch"),
+        (&["daemonset"], "static-pod, kubeadm-patch"),
+    ] {
+        let output = drainward().arg("manifest").args(args).output().unwrap();
+        assert_eq!(
+            (output.status.code(), output.stdout.len()),
+            (Some(2), 0),
+            "{args:?}"
+        );
+        assert_has(&String::from_utf8_lossy(&output.stderr), &[words]);
+    }
+}

@@ -1,0 +1,184 @@
+//! A kubeadm node behind HAProxy, with a second member, on which the manual's steps are run.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::lab::{
+    self, AGENT_PORT, Balancer, Cli, Host, Kubeadm, Outcome, PATIENCE, drainward, http, run,
+    scratch, wait_for, wait_until,
+};
+
+pub const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+
+/// The one fenced block of a page that has these words.
+#[track_caller]
+pub fn block(page: &str, words: &str) -> String {
+    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(page);
+    let text = fs::read_to_string(path).unwrap();
+    let blocks = text.split("```").skip(1).step_by(2);
+    let blocks: Vec<_> = blocks.filter(|block| block.contains(words)).collect();
+    assert_eq!(blocks.len(), 1, "blocks of {page} with {words:?}");
+    blocks[0].split_once('\n').unwrap().1.to_owned()
+}
+
+pub fn edit_manifest(label: &str) {
+    let manifest = fs::read_to_string(APISERVER).unwrap();
+    let edited = manifest.replacen(
+        "  labels:\n",
+        &format!("  labels:\n    {label}: edited\n"),
+        1,
+    );
+    assert_ne!(edited, manifest);
+    fs::write("/etc/kubernetes/edited", edited).unwrap();
+    fs::rename("/etc/kubernetes/edited", APISERVER).unwrap();
+}
+
+pub struct Site {
+    pub node: Kubeadm,
+    pub balancer: Balancer,
+    /// In place of the README's first step, which each user edits.
+    pub settings: Vec<(&'static str, &'static str)>,
+    client: Host,
+    /// Where the two built files were copied to.
+    home: PathBuf,
+}
+
+impl Site {
+    pub fn prepare(more: &[(&'static str, &'static str)]) -> Self {
+        let mut settings = vec![
+            ("DRAINWARD_CHECK_INTERVAL", "1s"),
+            ("DRAINWARD_CHECK_FALL", "3"),
+            ("DRAINWARD_CHECK_RISE", "2"),
+            ("DRAINWARD_CHECK_TIMEOUT", "2s"),
+        ];
+        settings.extend(more);
+        let first_step = block("README.md", "export ");
+        for (name, _) in settings
+            .iter()
+            .filter(|(name, _)| *name != "DRAINWARD_CHECKER")
+        {
+            assert!(first_step.contains(&format!(" {name}=")), "{name}");
+        }
+        let (node, home, image) = (Kubeadm::prepare(), scratch("home"), Kubeadm::image());
+        run(lab::program("ctr")
+            .args(["-n", "k8s.io", "images", "rm"])
+            .arg(concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"))));
+        for file in [image.with_extension("").with_extension(""), image] {
+            fs::copy(&file, home.join(file.file_name().unwrap())).unwrap();
+        }
+        let mut haproxy = drainward();
+        haproxy.args(["manifest", "haproxy", "--peer=192.0.2.11,192.0.2.12"]);
+        let balancer = Balancer::from_config(&run(haproxy.envs(settings.iter().copied())));
+        Self {
+            node,
+            balancer,
+            settings,
+            client: Host::add(100),
+            home,
+        }
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut command = self.node.command("bash");
+        command
+            .args(["-e", "-o", "pipefail", "-c", script])
+            .current_dir(&self.home);
+        let path = format!("/usr/local/bin:{}", std::env::var("PATH").unwrap());
+        command
+            .env("PATH", path)
+            .envs(self.settings.iter().copied());
+        command
+    }
+
+    pub fn spawn(&self, script: &str) -> Cli {
+        Cli::spawn(&mut self.shell(script))
+    }
+
+    /// Runs it on the node, as root's shell.
+    #[track_caller]
+    pub fn attempt(&self, script: &str) -> Outcome {
+        let running = self.spawn(script);
+        running.wait_exit(3 * PATIENCE);
+        running.wait()
+    }
+
+    /// The agent's status, if it runs.
+    pub fn status(&self) -> Option<Value> {
+        let (_, body) = http::get((self.node.host.v4, AGENT_PORT), "/status").ok()?;
+        serde_json::from_str(&body).ok()
+    }
+
+    #[track_caller]
+    pub fn wait_status(&self, what: &str, wanted: impl Fn(&Value) -> bool) {
+        wait_for(what, 2 * PATIENCE, || self.status().filter(&wanted));
+    }
+
+    /// Both members serve, and the balancer and the node's agent know it.
+    #[track_caller]
+    pub fn wait_whole(&self) {
+        self.wait_status("both members to serve", |status| {
+            status["pool"] == "in" && status["peers"][0]["pool"] == "in"
+        });
+        wait_until("a whole pool", || {
+            self.in_pool("cp1") && self.in_pool("cp2")
+        });
+    }
+
+    pub fn in_pool(&self, member: &str) -> bool {
+        self.balancer.pool().iter().any(|name| name == member)
+    }
+
+    /// The process that has the node's API port.
+    pub fn apiserver(&self) -> Option<String> {
+        let listener = self.node.host.run("ss", &["-Hltnp", "sport = 6443"]);
+        Some(listener.split("pid=").nth(1)?.split(',').next()?.to_owned())
+    }
+
+    pub fn agent_log(&self) -> String {
+        self.attempt("cat /var/log/pods/*_drainward-cp1_*/drainward/*.log")
+            .ok()
+    }
+
+    /// Runs `drainward measure` through the balancer around `change`, which must cost nothing.
+    #[track_caller]
+    pub fn loses_nothing(&self, what: &str, change: impl FnOnce()) {
+        self.wait_whole();
+        let mut command = self.client.command(drainward().get_program());
+        command.args([
+            "measure",
+            "--json",
+            "--kubeconfig=/etc/kubernetes/admin.conf",
+        ]);
+        let measuring = Cli::spawn(command.args(["--rate=4", "--clients=4"]));
+        measuring.wait_log(" s  failed: ");
+        assert_ne!(self.balancer.server("cp1")["scur"], "0");
+        change();
+        let (mut report, code) = lab::stop_measuring(measuring);
+        report["timeline"].take();
+        println!("{what}: {report}");
+        assert_eq!(code, Some(0), "{what}: {report}");
+    }
+
+    /// The README's last step.
+    #[track_caller]
+    pub fn guard_and_examine(&self) {
+        let step = block("README.md", "manifest guard");
+        self.wait_whole();
+        // The kubelet shows the patched Pod in the API a moment after it has started it.
+        let patched = "kubectl get pod -n kube-system kube-apiserver-cp1 -o yaml | grep prestop";
+        wait_until("the mirror Pod", || self.attempt(patched).success());
+        self.attempt(&step).ok();
+        let mut said = String::new();
+        for _ in 0..60 {
+            let doctor = self.attempt("drainward doctor --strict || { sleep 1; false; }");
+            said = doctor.stdout;
+            if doctor.code == Some(0) && said.contains("the preStop hook and the guard") {
+                return println!("{said}");
+            }
+        }
+        panic!("the doctor still finds something on a good node:\n{said}");
+    }
+}
