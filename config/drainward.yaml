@@ -11,6 +11,9 @@ check-rise: 5
 check-timeout: 5s
 # Where its checks come from. With none, the gate learns them.
 checker: []
+# After the detection time, go on withdrawing until no new connection has come for this long.
+# Off, but 2s for a sidecar. Keep it below the period of any HTTPS probe of the API port.
+# quiet-time: 2s
 
 # --- The member
 apiserver: https://127.0.0.1:6443

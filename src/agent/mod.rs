@@ -94,6 +94,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     tasks.spawn(signal::roster::follow(hub.clone()));
     tasks.spawn(signal::peers::follow(hub.clone()));
     tasks.spawn(signal::listener::follow(hub.clone()));
+    tasks.spawn(signal::arrivals::follow(hub.clone()));
     tasks.spawn(effect::handoff::follow(hub.clone()));
     tasks.spawn(effect::annotations::follow(hub.clone()));
     if hub.config.logind {

@@ -29,7 +29,7 @@ impl Signals {
         // answers for as long as there is an apiserver to answer for.
         if self.next().await == SignalKind::terminate() && hub.config.pod.is_some() {
             hub.apply(Observation::Sigterm).await;
-            let over = hub.until(|now| now.shadow || now.last_probe == Some(Probe::Refused));
+            let over = hub.until(|now| now.last_probe == Some(Probe::Refused));
             tokio::select! {
                 _ = self.next() => {}
                 ended = timeout(hub.config.hold_timeout.0, over) => if ended.is_err() {

@@ -93,6 +93,9 @@ pub struct Config {
     #[arg(long, value_name = "CIDR", help_heading = "The balancer's monitor")]
     #[serde(deserialize_with = "list")]
     pub checker: Vec<Cidr>,
+    /// Withdraw until no new connection has come for this long. If not given, 2s with --pod
+    #[arg(long, value_name = "TIME", help_heading = "The balancer's monitor")]
+    pub quiet_time: Option<Span>,
 
     /// Whether a cordon is a mark
     #[arg(long, action = ArgAction::Set, help_heading = "Marks")]
@@ -197,6 +200,7 @@ impl Default for Config {
             check_rise: 5,
             check_timeout: Span(Duration::from_secs(5)),
             checker: Vec::new(),
+            quiet_time: None,
             mark_cordon: true,
             mark_taint: Vec::new(),
             mark_label: Vec::new(),
@@ -218,6 +222,13 @@ impl Config {
     /// How long the balancer needs to drop a failing member.
     pub fn detection_time(&self) -> Duration {
         self.check_interval.0 * self.check_fall + self.check_timeout.0
+    }
+
+    /// How long no new connection must have come, if that is waited for. A Pod's balancer
+    /// follows its endpoints, with a lag that no setting of a monitor describes.
+    pub fn quiet_time(&self) -> Option<Duration> {
+        let usual = self.pod.as_ref().map(|_| Duration::from_secs(2));
+        self.quiet_time.map(|span| span.0).or(usual)
     }
 
     /// How long the balancer needs to admit a passing member. The margin is there because

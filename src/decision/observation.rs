@@ -31,6 +31,10 @@ pub enum Observation {
     Logind(bool),
     /// Every configured checker has been failed often enough, or says that it has let go.
     CheckersFailed,
+    /// The balancer has sent a new connection, so it has not let go until `quiet` has passed.
+    Arrival {
+        quiet: Duration,
+    },
     /// How many of the balancer's connections remain.
     Connections(usize),
     /// The apiserver is about to get its one SIGTERM.

@@ -105,6 +105,9 @@ fn event() -> impl Strategy<Value = Event> {
         Observation::Logind(true),
         Observation::Logind(false),
         Observation::CheckersFailed,
+        Observation::Arrival {
+            quiet: Duration::from_secs(9),
+        },
         Observation::Connections(0),
         Observation::Connections(3),
         Observation::Signalling,
@@ -245,6 +248,30 @@ proptest! {
         prop_assert!(decision.snapshot().holds["last"].release.is_some());
         prop_assert!(decision.snapshot().phase.is_withdrawn() || !withdrawn);
     }
+}
+
+#[test]
+fn the_balancer_has_let_go_after_the_detection_time_and_a_quiet_time() {
+    let (second, quiet) = (Duration::from_secs(1), Duration::from_secs(3));
+    let seconds_to_let_go = |arrivals: &[u32]| {
+        let mut decision = start(&policy(0, false), Memory::default(), false);
+        decision.observe(Observation::Sigterm).unwrap();
+        (0..60).find(|now| {
+            let has_let_go = decision.snapshot().phase != Phase::Withdrawing;
+            if arrivals.contains(now) {
+                decision.observe(Observation::Arrival { quiet }).unwrap();
+            }
+            decision.advance(second).unwrap();
+            has_let_go
+        })
+    };
+    assert_eq!(seconds_to_let_go(&[]), Some(7));
+    assert_eq!(
+        seconds_to_let_go(&[1]),
+        Some(7),
+        "quiet is no reason to hurry"
+    );
+    assert_eq!(seconds_to_let_go(&[6, 8, 10]), Some(13));
 }
 
 #[test]

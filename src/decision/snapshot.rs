@@ -36,6 +36,8 @@ pub struct Snapshot {
     pub hand_off: bool,
     /// While withdrawing, the time until the balancer must have let go.
     pub detection_left: Option<Duration>,
+    /// While withdrawing, new connections still come.
+    pub arriving: bool,
 }
 
 /// How another member was judged.
@@ -57,6 +59,9 @@ impl Snapshot {
             .map(|mark| format!("marked: {mark}"))
             .collect();
         reasons.extend(self.deferral_text().map(|text| format!("deferred: {text}")));
+        if self.arriving {
+            reasons.push("new connections still arrive".into());
+        }
         if self.phase == Phase::HandingOff && !self.hand_off {
             reasons.push("connections remain, and no stop is waiting for a handoff".into());
         }

@@ -2,11 +2,9 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ipnet::IpNet;
 use tokio::time::timeout;
 
 use crate::config::Handoff;
@@ -16,6 +14,7 @@ use crate::kernel;
 use crate::kernel::process::Process;
 use crate::kernel::sockets::{self, Id, Socket};
 use crate::report::Topic;
+use crate::signal::sources::Sources;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
 /// A member that is only cordoned can stay in `handing-off` for days.
@@ -92,28 +91,8 @@ impl Drain<'_> {
     }
 
     async fn count(&mut self, phase: Phase) -> io::Result<Vec<Socket>> {
-        let config = &self.hub.config;
-        let mut balancer: Vec<_> = config.checker.iter().map(|range| range.0).collect();
-        if balancer.is_empty() && config.gate {
-            balancer.extend(
-                crate::lock(&self.hub.learnt)
-                    .iter()
-                    .copied()
-                    .map(IpNet::from),
-            );
-        }
-        let (port, any_remote) = (
-            config.apiserver.port,
-            config.passthrough || balancer.is_empty(),
-        );
-        let (mut all, own) =
-            kernel::ask(move || Ok((sockets::established(port)?, if_addrs::get_if_addrs()?)))
-                .await?;
-        let is_own = |ip: IpAddr| own.iter().any(|interface| interface.ip() == ip);
-        all.retain(|Socket { remote, .. }| {
-            let named = balancer.iter().any(|range| range.contains(remote));
-            !remote.is_loopback() && (named || (any_remote && !is_own(*remote)))
-        });
+        let (port, sources) = (self.hub.config.apiserver.port, Sources::of(self.hub));
+        let mut all = kernel::ask(move || sources.keep(sockets::established(port)?)).await?;
         if phase == Phase::HandingOff {
             let remaining = (self.remaining)
                 .get_or_insert_with(|| all.iter().map(|socket| socket.id).collect());

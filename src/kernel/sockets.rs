@@ -3,7 +3,12 @@
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::netlink::{DUMP, Netlink, frame, values};
 
@@ -15,6 +20,9 @@ const INET6: u8 = 10;
 const ESTABLISHED: u32 = 1 << 1;
 const LISTEN: u32 = 1 << 10;
 const TCP_INFO: u16 = 2;
+/// The groups that are told of each TCP socket's end, for IPv4 and IPv6.
+const ENDINGS: u32 = 0b101;
+const NETLINK_HEADER: usize = 16;
 
 /// The kernel's `inet_diag_sockid`, which ends in a cookie that no other socket ever has.
 pub type Id = [u8; 48];
@@ -29,6 +37,8 @@ pub struct Socket {
     pub idle: Duration,
     /// The last data was ours, so no request waits for its answer.
     pub answered: bool,
+    /// Its peer has sent data, which a TCP check never does.
+    pub is_used: bool,
 }
 
 fn request(family: u8, states: u32, id: &Id) -> Vec<u8> {
@@ -54,6 +64,7 @@ fn parse(body: &[u8]) -> Option<Socket> {
         inode: number(body, 68)?,
         idle: Duration::from_millis(if queued { 0 } else { sent.min(received).into() }),
         answered: sent <= received,
+        is_used: number(info, 152).is_none_or(|segments| segments > 0),
     })
 }
 
@@ -82,7 +93,44 @@ pub fn listener(port: u16) -> io::Result<u32> {
     }
 }
 
+/// The sockets that have ended. Most requests are too short for a dump to catch them open.
+/// Listening needs no capability.
+pub struct Endings(OwnedFd);
+
+impl Endings {
+    pub fn subscribe() -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+        let socket = rustix::net::socket_with(family, kind, flags, Some(SOCK_DIAG))?;
+        rustix::net::bind(&socket, &SocketAddrNetlink::new(0, ENDINGS))?;
+        Ok(Self(socket))
+    }
+
+    /// Those on the port since the last call, and whether some may have been missed.
+    pub fn take(&self, port: u16) -> io::Result<(Vec<Socket>, bool)> {
+        let (mut ended, mut missed, mut buffer) = (Vec::new(), false, [0; 2048]);
+        // The bound keeps a host that closes sockets without a pause from holding the caller.
+        for _ in 0..1 << 16 {
+            match rustix::io::read(&self.0, &mut buffer) {
+                Ok(length) => {
+                    let socket = buffer.get(NETLINK_HEADER..length).and_then(parse);
+                    ended.extend(socket.filter(|socket| socket.id[..2] == port.to_be_bytes()));
+                }
+                Err(Errno::AGAIN) => return Ok((ended, missed)),
+                Err(Errno::NOBUFS) => missed = true,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok((ended, true))
+    }
+}
+
 impl Socket {
+    /// The same while it is open and when it has ended, unlike the rest of its id.
+    pub fn cookie(&self) -> [u8; 8] {
+        self.id.last_chunk().copied().unwrap_or_default()
+    }
+
     /// Closes it, and sends its peer a reset.
     pub fn reset(&self) -> io::Result<()> {
         let destroy = frame(DESTROY, 0, &request(self.family, ESTABLISHED, &self.id));

@@ -1,5 +1,6 @@
 //! Signals: they observe the world, and tell the decision.
 
+pub mod arrivals;
 pub mod checks;
 pub mod files;
 pub mod listener;
@@ -8,12 +9,13 @@ pub mod peers;
 pub mod pod;
 pub mod readyz;
 pub mod roster;
+pub mod sources;
 pub mod watch;
 
 /// On a Node or Pod, marks the member. Its value is the reason.
-const DRAIN: &str = "drainward.io/drain";
+pub const DRAIN: &str = "drainward.io/drain";
 /// On a Node or Pod, says that a stop is waiting. Its value names that stop.
-const HOLD: &str = "drainward.io/hold";
+pub const HOLD: &str = "drainward.io/hold";
 /// On a Node, switches shadow mode.
 const SHADOW: &str = "drainward.io/shadow";
 
@@ -21,7 +23,7 @@ const SHADOW: &str = "drainward.io/shadow";
 pub type Warmup = tokio::sync::mpsc::Sender<()>;
 
 /// Reads a switch that is on by being there, unless it plainly says that it is off.
-fn is_on(text: &str) -> bool {
+pub fn is_on(text: &str) -> bool {
     let text = text.trim().to_ascii_lowercase();
     !["false", "off", "no", "0"].contains(&text.as_str())
 }

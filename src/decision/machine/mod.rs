@@ -1,17 +1,20 @@
 //! The state machine that joins marks, readiness, peers and holds.
 
+mod rules;
+mod views;
+
 use std::time::Duration;
 
 use super::holds::Holds;
 use super::marks::Marks;
 use super::object::Tracked;
 use super::peer::Peer;
-use super::peers::{Peers, Verdict};
+use super::peers::Peers;
 use super::readiness::Readiness;
 use super::timer::Timer;
 use super::{
-    Cause, Deferral, Files, Health, InvalidTransition, LastAgent, Memory, Observation, PeerView,
-    Phase, Policy, Pool, Prestop, Snapshot, Stage, Standing, Trigger,
+    Deferral, Files, InvalidTransition, LastAgent, Memory, Observation, Phase, Policy, Prestop,
+    Trigger,
 };
 
 type Step = Result<(), InvalidTransition>;
@@ -52,6 +55,8 @@ pub struct Decision {
     admission: Timer,
     /// Runs while withdrawing, until the balancer must have let go.
     detection: Timer,
+    /// Runs while withdrawing, from each new connection.
+    quiet: Timer,
     /// Runs while a withdrawn member is the only one that could serve.
     rescue: Timer,
 }
@@ -88,6 +93,7 @@ impl Decision {
             connections: (withdrawn == Some(Phase::HandingOff)).into(),
             admission: Timer::STOPPED,
             detection: Timer::STOPPED,
+            quiet: Timer::STOPPED,
             rescue: Timer::STOPPED,
             policy,
             marks,
@@ -127,6 +133,7 @@ impl Decision {
             }
             Observation::Logind(preparing) => self.marks.logind = preparing,
             Observation::CheckersFailed => self.detection.shorten_to(LAST_CONNECTIONS),
+            Observation::Arrival { quiet } => self.quiet = Timer::new(quiet),
             Observation::Connections(count) => self.connections = count,
             Observation::Signalling => self.signalled = true,
             Observation::Roster(roster) => self.peers.discover(roster),
@@ -160,6 +167,7 @@ impl Decision {
         self.readiness.advance(elapsed);
         self.admission.advance(elapsed);
         self.detection.advance(elapsed);
+        self.quiet.advance(elapsed);
         self.rescue.advance(elapsed);
         if let Intent::Announced(look) = &mut self.intent {
             look.advance(elapsed);
@@ -177,7 +185,13 @@ impl Decision {
             Intent::Announced(look) => look,
             _ => Timer::STOPPED,
         };
-        let own = [self.admission, self.detection, self.rescue, look];
+        let own = [
+            self.admission,
+            self.detection,
+            self.quiet,
+            self.rescue,
+            look,
+        ];
         let timers = own.into_iter().chain(self.readiness.timers());
         let timers = timers.chain(self.peers.all.values().flat_map(Peer::timers));
         let holds = self.holds.waiting();
@@ -237,216 +251,5 @@ impl Decision {
             && !self.marks.any_final()
             && !self.marks.forced()
             && !self.released
-    }
-
-    /// Applies every rule, in an order in which none undoes an earlier one.
-    fn settle(&mut self) -> Step {
-        self.follow_shadow()?;
-        self.follow_readiness()?;
-        self.holds
-            .follow_annotations(&self.marks, self.policy.hold_timeout);
-        self.follow_marks()?;
-        let withdrawing = self.phase == Phase::Withdrawing;
-        self.detection
-            .run_while(withdrawing, self.policy.detection_time);
-        if self.detection.ran_out() {
-            self.take(Trigger::LetGo)?;
-        }
-        if self.phase == Phase::HandingOff && self.connections == 0 {
-            self.take(Trigger::HandedOff)?;
-        }
-        self.admission
-            .run_while(self.is_passing(), self.policy.rise_time);
-        let let_a_stop_go = self
-            .holds
-            .release(self.phase, self.shadow, self.marks.any());
-        self.released |= let_a_stop_go && self.phase.is_withdrawn() && !self.shadow;
-        self.gate_closed = self.wants_gate_closed();
-        Ok(())
-    }
-
-    /// A withdrawal in shadow mode was never announced in earnest, so it does not carry over.
-    fn follow_shadow(&mut self) -> Step {
-        let shadow = self.marks.shadow().unwrap_or(self.policy.shadow);
-        if shadow != self.shadow {
-            self.shadow = shadow;
-            self.intent = Intent::None;
-            self.released = false;
-            if self.phase.is_withdrawn() {
-                self.take_return()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn follow_readiness(&mut self) -> Step {
-        self.phase = match (self.phase, self.readiness.health()) {
-            (Phase::Starting | Phase::Unready, Health::Ready) => {
-                self.phase.after(Trigger::Ready)?
-            }
-            (Phase::Serving, Health::Unready) => self.phase.after(Trigger::Unready)?,
-            (phase, _) => phase,
-        };
-        Ok(())
-    }
-
-    fn follow_marks(&mut self) -> Step {
-        let marked = self.marks.any();
-        let needed = self.phase.is_withdrawn()
-            && self.may_return()
-            && self.readiness.is_steady()
-            && self.peers.are_known()
-            && (self.peers.pools(self.shadow, &self.policy)).all(|pool| pool == Pool::Out);
-        self.rescue.run_while(needed, self.policy.patience.rescue);
-        if self.phase.is_withdrawn() && (!marked || self.rescue.ran_out()) {
-            self.rescue = Timer::STOPPED;
-            self.take_return()?;
-        }
-        if !marked {
-            self.intent = Intent::None;
-            (self.released, self.signalled) = (false, false);
-        } else if !self.phase.is_withdrawn() && self.may_withdraw() {
-            self.take(Trigger::Withdraw)?;
-        }
-        Ok(())
-    }
-
-    /// Announces, then looks.
-    fn may_withdraw(&mut self) -> bool {
-        if self.marks.forced() {
-            return true;
-        }
-        let announce = match self.intent {
-            Intent::None => true,
-            Intent::Announced(_) => false,
-            Intent::Deferred(_) => !matches!(self.verdict(), Verdict::Stay(_)),
-        };
-        if announce {
-            self.intent = Intent::Announced(Timer::new(self.policy.patience.look));
-            self.look += 1;
-            for peer in self.peers.all.values_mut() {
-                peer.in_look = false;
-            }
-        }
-        match self.verdict() {
-            Verdict::Go => return true,
-            Verdict::Wait => {}
-            Verdict::Stay(deferral) => self.intent = Intent::Deferred(deferral),
-        }
-        false
-    }
-
-    fn verdict(&self) -> Verdict {
-        let out_of_time = !matches!(self.intent, Intent::Announced(look) if !look.ran_out());
-        let mut holds = self.holds.waiting();
-        let hurried = self.marks.any_final() || holds.any(|left| left <= self.last_turn());
-        let take_turns = self.policy.gate_lease.is_some() && !hurried;
-        (self.peers).verdict(&self.standing(), take_turns, out_of_time, &self.policy)
-    }
-
-    /// With less than this left on a hold, waiting for a turn would miss its deadline.
-    fn last_turn(&self) -> Duration {
-        self.policy.detection_time + self.policy.patience.look
-    }
-
-    /// A bare mark may be taken back, so only a stop that is sure to come disturbs connections.
-    fn wants_handoff(&self) -> bool {
-        let has = |wanted: fn(Cause) -> bool| self.marks.iter().any(|mark| wanted(mark.cause));
-        let deleted = has(|cause| matches!(cause, Cause::NodeDeleting | Cause::NodeGone));
-        self.phase == Phase::HandingOff
-            && !self.shadow
-            && !has(Cause::is_kubelets)
-            && (deleted || self.holds.waiting().next().is_some())
-    }
-
-    fn wants_gate_closed(&self) -> bool {
-        if self.policy.gate_lease.is_none() || self.shadow || self.phase == Phase::Serving {
-            return false;
-        }
-        // Trouble that hits every member closes no gate. A gate that was taken over stays
-        // closed until the peers have had their say.
-        self.phase.is_withdrawn()
-            || self
-                .peers
-                .pools(false, &self.policy)
-                .any(|pool| pool == Pool::In)
-            || (self.gate_closed && !self.peers.have_all_answered())
-    }
-
-    fn is_passing(&self) -> bool {
-        if self.shadow {
-            self.readiness.health() == Health::Ready
-        } else {
-            self.phase == Phase::Serving
-        }
-    }
-
-    fn standing(&self) -> Standing {
-        Standing {
-            member: self.policy.member.clone(),
-            pool: match self.is_passing() {
-                true if self.admission.ran_out() && self.readiness.is_steady() => Pool::In,
-                true => Pool::Unproven,
-                false => Pool::Out,
-            },
-            stage: match (self.phase, self.intent) {
-                (Phase::Withdrawing, _) => Stage::Leaving,
-                (phase, _) if phase.is_withdrawn() => Stage::Left,
-                (_, Intent::Announced(_)) => Stage::Announced,
-                _ => Stage::Staying,
-            },
-            is_final: self.marks.any_final(),
-            gate: self.policy.gate_lease.is_some(),
-            shadow: self.shadow,
-        }
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let peers = self.peers.all.iter().map(|(address, peer)| {
-            let (pool, stage) = peer.judge(self.shadow, &self.policy);
-            let member = peer.standing().map(|standing| standing.member.clone());
-            PeerView {
-                address: address.clone(),
-                member,
-                pool,
-                stage,
-            }
-        });
-        Snapshot {
-            phase: self.phase,
-            passing: self.is_passing(),
-            ready: self.readiness.health() == Health::Ready,
-            last_probe: self.readiness.last(),
-            marks: self.marks.iter().collect(),
-            deferral: match self.intent {
-                Intent::Deferred(deferral) => Some(deferral),
-                _ => None,
-            },
-            shadow: self.shadow,
-            gate_closed: self.gate_closed,
-            standing: self.standing(),
-            look: self.look,
-            peers: self.peers.are_known().then(|| peers.collect()),
-            min_peers: self.policy.min_peers,
-            holds: self.holds.all().clone(),
-            connections: self.phase.is_withdrawn().then_some(self.connections),
-            hand_off: self.wants_handoff(),
-            detection_left: self.detection.left(),
-        }
-    }
-
-    pub fn memory(&self) -> Memory {
-        Memory {
-            node: self.marks.node.seen.clone(),
-            pod: self.marks.pod.seen.clone(),
-            command: self.marks.command.clone(),
-            withdrawn: (self.phase.is_withdrawn() && !self.shadow).then_some(self.phase),
-            released: self.released,
-            signalled: self.signalled,
-            prestop: self.marks.prestop,
-            logind: self.marks.logind,
-            ready: self.readiness.health() == Health::Ready,
-            peers: self.peers.memory(),
-        }
     }
 }
