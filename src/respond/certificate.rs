@@ -1,4 +1,4 @@
-//! The health port's own certificate, reloaded when its files change.
+//! A port's own certificate, reloaded when its files change.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -44,11 +44,11 @@ impl Certificate {
         }
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
+    pub fn acceptor(&self) -> TlsAcceptor {
         crate::lock(&self.current).0.clone()
     }
 
-    pub(super) fn expiry(&self) -> Option<i64> {
+    pub fn expiry(&self) -> Option<i64> {
         crate::lock(&self.current).1
     }
 }

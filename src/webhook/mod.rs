@@ -1,6 +1,144 @@
-#[derive(clap::Args)]
-pub struct Options {}
+//! `drainward webhook`: denies a Pod's deletion while its finalizer probe fails.
+//!
+//! ```text
+//! server -> deletion -> review: rules -> prober -> budget -> cluster (tells the Pod) -> verdict
+//! ```
+//!
+//! It keeps no state. A hold's deadline is on the Pod, so any replica can answer.
 
-pub fn run(_: &Options) -> crate::cli::Outcome {
-    Err("this command is not built yet".into())
+mod budget;
+mod cluster;
+mod deletion;
+mod metrics;
+mod probe;
+mod prober;
+mod review;
+mod rules;
+mod server;
+mod token;
+mod verdict;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use crate::cli::Outcome;
+use crate::config::{Listen, LogFormat, Span};
+use crate::report::{Notices, log};
+use crate::respond::{Certificate, Port};
+use cluster::Cluster;
+use metrics::Metrics;
+use review::Reviewer;
+use rules::{Policy, Scope};
+use token::Tokens;
+
+const FILE_INTERVAL: Duration = Duration::from_millis(250);
+/// A review that finds nobody lets its deletion through, so the Service must let go first.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to answer HTTPS
+    #[arg(long, value_name = "ADDR", default_value = ":8443")]
+    listen: Listen,
+    /// The serving certificate. Reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: PathBuf,
+    /// Its key, unless the certificate's file holds it
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The TOKEN of /admit/TOKEN, or several on a line each. Reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    token_file: PathBuf,
+    /// If not given, the Pod's service account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Which deletions wait for the probe, unless the Pod says otherwise
+    #[arg(long, value_name = "WHICH", default_value = "forced")]
+    hold: Scope,
+    /// The longest that a Pod's deletion is held, from its first denial
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    hold_timeout: Span,
+    /// The form of log lines
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+/// What the routes share.
+struct Webhook {
+    certificate: Certificate,
+    tokens: Tokens,
+    reviewer: Reviewer,
+    metrics: Metrics,
+    stopping: AtomicBool,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let _log = log::start(options.log_format);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().max_blocking_threads(4).build()?;
+    let outcome = runtime.block_on(serve(options));
+    runtime.shutdown_background();
+    outcome.map(|()| std::process::ExitCode::SUCCESS)
+}
+
+async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // People send it to reload certificates, which happens anyway. It must not kill.
+    drop(signal(SignalKind::hangup())?);
+    let policy = Policy {
+        scope: options.hold,
+        hold_timeout: options.hold_timeout.0,
+    };
+    let webhook = Arc::new(Webhook {
+        certificate: Certificate::new(options.tls_cert.clone(), options.tls_key.clone())
+            .map_err(|problem| format!("--tls-cert: {problem}"))?,
+        tokens: Tokens::new(options.token_file.clone())
+            .map_err(|problem| format!("--token-file: {problem}"))?,
+        reviewer: Reviewer::new(policy, Cluster::new(options.kubeconfig.clone())?),
+        metrics: Metrics::new()?,
+        stopping: AtomicBool::new(false),
+    });
+    let listener = Port::bind("listen", options.listen)?.listen()?;
+    reload_files(webhook.clone())?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %options.listen, "started");
+
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => return,
+            _ = terminate.recv() => webhook.stopping.store(true, Relaxed),
+        }
+        tracing::info!("answering for {SHUTDOWN_DELAY:?} more, or until a second signal");
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = timeout(SHUTDOWN_DELAY, terminate.recv()) => {}
+        }
+    };
+    tokio::select! {
+        () = server::serve(webhook.clone(), listener) => {}
+        () = stop => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+/// Files are read on their own thread, since a disk can hang and a review must not.
+fn reload_files(webhook: Arc<Webhook>) -> std::io::Result<()> {
+    let notices = Notices::default();
+    let reload = move || {
+        loop {
+            std::thread::sleep(FILE_INTERVAL);
+            webhook.certificate.refresh(&notices);
+            webhook.tokens.refresh();
+            webhook.reviewer.cluster.refresh(&notices);
+        }
+    };
+    let thread = std::thread::Builder::new().name("files".into());
+    thread.spawn(reload).map(drop)
 }

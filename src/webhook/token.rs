@@ -1,0 +1,68 @@
+//! The secret in the URL, which shows that a review comes from the apiserver.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use subtle::ConstantTimeEq;
+
+use crate::file::{self, Sources};
+
+/// A shorter token could be guessed.
+const ADVISED_LENGTH: usize = 16;
+
+/// More than one is accepted, so that a rotation leaves no gap.
+pub struct Tokens {
+    path: PathBuf,
+    sources: Mutex<Sources>,
+    current: Mutex<Vec<String>>,
+}
+
+impl Tokens {
+    pub fn new(path: PathBuf) -> Result<Self, String> {
+        let mut sources = Sources::default();
+        let current = Mutex::new(load(&path, &mut sources)?);
+        let sources = Mutex::new(sources);
+        Ok(Self {
+            path,
+            sources,
+            current,
+        })
+    }
+
+    /// It blocks, so it runs off the webhook's loop.
+    pub fn refresh(&self) {
+        let mut sources = crate::lock(&self.sources);
+        if sources.have_changed() {
+            *sources = Sources::default();
+            match load(&self.path, &mut sources) {
+                Ok(tokens) => *crate::lock(&self.current) = tokens,
+                Err(problem) => tracing::warn!("{problem}; the last good tokens stay in use"),
+            }
+        }
+    }
+
+    pub fn accept(&self, given: &str) -> bool {
+        let is_given = |token: &String| token.as_bytes().ct_eq(given.as_bytes()).into();
+        crate::lock(&self.current).iter().any(is_given)
+    }
+}
+
+/// No message quotes the file.
+fn load(path: &Path, sources: &mut Sources) -> Result<Vec<String>, String> {
+    let name = path.display();
+    let text = file::decode(&sources.read(path)?).map_err(|error| format!("{name}: {error}"))?;
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let tokens: Vec<_> = lines.map(str::to_owned).collect();
+    let fits_a_url = |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c);
+    let fix = "make one with `openssl rand -hex 16`";
+    if tokens.is_empty() {
+        return Err(format!("{name} holds no token; {fix}"));
+    }
+    if !tokens.iter().all(|token| token.chars().all(fits_a_url)) {
+        return Err(format!("a token in {name} cannot be part of a URL; {fix}"));
+    }
+    if tokens.iter().any(|token| token.len() < ADVISED_LENGTH) {
+        tracing::warn!("a token in {name} is short enough to guess; {fix}");
+    }
+    Ok(tokens)
+}
