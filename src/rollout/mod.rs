@@ -1,6 +1,135 @@
-#[derive(clap::Args)]
-pub struct Options {}
+//! `drainward wait-rollout`: waits until a rollout is really over.
+//!
+//! A workload's status stops counting a Pod when its deletion begins, so `kubectl rollout status`
+//! returns while old Pods still serve. This looks at the Pods and the `EndpointSlice`s themselves.
 
-pub fn run(_: &Options) -> crate::cli::Outcome {
-    Err("this command is not built yet".into())
+mod endpoints;
+mod look;
+mod progress;
+mod workload;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::cli::{Outcome, print};
+use crate::config::{Name, Span};
+use crate::text::{plain, root_cause};
+use look::Trouble;
+use workload::Workload;
+
+/// Each look is a set of consistent reads, so no stale cache can end the wait early.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The apiserver that is asked may be one of those that are being replaced.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// deployment/NAME or statefulset/NAME
+    #[arg(value_name = "KIND/NAME")]
+    workload: Workload,
+    /// If not given, that of the context or the service account
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+    /// How long to wait
+    #[arg(long, value_name = "TIME", default_value = "10m")]
+    timeout: Span,
+    /// If not given, KUBECONFIG, else ~/.kube/config, else the Pod's service account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// If not given, the kubeconfig's current one
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(wait(options));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn wait(options: &Options) -> Outcome {
+    let deadline = Instant::now() + options.timeout.0;
+    let (config, workload) = (configure(options).await?, &options.workload);
+    let connect = || Client::try_from(config.clone());
+    let mut said = "an answer from the apiserver".to_owned();
+    let follow = async {
+        let mut client = connect()?;
+        loop {
+            let look = timeout(LOOK_TIMEOUT, look::look(&client, workload)).await;
+            let awaited = match look.unwrap_or(Err(Trouble::Passing("none came in time".into()))) {
+                Ok(awaited) if awaited.is_empty() => return Ok(()),
+                Ok(awaited) => awaited.join("; "),
+                Err(Trouble::Lasting(problem)) => {
+                    return Err::<_, Box<dyn Error>>(format!("{workload}: {problem}").into());
+                }
+                Err(Trouble::Passing(problem)) => {
+                    // Its connection may lead to an apiserver that has gone.
+                    client = connect()?;
+                    format!("an answer from the apiserver: {problem}")
+                }
+            };
+            if awaited != said {
+                // The wait matters more than its commentary.
+                let _ = print(&format!("waiting for {}\n", plain(&awaited)));
+                said = awaited;
+            }
+            sleep(INTERVAL).await;
+        }
+    };
+    let Ok(ended) = timeout_at(deadline, follow).await else {
+        let timeout = options.timeout;
+        return Err(format!(
+            "{workload} has not rolled out in {timeout}; still waiting for {said}"
+        )
+        .into());
+    };
+    ended?;
+    print(&format!(
+        "{workload} has rolled out, and no old Pod is left\n"
+    ))
+}
+
+/// Unlike the agent, this runs where kubectl does, so it takes contexts and exec plugins.
+async fn configure(options: &Options) -> Result<Config, String> {
+    let chosen = KubeConfigOptions {
+        context: options.context.clone(),
+        ..KubeConfigOptions::default()
+    };
+    let explain = |error: kube::config::KubeconfigError| match error {
+        // A parser's message would quote the file, which holds secrets.
+        kube::config::KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
+        error => root_cause(&error),
+    };
+    let config = match &options.kubeconfig {
+        Some(path) => match Kubeconfig::read_from(path) {
+            Ok(file) => Config::from_custom_kubeconfig(file, &chosen).await,
+            Err(error) => Err(error),
+        }
+        .map_err(|error| format!("cannot use {}: {}", path.display(), explain(error))),
+        None => Config::from_kubeconfig(&chosen).await.or_else(|error| {
+            let is_asked_for = chosen.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+            (Config::incluster().ok().filter(|_| !is_asked_for)).ok_or_else(|| {
+                format!(
+                    "cannot use the usual kubeconfig: {}; give --kubeconfig",
+                    explain(error)
+                )
+            })
+        }),
+    };
+    let mut config = config?;
+    if let Some(namespace) = &options.namespace {
+        config.default_namespace.clone_from(&namespace.0);
+    }
+    // The next look is the retry, and says what went wrong.
+    config.default_retry = false;
+    // As everywhere in drainward, connections are made directly.
+    config.proxy_url = None;
+    Ok(config)
 }
