@@ -1,1 +1,11 @@
-//! Hosted control planes.
+//! Hosted control planes: the sidecar, the finalizer probe and `wait-rollout`.
+
+mod evictions;
+mod finalizer_probe;
+mod kamaji;
+mod kubectl;
+mod never_wedge;
+mod sidecar;
+mod wait_rollout;
+mod webhook;
+mod workload;
