@@ -61,7 +61,7 @@ spec:
       additionalContainers:
         - name: drainward
           # Build it from deploy/Containerfile, and name your copy here and below.
-          image: drainward:0.1.0
+          image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -128,7 +128,7 @@ spec:
           emptyDir: {}
       additionalInitContainers:
         - name: drainward-copy
-          image: drainward:0.1.0
+          image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args: [copy-to, /opt/drainward]
           securityContext: *restricted

@@ -5,7 +5,7 @@ mod credential;
 mod kubeconfig;
 mod material;
 mod reload;
-mod unverified;
+pub mod unverified;
 
 pub use connection::{Connection, Failure, OBJECT_LIMIT, Target, dial, http1, read_body, refusal};
 pub use credential::Credential;

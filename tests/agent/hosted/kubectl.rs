@@ -41,11 +41,6 @@ impl Kubectl {
         self.spawn(line).wait()
     }
 
-    #[track_caller]
-    pub fn get(&self, line: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("get {line} -o json")).ok()).unwrap()
-    }
-
     /// Runs kubectl with the object's file as its last argument.
     #[track_caller]
     pub fn with_file(&self, line: &str, object: &Value) -> Outcome {

@@ -5,6 +5,7 @@ mod finalizer_probe;
 mod kamaji;
 mod kubectl;
 mod never_wedge;
+mod on_a_kubelet;
 mod sidecar;
 mod wait_rollout;
 mod webhook;
