@@ -1,6 +1,142 @@
-#[derive(clap::Args)]
-pub struct Options {}
+//! `drainward controller`: holds the deletion of Cluster API's Machines until their members
+//! are drained.
+//!
+//! ```text
+//! Cluster API  deleted --> drains the Node --> waits on our hook ..........> removes etcd member
+//! controller   marks the Node                  sets the hold      unhooks --^
+//! agent        withdrawing ------------------> handing-off --> drained
+//! ```
+//!
+//! All that must outlast the process is on the Machine and the Node.
 
-pub fn run(_: &Options) -> crate::cli::Outcome {
-    Err("this command is not built yet".into())
+mod context;
+mod decision;
+mod events;
+mod health;
+mod kubeconfig;
+mod lease;
+mod machine;
+mod management;
+mod metrics;
+mod reconcile;
+mod release;
+mod uninstall;
+mod watch;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Args, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::Outcome;
+use crate::config::{Listen, LogFormat, Name, Span};
+use crate::respond::Port;
+use context::Context;
+use decision::Limits;
+use lease::Election;
+use management::Management;
+use metrics::Metrics;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// For the management cluster [default: KUBECONFIG, else the Pod's service account, else
+    /// ~/.kube/config]
+    #[arg(long, value_name = "FILE", global = true)]
+    kubeconfig: Option<PathBuf>,
+    /// Only the Machines of this namespace [default: all]
+    #[arg(long, value_name = "NAME", global = true)]
+    namespace: Option<Name>,
+    /// The longest that a Machine waits on the hook
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    hold_timeout: Span,
+    /// The longest that it waits with a dead Node, no agent or an unreachable cluster
+    #[arg(long, value_name = "TIME", default_value = "1m")]
+    answer_timeout: Span,
+    /// Where to answer /livez, /readyz and /metrics
+    #[arg(long, value_name = "ADDR", default_value = ":8080")]
+    listen: Listen,
+    /// The Lease by which replicas elect their leader
+    #[arg(long, value_name = "NAME", default_value = "drainward-controller")]
+    lease_name: Name,
+    /// Its namespace [default: the Pod's, or the kubeconfig's]
+    #[arg(long, value_name = "NAME")]
+    lease_namespace: Option<Name>,
+    /// How long a dead leader is waited for
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u16).range(2..=600))]
+    lease_seconds: u16,
+    /// The form of the log
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Remove drainward's hooks from every Machine and control plane, for uninstalling
+    RemoveHooks {
+        /// Only print what has a hook
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+/// A name lookup keeps its thread after its request is given up. With tokio's 512, a few dozen
+/// clusters whose DNS hangs would make the others' lookups queue.
+const LOOKUP_THREADS: usize = 8192;
+
+pub fn run(options: &Options) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(LOOKUP_THREADS)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let (kubeconfig, namespace) = (options.kubeconfig.as_deref(), options.namespace.clone());
+        let management = Management::connect(kubeconfig, namespace).await?;
+        match options.command {
+            Some(Command::RemoveHooks { dry_run }) => uninstall::run(&management, dry_run).await,
+            None => serve(options, management).await,
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(options: &Options, management: Management) -> Outcome {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let listener = Port::bind("listen", options.listen)?.listen()?;
+    let _log = crate::report::log::start(options.log_format);
+    let limits = Limits {
+        hold: options.hold_timeout.0,
+        answer: options.answer_timeout.0,
+    };
+    let context = Arc::new(Context::new(management, limits, Metrics::new()?));
+    let mut election = Election::new(context.clone(), options);
+    let (version, identity) = (env!("CARGO_PKG_VERSION"), election.identity());
+    tracing::info!(version, identity, listen = %options.listen, "started");
+
+    let lead = async {
+        loop {
+            election.win().await;
+            tokio::select! {
+                () = election.keep() => {}
+                () = watch::follow(&context) => {}
+            }
+            context.stand_by();
+        }
+    };
+    tokio::select! {
+        () = lead => {}
+        () = health::serve(context.clone(), listener) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    context.finish().await;
+    election.resign().await;
+    Ok(ExitCode::SUCCESS)
 }

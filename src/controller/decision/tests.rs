@@ -1,0 +1,117 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::super::machine::{PRE_DRAIN, PRE_TERMINATE};
+use super::*;
+
+const LIMITS: Limits = Limits {
+    hold: Duration::from_mins(5),
+    answer: Duration::from_mins(1),
+};
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + seconds).unwrap()
+}
+
+fn deleted(hook: &str, mut status: Value) -> Machine {
+    status["nodeRef"] = json!({"name": "cp1"});
+    let metadata = json!({
+        "uid": "u1",
+        "deletionTimestamp": at(0),
+        "labels": {"cluster.x-k8s.io/control-plane": ""},
+        "annotations": {hook: ""},
+    });
+    serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
+}
+
+fn conditions(kind: &str, status: &str, reason: &str) -> Value {
+    json!({"conditions": [{"type": kind, "status": status, "reason": reason}]})
+}
+
+fn plan_at(machine: &Machine, seconds: i64) -> Plan {
+    plan(machine, Cluster::Active, false, at(seconds), LIMITS)
+}
+
+fn mark() -> Plan {
+    Plan::Mark(Name("cp1".into()))
+}
+
+#[test]
+fn the_hold_begins_when_any_version_of_cluster_api_says_that_it_waits() {
+    let waiting = conditions("Deleting", "True", "WaitingForPreTerminateHook");
+    let old = conditions("PreTerminateDeleteHookSucceeded", "False", "");
+    for status in [json!({"v1beta2": waiting}), waiting, old] {
+        assert_eq!(plan_at(&deleted(PRE_TERMINATE, status), 0), Plan::Begin);
+    }
+    assert_eq!(plan_at(&deleted(PRE_DRAIN, json!({})), 0), Plan::Begin);
+}
+
+#[test]
+fn a_long_node_drain_uses_none_of_the_hold_but_an_unknown_status_cannot_wedge() {
+    let draining = conditions("Deleting", "True", "DrainingNode");
+    let old = conditions("PreDrainDeleteHookSucceeded", "True", "");
+    for status in [json!({"v1beta2": draining}), draining, old] {
+        assert_eq!(plan_at(&deleted(PRE_TERMINATE, status), 3600), mark());
+    }
+    let unknown = deleted(PRE_TERMINATE, conditions("Deleting", "False", ""));
+    assert_eq!(plan_at(&unknown, 59), mark());
+    assert_eq!(plan_at(&unknown, 60), Plan::Begin);
+}
+
+#[test]
+fn only_this_machines_own_record_from_the_past_is_its_hold() {
+    let mut machine = deleted(PRE_DRAIN, json!({}));
+    let hold = Hold::begin(&machine, at(10));
+    machine.hold = Some(hold.id.clone());
+    assert_eq!(plan_at(&machine, 20), Plan::Hold(Name("cp1".into()), hold));
+    let (copied, future) = (format!("u0/{}", at(10)), format!("u1/{}", at(81)));
+    for record in [&copied, &future, "u1/soon", ""] {
+        machine.hold = Some(record.into());
+        assert_eq!(plan_at(&machine, 20), Plan::Begin, "{record}");
+    }
+}
+
+#[test]
+fn a_pause_outranks_every_reason_to_release() {
+    let mut machine = deleted(PRE_DRAIN, json!({}));
+    machine.node = None;
+    let plan = |machine: &Machine, cluster| plan(machine, cluster, true, at(3600), LIMITS);
+    assert_eq!(plan(&machine, Cluster::Paused), Plan::Leave);
+    machine.paused = true;
+    assert_eq!(plan(&machine, Cluster::Deleting), Plan::Leave);
+}
+
+fn hold() -> Hold {
+    Hold::begin(&deleted(PRE_DRAIN, json!({})), at(0))
+}
+
+fn sights() -> impl Strategy<Value = Sight> {
+    let one_of = |texts: [String; 2]| prop::option::of(prop::sample::select(texts.to_vec()));
+    let id = || one_of([hold().id, "earlier".into()]);
+    let phase = one_of(["drained".into(), "serving".into()]);
+    let node = (any::<[bool; 2]>(), id(), phase, id());
+    let node = node.prop_map(|([dead, marked], hold, phase, released)| Node {
+        dead,
+        marked,
+        hold,
+        phase,
+        released,
+    });
+    prop_oneof![9 => node.prop_map(Sight::Node), 1 => Just(Sight::Unreachable(String::new()))]
+}
+
+proptest! {
+    #[test]
+    fn every_hold_ends_at_its_deadline(sight in sights()) {
+        prop_assert!(judge(&hold(), &sight, Duration::ZERO, at(300), LIMITS).is_some());
+    }
+
+    #[test]
+    fn before_either_limit_only_an_answer_to_this_hold_ends_it(sight in sights()) {
+        let ours = Some(hold().id);
+        let answered = matches!(&sight, Sight::Node(node)
+            if node.marked && node.hold == ours && node.released == ours);
+        let reason = judge(&hold(), &sight, Duration::from_secs(59), at(299), LIMITS);
+        prop_assert_eq!(reason.is_some(), answered);
+    }
+}

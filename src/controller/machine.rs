@@ -1,0 +1,204 @@
+//! The little that is kept of a Machine, read alike from v1beta1 and v1beta2.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use kube::core::{DynamicResourceScope, ObjectMeta};
+use serde::Deserialize;
+
+use crate::config::Name;
+use crate::signal::HOLD;
+
+pub const GROUP: &str = "cluster.x-k8s.io";
+pub const PRE_DRAIN: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/drainward";
+pub const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/drainward";
+const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// `clusterctl move` deletes the objects that it has copied, while their machines live on.
+const MOVED: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
+/// A version of Cluster API's group.
+pub type Version = &'static str;
+/// The preferred one is first.
+pub const VERSIONS: [Version; 2] = ["v1beta2", "v1beta1"];
+
+/// Which of our hooks is the first that Cluster API will meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    PreDrain,
+    PreTerminate,
+}
+
+/// How far Cluster API says that the deletion has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    #[default]
+    Unreported,
+    Begun,
+    AtPreTerminate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Served")]
+pub struct Machine {
+    pub metadata: ObjectMeta,
+    pub cluster: String,
+    pub node: Option<Name>,
+    pub control_plane: bool,
+    pub paused: bool,
+    pub hook: Option<Hook>,
+    pub progress: Progress,
+    /// Our record of the hold, as it was found.
+    pub hold: Option<String>,
+}
+
+impl Machine {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn deleted_at(&self) -> Option<Timestamp> {
+        self.metadata.deletion_timestamp.as_ref().map(|time| time.0)
+    }
+
+    /// Whether it stays to serve the cluster that `other` leaves, by Cluster API's own rule.
+    pub fn outlives(&self, other: &Self) -> bool {
+        self.control_plane
+            && self.deleted_at().is_none()
+            && (self.namespace(), &self.cluster) == (other.namespace(), &other.cluster)
+    }
+}
+
+impl std::fmt::Display for Machine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace(), self.name())
+    }
+}
+
+impl Resource for Machine {
+    type DynamicType = Version;
+    type Scope = DynamicResourceScope;
+
+    fn kind(_: &Version) -> Cow<'_, str> {
+        "Machine".into()
+    }
+
+    fn group(_: &Version) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version(version: &Version) -> Cow<'_, str> {
+        (*version).into()
+    }
+
+    fn plural(_: &Version) -> Cow<'_, str> {
+        "machines".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Served {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+/// Not `ObjectMeta`, whose managed fields are most of a Machine.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    deletion_timestamp: Option<Time>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    cluster_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    node_ref: NodeRef,
+    conditions: Vec<Condition>,
+    /// Where v1beta1 has the newer conditions, from Cluster API 1.9 on.
+    v1beta2: Option<Box<Status>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeRef {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+impl Condition {
+    fn progress(&self) -> Progress {
+        match (&*self.r#type, &*self.status, &*self.reason) {
+            ("Deleting", "True", "WaitingForPreTerminateHook")
+            | ("PreTerminateDeleteHookSucceeded", "False", _) => Progress::AtPreTerminate,
+            ("Deleting", "True", _) | ("PreDrainDeleteHookSucceeded", ..) => Progress::Begun,
+            _ => Progress::Unreported,
+        }
+    }
+}
+
+impl From<Served> for Machine {
+    fn from(served: Served) -> Self {
+        let (mut metadata, status) = (served.metadata, served.status);
+        let newer = status.v1beta2.iter().flat_map(|newer| &newer.conditions);
+        let conditions = status.conditions.iter().chain(newer);
+        let has = |key| metadata.annotations.contains_key(key);
+        Self {
+            cluster: served.spec.cluster_name,
+            node: status.node_ref.name.parse().ok(),
+            control_plane: metadata.labels.contains_key(CONTROL_PLANE),
+            paused: has(PAUSED) || has(MOVED),
+            hook: (has(PRE_DRAIN).then_some(Hook::PreDrain))
+                .or(has(PRE_TERMINATE).then_some(Hook::PreTerminate)),
+            progress: (conditions.map(Condition::progress).max()).unwrap_or_default(),
+            hold: metadata.annotations.remove(HOLD),
+            metadata: ObjectMeta {
+                name: metadata.name,
+                namespace: metadata.namespace,
+                uid: metadata.uid,
+                resource_version: metadata.resource_version,
+                deletion_timestamp: metadata.deletion_timestamp,
+                ..ObjectMeta::default()
+            },
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Requests to the management cluster. Each has a time limit, and none is repeated here.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use http::HeaderValue;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::core::DynamicResourceScope;
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::decision::Cluster;
+use super::machine::{GROUP, Machine, PRE_DRAIN, PRE_TERMINATE, VERSIONS, Version};
+use crate::api::Failure;
+use crate::config::Name;
+use crate::text::{one_line, root_cause};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than a watch lasts. It ends a list that hangs, which kube's watcher would not.
+const READ_TIMEOUT: Duration = Duration::from_mins(1);
+const USER_AGENT: &str = concat!("drainward/", env!("CARGO_PKG_VERSION"));
+
+pub struct Management {
+    pub client: Client,
+    namespace: Option<Name>,
+}
+
+/// Gives a request its time limit, and its error words that are fit for a log.
+pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    let answer = tokio::time::timeout(TIMEOUT, request).await?;
+    answer.map_err(|error| explain(&error))
+}
+
+pub fn explain(error: &kube::Error) -> Failure {
+    match error {
+        kube::Error::Api(status) => Failure::Status(
+            status.code.try_into().unwrap_or_default(),
+            one_line(&status.message),
+        ),
+        // Its own words may quote the answer, which may be a Secret.
+        kube::Error::SerdeError(_) => {
+            Failure::Broken("the answer is not what was asked for".into())
+        }
+        other => Failure::broken(other),
+    }
+}
+
+pub fn has_status(failure: &Failure, code: u16) -> bool {
+    matches!(failure, Failure::Status(status, _) if *status == code)
+}
+
+/// The annotations of a merge patch that removes our hooks, and nobody else's.
+pub fn without_hooks() -> Value {
+    json!({PRE_DRAIN: null, PRE_TERMINATE: null})
+}
+
+pub fn resource(group: &str, version: Version, kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+async fn configure(path: Option<&Path>) -> Result<Config, String> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if path.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") {
+        return Config::incluster().map_err(|error| error.to_string());
+    }
+    let read = async {
+        let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
+    };
+    read.await.map_err(|error| match error {
+        // The parser quotes the file.
+        KubeconfigError::Parse(_) => "the file is not a kubeconfig".into(),
+        other => other.to_string(),
+    })
+}
+
+impl Management {
+    pub async fn connect(path: Option<&Path>, namespace: Option<Name>) -> Result<Self, String> {
+        let unusable = |why| {
+            format!("no credential for the management cluster: {why}; give --kubeconfig a good one")
+        };
+        let mut config = configure(path).await.map_err(unusable)?;
+        config.default_retry = false;
+        config.proxy_url = None;
+        (config.read_timeout, config.reset_reader_on_write) = (Some(READ_TIMEOUT), true);
+        config.connect_timeout = Some(TIMEOUT);
+        let agent = HeaderValue::from_static(USER_AGENT);
+        config.headers.push((http::header::USER_AGENT, agent));
+        let client = Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?;
+        Ok(Self { client, namespace })
+    }
+
+    /// The objects of a kind in all the namespaces that are served.
+    pub fn all<K: Resource<Scope = DynamicResourceScope>>(&self, kind: &K::DynamicType) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), &namespace.0, kind),
+            None => Api::all_with(self.client.clone(), kind),
+        }
+    }
+
+    /// The newest version in which Machines are served, if any.
+    pub async fn version(&self) -> Result<Option<Version>, Failure> {
+        for version in VERSIONS {
+            let machines = self.all::<Machine>(&version);
+            match ask(machines.list(&ListParams::default().limit(1))).await {
+                Err(failure) if has_status(&failure, 404) => {}
+                other => return other.map(|_| Some(version)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Read afresh, so that a pause which came before the deletion is never missed.
+    pub async fn cluster(&self, version: Version, machine: &Machine) -> Result<Cluster, Failure> {
+        let (client, kind) = (self.client.clone(), resource(GROUP, version, "Cluster"));
+        let clusters = Api::<DynamicObject>::namespaced_with(client, machine.namespace(), &kind);
+        // A version that is no longer served is 404 too, but that answer names no object.
+        let gone = format!("\"{}\" not found", machine.cluster);
+        match ask(clusters.get(&machine.cluster)).await {
+            Ok(cluster) if cluster.data["spec"]["paused"] == true => Ok(Cluster::Paused),
+            Ok(cluster) if cluster.metadata.deletion_timestamp.is_some() => Ok(Cluster::Deleting),
+            Ok(_) => Ok(Cluster::Active),
+            Err(Failure::Status(_, words)) if words.ends_with(&gone) => Ok(Cluster::Deleting),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, Failure> {
+        ask(Api::namespaced(self.client.clone(), namespace).get(name)).await
+    }
+
+    /// It fails if the Machine has changed, so nothing is done twice, or on stale grounds.
+    pub async fn annotate(
+        &self,
+        version: Version,
+        machine: &Machine,
+        annotations: Value,
+    ) -> Result<Machine, Failure> {
+        let patch = json!({"metadata": {
+            "resourceVersion": machine.metadata.resource_version,
+            "annotations": annotations,
+        }});
+        self.patch(&version, machine, &patch).await
+    }
+
+    pub async fn patch<K>(
+        &self,
+        kind: &K::DynamicType,
+        object: &K,
+        patch: &Value,
+    ) -> Result<K, Failure>
+    where
+        K: Resource<Scope = DynamicResourceScope> + Clone + DeserializeOwned + Debug,
+    {
+        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        let name = object.meta().name.as_deref().unwrap_or_default();
+        let objects = Api::namespaced_with(self.client.clone(), namespace, kind);
+        ask(objects.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+    }
+}
