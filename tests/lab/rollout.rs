@@ -63,6 +63,9 @@ pub fn stop_measuring(running: Cli) -> (Value, Option<i32>) {
     )
 }
 
+/// Waits until the condition that it is given holds.
+type Waiter<'a> = &'a mut dyn FnMut(&dyn Fn() -> bool);
+
 pub struct Rollout {
     agents: Vec<Agent>,
     balancer: Balancer,
@@ -151,31 +154,41 @@ impl Rollout {
 
     /// Cordon, drain, remove the etcd member, power off.
     pub fn retire(&self, index: usize) -> Replacement {
+        let agent = self.agents.get(index);
+        let guard = agent.map(|agent| agent.spawn_cli(&["guard"]));
+        self.retire_after(index, |wait| {
+            self.lab.api.cordon(&self.lab.members[index].name);
+            if let Some(guard) = guard {
+                guard.terminate();
+                wait(&|| !guard.is_running());
+                guard.wait().ok();
+            }
+        })
+    }
+
+    /// `prelude` does all that comes before the removal of the etcd member. It is given the
+    /// means to wait for a hold to end.
+    pub fn retire_after(&self, index: usize, prelude: impl FnOnce(Waiter<'_>)) -> Replacement {
         let (member, next) = (&self.lab.members[index], &self.lab.members[(index + 1) % 3]);
-        let guard = self
-            .agents
-            .get(index)
-            .map(|agent| agent.spawn_cli(&["guard"]));
         let (measuring, id) = (self.begin(index), member.etcd.id());
-        self.lab.api.cordon(&member.name);
-        let cordoned = Instant::now();
+        let signals = || {
+            let log = self.agents.get(index).map(|agent| agent.log());
+            let log = log.unwrap_or_default();
+            log.matches("sending the apiserver SIGTERM").count()
+        };
+        let (before, mut signalled, began) = (signals(), None, Instant::now());
         let (mut held, mut exit) = (Duration::ZERO, Duration::ZERO);
-        if let Some(guard) = guard {
-            let agent = &self.agents[index];
-            let signals = || agent.log().matches("sending the apiserver SIGTERM").count();
-            let (before, mut signalled) = (signals(), None);
-            guard.terminate();
-            wait_for("the guard to end", self.patience(), || {
+        prelude(&mut |has_ended| {
+            wait_for("the hold to end", self.patience(), || {
                 signalled = signalled.or_else(|| (signals() > before).then(Instant::now));
                 // Only the part of the exit that has passed by the end of the hold is allowed.
                 if member.apiserver.is_running() {
                     exit = signalled.map_or(Duration::ZERO, |at| at.elapsed());
                 }
-                (!guard.is_running()).then_some(())
+                has_ended().then_some(())
             });
-            held = cordoned.elapsed();
-            guard.wait().ok();
-        }
+            held = began.elapsed();
+        });
         next.etcd.reconfigure(&["member", "remove", &id]);
         sleep(MACHINE_DELETION);
         member.power_off();
@@ -189,6 +202,12 @@ impl Rollout {
     /// Retires a member, and then brings up a new one at its address.
     pub fn replace(&self, index: usize) -> Replacement {
         let replacement = self.retire(index);
+        self.succeed(index);
+        replacement
+    }
+
+    /// Deletes a retired member's Node, and brings up a new member at its address.
+    pub fn succeed(&self, index: usize) {
         let (member, next) = (&self.lab.members[index], &self.lab.members[(index + 1) % 3]);
         next.api().delete(&member.node_path());
         member.host.nft("flush ruleset");
@@ -199,7 +218,6 @@ impl Rollout {
         member.etcd.join(&next.etcd);
         member.apiserver.start();
         member.create_node();
-        replacement
     }
 
     /// What a kubelet does when the manifest changes: preStop, SIGTERM, SIGKILL, start.

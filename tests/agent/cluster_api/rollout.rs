@@ -1,0 +1,31 @@
+//! The main job: a Machine's deletion fails no request. Whole rollouts are in the benchmark.
+
+use super::stage::{PRE_DRAIN, PRE_TERMINATE, Replacer};
+use crate::lab::{self, Defence, Replacement, Timing};
+
+#[track_caller]
+fn assert_lost_nothing(step: &Replacement) {
+    let found = (step.failed(), step.exit_code);
+    assert_eq!(found, ([0, 0, 0], Some(0)), "{}", step.report["errors"]);
+    let watches = step.report["watches"]["total"].as_u64();
+    assert!(watches > Some(12), "no watch was moved");
+}
+
+#[test]
+fn by_gate_a_deletion_fails_no_request_with_the_hook_and_some_without() {
+    lab::isolated_alone(|| {
+        let cluster = Replacer::start(Defence::Gate, Timing::SHORT, [&[PRE_TERMINATE], &[], &[]]);
+        assert_lost_nothing(&cluster.retire(0));
+        cluster.succeed(0);
+        let bare = cluster.retire(1);
+        assert!(bare.failed()[1] > 0, "{:?}", bare.failed());
+    });
+}
+
+#[test]
+fn by_side_port_a_deletion_fails_no_request_with_the_pre_drain_hook_and_local_kubelets() {
+    lab::isolated_alone(|| {
+        let cluster = Replacer::start(Defence::SidePort, Timing::SHORT, [&[PRE_DRAIN]; 3]);
+        assert_lost_nothing(&cluster.with_local_kubelets().retire(0));
+    });
+}
