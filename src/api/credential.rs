@@ -69,8 +69,18 @@ impl Credential {
     }
 
     pub fn from_kubeconfig(path: &Path) -> Result<Self, String> {
+        Self::from_material(kubeconfig::read(path, &mut Sources::default())?)
+    }
+
+    /// It reads the files that `config` names, so check one that others wrote first.
+    pub fn from_parsed(origin: &str, config: &kube::config::Kubeconfig) -> Result<Self, String> {
+        let sources = &mut Sources::default();
+        Self::from_material(kubeconfig::material(Path::new(origin), config, sources)?)
+    }
+
+    fn from_material(material: Material) -> Result<Self, String> {
         let mut credential = Self::default();
-        let problems = credential.update(kubeconfig::read(path, &mut Sources::default())?);
+        let problems = credential.update(material);
         problems.into_iter().next().map_or(Ok(credential), Err)
     }
 

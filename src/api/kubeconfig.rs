@@ -12,13 +12,24 @@ use crate::file::{self, Sources};
 use crate::pem::Pem;
 
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Material, String> {
-    let name = path.display();
-    let text = file::decode(&sources.read(path)?).map_err(|error| format!("{name}: {error}"))?;
-    let config: Kubeconfig = serde_saphyr::from_str(&text).map_err(|error| {
+    let config = parse(&path.display().to_string(), &sources.read(path)?)?;
+    material(path, &config, sources)
+}
+
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Kubeconfig, String> {
+    let text = file::decode(bytes).map_err(|error| format!("{name}: {error}"))?;
+    serde_saphyr::from_str(&text).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());
         format!("{name} is not a kubeconfig; look at line {line}")
-    })?;
+    })
+}
 
+pub fn material(
+    path: &Path,
+    config: &Kubeconfig,
+    sources: &mut Sources,
+) -> Result<Material, String> {
+    let name = path.display();
     let context = match (config.current_context.as_deref(), &config.contexts[..]) {
         (None | Some(""), [only]) => Some(only),
         (current, all) => all.iter().find(|one| Some(one.name.as_str()) == current),

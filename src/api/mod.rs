@@ -9,4 +9,5 @@ mod unverified;
 
 pub use connection::{Connection, Failure, OBJECT_LIMIT, Target, dial, http1, read_body, refusal};
 pub use credential::Credential;
+pub use kubeconfig::parse as parse_kubeconfig;
 pub use reload::Credentials;

@@ -14,9 +14,9 @@ use crate::decision::{Cause, Seen, Snapshot, annotation_hold};
 use crate::hub::Hub;
 use crate::report::Topic;
 
-const PHASE: &str = "drainward.io/phase";
+pub const PHASE: &str = "drainward.io/phase";
 /// Names the hold that may go ahead. A phase alone may be left over from an earlier drain.
-const RELEASED: &str = "drainward.io/released";
+pub const RELEASED: &str = "drainward.io/released";
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(2);
 

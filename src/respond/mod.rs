@@ -10,4 +10,4 @@ mod socket;
 pub mod tcp;
 
 pub use certificate::Certificate;
-pub use socket::{ListenError, Port};
+pub use socket::{ListenError, Port, serve_each};

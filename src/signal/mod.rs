@@ -11,9 +11,9 @@ pub mod roster;
 pub mod watch;
 
 /// On a Node or Pod, marks the member. Its value is the reason.
-const DRAIN: &str = "drainward.io/drain";
+pub const DRAIN: &str = "drainward.io/drain";
 /// On a Node or Pod, says that a stop is waiting. Its value names that stop.
-const HOLD: &str = "drainward.io/hold";
+pub const HOLD: &str = "drainward.io/hold";
 /// On a Node, switches shadow mode.
 const SHADOW: &str = "drainward.io/shadow";
 
