@@ -11,4 +11,5 @@ pub use connection::{
     Connection, Failure, OBJECT_LIMIT, Target, dial, first_answer, http1, read_body, refusal,
 };
 pub use credential::Credential;
+pub use kubeconfig::parse as parse_kubeconfig;
 pub use reload::Credentials;
