@@ -1,3 +1,4 @@
+# From `drainward manifest guard`.
 # One guard on each control-plane node. Evicting it waits until that member is drained, which
 # holds `kubectl drain` and Cluster API's drain. Neither of them waits for a DaemonSet's Pods.
 apiVersion: apps/v1
@@ -39,7 +40,10 @@ spec:
         - name: guard
           image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
-          args: [guard, --grace-period=300s]
+          args:
+            - guard
+            - --grace-period=300s
+            - --state-dir=/var/lib/drainward
           resources:
             requests: { cpu: 1m, memory: 16Mi }
           securityContext:
@@ -47,6 +51,8 @@ spec:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
             capabilities:
               drop: [ALL]
           volumeMounts:

@@ -1,4 +1,4 @@
-# Copy to /etc/kubernetes/manifests/drainward.yaml on each control-plane node.
+# From `drainward manifest static-pod`, for /etc/kubernetes/manifests/drainward.yaml.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -9,57 +9,73 @@ metadata:
     tier: control-plane
 spec:
   hostNetwork: true
-  # To find the apiserver's process for the handoff.
+  # To signal the apiserver for the handoff.
   hostPID: true
   priorityClassName: system-node-critical
   # A static Pod's priority is not filled in from its class.
   priority: 2000001000
-  containers:
-    - name: drainward
-      # Build it from deploy/Containerfile, and name your copy here.
+  securityContext:
+    # The kubelet's credential is readable by root alone.
+    runAsUser: 0
+    seccompProfile:
+      type: RuntimeDefault
+  initContainers:
+    # The copy that the apiserver's preStop hook runs. A full disk must not keep the agent down.
+    - name: copy
       image: localhost/drainward:0.1.0
       imagePullPolicy: IfNotPresent
+      args: [copy-to, --or-warn, /var/lib/drainward/bin]
+      resources:
+        requests: { cpu: 10m, memory: 32Mi }
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop: [ALL]
+      volumeMounts:
+        - { name: hook, mountPath: /var/lib/drainward/bin }
+  containers:
+    - name: drainward
+      image: localhost/drainward:0.1.0
+      imagePullPolicy: IfNotPresent
+      # The four --check flags must say what the balancer's monitor does.
       args:
         - run
-        # Copy these four from the balancer's monitor.
-        - --check-interval=10s
         - --check-fall=3
+        - --check-interval=10s
         - --check-rise=5
         - --check-timeout=5s
-        # For a TCP monitor on the API port, add --gate.
+      ports:
+        - { name: health, containerPort: 6440 }
       # No readiness probe: a withdrawn member's Pod must stay Ready, or Cluster API waits for it.
       livenessProbe:
-        httpGet:
-          host: 127.0.0.1
-          port: 6440
-          path: /livez
+        httpGet: { host: "127.0.0.1", port: 6440, path: /livez }
         periodSeconds: 5
         timeoutSeconds: 5
       resources:
-        requests:
-          cpu: 10m
-          memory: 32Mi
+        requests: { cpu: 10m, memory: 32Mi }
       securityContext:
-        # The kubelet's credential is readable by root alone.
-        runAsUser: 0
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
-        seccompProfile:
-          type: RuntimeDefault
         capabilities:
           drop: [ALL]
-          # The first is for the gate and for resets, the second to see who has the API port.
-          add: [NET_ADMIN, SYS_PTRACE]
+          add:
+            - NET_ADMIN # For the gate, or resetting connections.
+            - SYS_PTRACE # For seeing which process has the API port.
       volumeMounts:
-        - { name: kubeconfig, mountPath: /etc/kubernetes/kubelet.conf, readOnly: true }
-        - { name: kubelet-pki, mountPath: /var/lib/kubelet/pki, readOnly: true }
         - { name: state, mountPath: /var/lib/drainward }
+        # What runs in the apiserver's container is not the agent's to change.
+        - { name: hook, mountPath: /var/lib/drainward/bin, readOnly: true }
+        - { name: kubelet-pki, mountPath: /var/lib/kubelet/pki, readOnly: true }
+        - { name: file-1, mountPath: /etc/kubernetes/kubelet.conf, readOnly: true }
+  # Single files, since their folders hold the cluster's keys. Never FileOrCreate: an empty
+  # kubelet.conf would stop `kubeadm join`.
   volumes:
-    # Not the whole folder, which holds the cluster's keys. Never FileOrCreate: an empty
-    # kubelet.conf would stop `kubeadm join`.
-    - name: kubeconfig
-      hostPath: { path: /etc/kubernetes/kubelet.conf, type: File }
-    - name: kubelet-pki
-      hostPath: { path: /var/lib/kubelet/pki, type: DirectoryOrCreate }
     - name: state
       hostPath: { path: /var/lib/drainward, type: DirectoryOrCreate }
+    - name: hook
+      hostPath: { path: /var/lib/drainward/bin, type: DirectoryOrCreate }
+    - name: kubelet-pki
+      hostPath: { path: /var/lib/kubelet/pki, type: DirectoryOrCreate }
+    - name: file-1
+      hostPath: { path: /etc/kubernetes/kubelet.conf, type: File }
