@@ -13,10 +13,8 @@ use std::time::Duration;
 use lab::{Agent, Lab, Monitor, Timing};
 
 const TIMING: Timing = Timing {
-    interval: Duration::from_secs(2),
-    fall: 3,
     rise: 1,
-    timeout: Duration::from_secs(1),
+    ..Timing::USUAL
 };
 
 fn run(

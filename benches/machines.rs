@@ -21,13 +21,6 @@ use std::time::Duration;
 use lab::{Defence, Replacement, Timing};
 use stage::{PRE_DRAIN, PRE_TERMINATE, Replacer};
 
-const USUAL: Timing = Timing {
-    interval: Duration::from_secs(2),
-    fall: 3,
-    rise: 2,
-    timeout: Duration::from_secs(1),
-};
-
 const ROLLOUTS: [(&str, Defence, &[&str]); 4] = [
     ("side-port", Defence::SidePort, &[PRE_TERMINATE]),
     ("gate", Defence::Gate, &[PRE_TERMINATE]),
@@ -36,7 +29,7 @@ const ROLLOUTS: [(&str, Defence, &[&str]); 4] = [
 ];
 
 fn rollout(name: &str, defence: Defence, hooks: &[&str]) {
-    let cluster = Replacer::start(defence, USUAL, [hooks; 3]);
+    let cluster = Replacer::start(defence, Timing::USUAL, [hooks; 3]);
     let steps = [0, 1, 2].map(|index| {
         let step = cluster.retire(index);
         cluster.succeed(index);

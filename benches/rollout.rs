@@ -14,29 +14,29 @@ use std::time::Duration;
 
 use lab::{Defence, Process, Replacement, Rollout, Timing, wait_for};
 
-const USUAL: Timing = Timing {
-    interval: Duration::from_secs(2),
-    fall: 3,
-    rise: 2,
-    timeout: Duration::from_secs(1),
-};
 const SLOW: Timing = Timing {
     interval: Duration::from_secs(30),
     rise: 1,
     timeout: Duration::from_secs(5),
-    ..USUAL
+    ..Timing::USUAL
 };
 const HEAVY: &[&str] = &["--rate", "200", "--clients", "240"];
 
 /// Each with its name, its number of runs and its load.
 const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
-    ("tcp", Defence::Tcp, USUAL, 1, &[]),
-    ("readyz", Defence::Readyz, USUAL, 1, &[]),
-    ("shutdown-flags", Defence::ShutdownFlags, USUAL, 1, &[]),
-    ("side-port", Defence::SidePort, USUAL, 10, &[]),
-    ("gate", Defence::Gate, USUAL, 10, &[]),
+    ("tcp", Defence::Tcp, Timing::USUAL, 1, &[]),
+    ("readyz", Defence::Readyz, Timing::USUAL, 1, &[]),
+    (
+        "shutdown-flags",
+        Defence::ShutdownFlags,
+        Timing::USUAL,
+        1,
+        &[],
+    ),
+    ("side-port", Defence::SidePort, Timing::USUAL, 10, &[]),
+    ("gate", Defence::Gate, Timing::USUAL, 10, &[]),
     ("slow-monitor", Defence::Gate, SLOW, 1, &[]),
-    ("heavy-load", Defence::SidePort, USUAL, 1, HEAVY),
+    ("heavy-load", Defence::SidePort, Timing::USUAL, 1, HEAVY),
 ];
 
 const LEADER: &str =

@@ -17,13 +17,6 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use lab::{Defence, Lab, Member, Replacement, Rollout, Timing, measure, stop_measuring};
 
-const TIMING: Timing = Timing {
-    interval: Duration::from_secs(2),
-    fall: 3,
-    rise: 2,
-    timeout: Duration::from_secs(1),
-};
-
 fn measured(lab: &Lab, what: &str, act: impl FnOnce()) {
     let measuring = measure(lab, &["--clients", "48"]);
     act();
@@ -90,7 +83,7 @@ async fn keep_writing(lab: &Lab, stop: &AtomicBool) -> (u32, u32) {
 
 fn main() {
     lab::isolated_main(Duration::from_mins(10), || {
-        let rollout = Rollout::start(Defence::SidePort, TIMING, &[]);
+        let rollout = Rollout::start(Defence::SidePort, Timing::USUAL, &[]);
         let (lab, stop) = (&rollout.lab, AtomicBool::new(false));
         let counts = std::thread::scope(|scope| {
             scope.spawn(|| {

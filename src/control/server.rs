@@ -10,11 +10,12 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{Holder, Reply, Request, with_socket};
 use crate::decision::{Drain, Observation, Snapshot};
 use crate::hub::Hub;
+use crate::respond::Crowd;
 use crate::signal::listener;
 use crate::text::one_line;
 
@@ -35,19 +36,29 @@ pub fn bind(folder: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(hub: Arc<Hub>, listener: UnixListener) {
+    let mut silent = Crowd::default();
     for client in 1_u64.. {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(answer(hub.clone(), stream, client))),
-            Err(_) => sleep(Duration::from_millis(100)).await,
-        }
+        let (stream, _) = silent.next(|| listener.accept()).await;
+        silent.admit(hear(hub.clone(), stream, client)).await;
     }
 }
 
-async fn answer(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Result<()> {
+async fn hear(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Result<()> {
     let mut line = String::new();
     let mut reader = BufReader::new(&mut stream).take(4096);
     timeout(PATIENCE, reader.read_line(&mut line)).await??;
-    match serde_json::from_str(&line)? {
+    // It leaves the crowd, where a newcomer could end its hold.
+    tokio::spawn(answer(hub, stream, client, serde_json::from_str(&line)?));
+    Ok(())
+}
+
+async fn answer(
+    hub: Arc<Hub>,
+    mut stream: UnixStream,
+    client: u64,
+    request: Request,
+) -> io::Result<()> {
+    match request {
         Request::Status => {}
         Request::Examine => return examine(&hub, &mut stream).await,
         Request::Drain(Drain { reason, force }) => {

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use super::socket::serve_each;
+use super::serve_each;
 use crate::hub::Hub;
 
 pub async fn serve(hub: Arc<Hub>, listener: TcpListener) {

@@ -1,20 +1,34 @@
 //! The gRPC health service.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use hyper::body::Incoming;
+use tonic::body::Body;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+use tower::ServiceExt;
 
-use super::health::Source;
 use crate::hub::Hub;
 
-pub struct Service(Arc<Hub>);
+pub const PREFIX: &str = "/grpc.health.v1.Health/";
 
-pub fn service(hub: Arc<Hub>) -> HealthServer<Service> {
-    HealthServer::new(Service(hub)).max_decoding_message_size(1024)
+struct Service {
+    hub: Arc<Hub>,
+    from: IpAddr,
+}
+
+pub async fn respond(
+    hub: Arc<Hub>,
+    from: IpAddr,
+    request: http::Request<Incoming>,
+) -> http::Response<Body> {
+    let server = HealthServer::new(Service { hub, from }).max_decoding_message_size(1024);
+    let Ok(response) = server.oneshot(request).await;
+    response
 }
 
 fn response(status: ServingStatus) -> HealthCheckResponse {
@@ -33,9 +47,7 @@ fn serving(passing: bool) -> HealthCheckResponse {
 impl Service {
     /// Says whether the request is about the whole server, which is all there is.
     fn accepts(&self, request: &Request<HealthCheckRequest>) -> bool {
-        if let Some(Source(from)) = request.extensions().get() {
-            self.0.count_check("grpc", *from);
-        }
+        self.hub.count_check("grpc", self.from);
         request.get_ref().service.is_empty()
     }
 }
@@ -51,7 +63,7 @@ impl Health for Service {
         if !self.accepts(&request) {
             return Err(Status::not_found("leave the service name empty"));
         }
-        Ok(Response::new(serving(self.0.snapshot().passing)))
+        Ok(Response::new(serving(self.hub.snapshot().passing)))
     }
 
     async fn watch(
@@ -63,7 +75,7 @@ impl Health for Service {
             let unknown = stream::iter([Ok(response(ServingStatus::ServiceUnknown))]);
             return Ok(Response::new(unknown.chain(stream::pending()).boxed()));
         }
-        let changes = stream::unfold((self.0.clone(), None), async |(hub, said)| {
+        let changes = stream::unfold((self.hub.clone(), None), async |(hub, said)| {
             hub.until(|now| Some(now.passing) != said).await;
             let passing = hub.snapshot().passing;
             Some((Ok(serving(passing)), (hub, Some(passing))))

@@ -2,6 +2,7 @@
 
 pub mod agent_check;
 mod certificate;
+mod crowd;
 mod grpc;
 pub mod health;
 mod routes;
@@ -10,4 +11,5 @@ mod socket;
 pub mod tcp;
 
 pub use certificate::Certificate;
-pub use socket::{ListenError, Port, serve_each};
+pub use crowd::{Crowd, serve_each};
+pub use socket::{ListenError, Port};

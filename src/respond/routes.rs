@@ -1,99 +1,103 @@
 //! The routes of the health port.
 
-use std::sync::Arc;
+use std::net::IpAddr;
 
-use axum::Router;
-use axum::extract::{Extension, Request, State};
-use axum::handler::Handler;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, MethodRouter, on};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{Method, StatusCode};
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
+use http_body_util::Full;
 
-use super::health::Source;
-use super::{Certificate, grpc};
+use super::Certificate;
 use crate::decision::{Phase, Snapshot};
 use crate::hub::Hub;
 use crate::signal::checks;
 use crate::signal::peers::{self, Account};
 
-const TEXT: &str = "text/plain; charset=utf-8";
+type Response = http::Response<Full<Bytes>>;
 
-pub fn router(hub: Arc<Hub>, certificate: Option<Arc<Certificate>>) -> Router {
-    let metrics = async move |State(hub): State<Arc<Hub>>| metrics(&hub, certificate.as_deref());
-    Router::new()
-        .route("/", read(check))
-        .route("/healthz", read(check))
-        .route("/readyz", read(check))
-        .route("/livez", read(live))
-        .route("/upstream/readyz", read(upstream))
-        .route("/deletable", read(deletable))
-        .route("/status", read(status))
-        .route(peers::ROUTE, read(standing))
-        .route("/metrics", read(metrics))
-        .route_service(
-            "/grpc.health.v1.Health/{method}",
-            grpc::service(hub.clone()),
-        )
-        .fallback(other)
-        .with_state(hub)
-}
+const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+const SERVER_STATE: HeaderName = HeaderName::from_static("x-haproxy-server-state");
 
-/// HAProxy checks with OPTIONS unless told otherwise.
-fn read<T: 'static>(handler: impl Handler<T, Arc<Hub>>) -> MethodRouter<Arc<Hub>> {
-    on(
-        MethodFilter::GET
-            .or(MethodFilter::HEAD)
-            .or(MethodFilter::OPTIONS),
-        handler,
-    )
-}
-
-fn answer(status: StatusCode, kind: &'static str, body: String) -> Response {
-    let headers = [
-        (CONTENT_TYPE, kind),
-        (CACHE_CONTROL, "no-store"),
-        // Bodies carry text from users.
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    (status, headers, body).into_response()
-}
-
-fn phase(status: StatusCode, snapshot: &Snapshot) -> Response {
-    let mut body = format!("{}\n", snapshot.phase);
-    body.extend(snapshot.reasons().iter().flat_map(|reason| [reason, "\n"]));
-    answer(status, TEXT, body)
-}
-
-fn yes_or_no(yes: bool, said: &str, denied: &str) -> Response {
-    if yes {
-        answer(StatusCode::OK, TEXT, format!("{said}\n"))
-    } else {
-        answer(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{denied}\n"))
+pub fn respond<B>(
+    hub: &Hub,
+    certificate: Option<&Certificate>,
+    from: IpAddr,
+    request: &Request<B>,
+) -> Response {
+    // HAProxy checks with OPTIONS unless told otherwise.
+    if ![Method::GET, Method::HEAD, Method::OPTIONS].contains(request.method()) {
+        let mut refusal = answer(StatusCode::METHOD_NOT_ALLOWED, TEXT, "it only reads\n");
+        let allowed = HeaderValue::from_static("GET,HEAD,OPTIONS");
+        refusal.headers_mut().insert(ALLOW, allowed);
+        return refusal;
+    }
+    match request.uri().path() {
+        "/" | "/healthz" | "/readyz" | "*" => check(hub, from, request.headers().get(SERVER_STATE)),
+        "/livez" => yes_or_no(hub.is_live(), "live\n", "the agent's loop has stopped\n"),
+        "/upstream/readyz" => yes_or_no(hub.snapshot().ready, "ready\n", "not ready\n"),
+        "/deletable" => deletable(&hub.snapshot()),
+        "/status" => json(&hub.status()),
+        peers::ROUTE => json(&Account {
+            standing: hub.snapshot().standing.clone(),
+            instance: hub.instance.clone(),
+        }),
+        "/metrics" => metrics(hub, certificate),
+        _ => {
+            let body = "no such route; a balancer checks /healthz\n";
+            answer(StatusCode::NOT_FOUND, TEXT, body)
+        }
     }
 }
 
-fn json(value: &impl serde::Serialize) -> Response {
-    match serde_json::to_string(value) {
-        Ok(json) => answer(StatusCode::OK, "application/json", json + "\n"),
+fn answer(status: StatusCode, kind: HeaderValue, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, kind);
+    headers.insert(
+        CACHE_CONTROL,
+        const { HeaderValue::from_static("no-store") },
+    );
+    // Bodies carry text from users.
+    headers.insert(
+        X_CONTENT_TYPE_OPTIONS,
+        const { HeaderValue::from_static("nosniff") },
+    );
+    response
+}
+
+fn phase(status: StatusCode, snapshot: &Snapshot) -> Response {
+    let lines = std::iter::once(snapshot.phase.name());
+    let reasons = snapshot.reasons();
+    let lines = lines.chain(reasons.iter().map(String::as_str));
+    let body: String = lines.flat_map(|line| [line, "\n"]).collect();
+    answer(status, TEXT, body)
+}
+
+fn yes_or_no(yes: bool, said: &'static str, denied: &'static str) -> Response {
+    if yes {
+        answer(StatusCode::OK, TEXT, said)
+    } else {
+        answer(StatusCode::SERVICE_UNAVAILABLE, TEXT, denied)
+    }
+}
+
+fn rendered(kind: &'static str, body: Result<String, impl ToString>) -> Response {
+    match body {
+        Ok(body) => answer(StatusCode::OK, HeaderValue::from_static(kind), body),
         Err(error) => answer(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
     }
 }
 
-async fn check(
-    State(hub): State<Arc<Hub>>,
-    Extension(source): Extension<Source>,
-    request: Request,
-) -> Response {
-    hub.count_check("http", source.0);
+fn json(value: &impl serde::Serialize) -> Response {
+    let line = serde_json::to_string(value).map(|json| json + "\n");
+    rendered("application/json", line)
+}
+
+fn check(hub: &Hub, from: IpAddr, state: Option<&HeaderValue>) -> Response {
+    hub.count_check("http", from);
     let now = hub.snapshot();
-    let state = request.headers().get("x-haproxy-server-state");
-    checks::served(
-        &hub,
-        source.0,
-        now.passing,
-        state.map(http::HeaderValue::as_bytes),
-    );
+    checks::served(hub, from, now.passing, state.map(HeaderValue::as_bytes));
     let status = if now.passing {
         StatusCode::OK
     } else if hub.config.withdrawn_status == 404 && now.phase.is_withdrawn() && now.ready {
@@ -105,33 +109,13 @@ async fn check(
     phase(status, &now)
 }
 
-async fn live(State(hub): State<Arc<Hub>>) -> Response {
-    yes_or_no(hub.is_live(), "live", "the agent's loop has stopped")
-}
-
-async fn upstream(State(hub): State<Arc<Hub>>) -> Response {
-    yes_or_no(hub.snapshot().ready, "ready", "not ready")
-}
-
-async fn deletable(State(hub): State<Arc<Hub>>) -> Response {
-    let now = hub.snapshot();
+fn deletable(now: &Snapshot) -> Response {
     // Shadow mode holds no stop, so it waits for no phase that it only pretends to reach.
     if now.phase == Phase::Drained || (now.shadow && !now.marks.is_empty()) {
-        phase(StatusCode::OK, &now)
+        phase(StatusCode::OK, now)
     } else {
-        phase(StatusCode::INTERNAL_SERVER_ERROR, &now)
+        phase(StatusCode::INTERNAL_SERVER_ERROR, now)
     }
-}
-
-async fn status(State(hub): State<Arc<Hub>>) -> Response {
-    json(&hub.status())
-}
-
-async fn standing(State(hub): State<Arc<Hub>>) -> Response {
-    json(&Account {
-        standing: hub.snapshot().standing.clone(),
-        instance: hub.instance.clone(),
-    })
 }
 
 fn metrics(hub: &Hub, certificate: Option<&Certificate>) -> Response {
@@ -141,16 +125,6 @@ fn metrics(hub: &Hub, certificate: Option<&Certificate>) -> Response {
         ("ca", credential.ca_expiry),
         ("serving", certificate.and_then(Certificate::expiry)),
     ];
-    match hub.metrics.render(&hub.status(), &expiries) {
-        Ok(text) => answer(StatusCode::OK, prometheus::TEXT_FORMAT, text),
-        Err(error) => answer(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
-    }
-}
-
-async fn other(hub: State<Arc<Hub>>, source: Extension<Source>, request: Request) -> Response {
-    if request.method() == Method::OPTIONS && request.uri() == "*" {
-        return check(hub, source, request).await;
-    }
-    let body = "no such route; a balancer checks /healthz\n";
-    answer(StatusCode::NOT_FOUND, TEXT, body.into())
+    let text = hub.metrics.render(&hub.status(), &expiries);
+    rendered(prometheus::TEXT_FORMAT, text)
 }

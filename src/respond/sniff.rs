@@ -18,23 +18,11 @@ pub async fn sniff(
     let (mut reader, writer) = stream.into_split();
     let mut seen = Vec::with_capacity(256);
     let start = loop {
-        if seen.len() > HEADER_LIMIT || reader.read_buf(&mut seen).await? == 0 {
-            return Err(io::ErrorKind::InvalidData.into());
+        if reader.read_buf(&mut seen).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        if SIGNATURES
-            .iter()
-            .any(|signature| seen.starts_with(signature))
-        {
-            match ProxyHeader::parse(&seen, ParseConfig::default()) {
-                Ok((_, length)) if length < seen.len() => break length,
-                Ok(_) | Err(proxy_header::Error::BufferTooShort) => {}
-                Err(_) => return Err(io::ErrorKind::InvalidData.into()),
-            }
-        } else if !SIGNATURES
-            .iter()
-            .any(|signature| signature.starts_with(&seen))
-        {
-            break 0;
+        if let Some(start) = payload(&seen)? {
+            break start;
         }
     };
     seen.drain(..start);
@@ -43,4 +31,68 @@ pub async fn sniff(
         tokio::io::join(Cursor::new(seen).chain(reader), writer),
         is_tls,
     ))
+}
+
+/// Where the first byte after any header is, once it has been seen.
+fn payload(seen: &[u8]) -> io::Result<Option<usize>> {
+    if SIGNATURES.iter().any(|start| start.starts_with(seen)) {
+        return Ok(None);
+    }
+    if !SIGNATURES.iter().any(|start| seen.starts_with(start)) {
+        return Ok(Some(0));
+    }
+    match ProxyHeader::parse(seen, ParseConfig::default()) {
+        Ok((_, length)) if length < seen.len() => Ok(Some(length)),
+        Ok(_) | Err(proxy_header::Error::BufferTooShort) if seen.len() <= HEADER_LIMIT => Ok(None),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Headers of both versions that are right for some way, since random bytes never are.
+    fn openings() -> impl Strategy<Value = Vec<u8>> {
+        let text = "PROXY (TCP4 |TCP6 |UNKNOWN)?((192.0.2.1|::1|1|65536|é| ) ?){0,5}\r?\n?.{0,3}";
+        let binary = (
+            0x20..0x23_u8,
+            0..0x34_u8,
+            0..240_u8,
+            vec(any::<u8>(), 0..260),
+        );
+        prop_oneof![
+            vec(any::<u8>(), 1..40),
+            text.prop_map(String::into_bytes),
+            binary.prop_map(|(command, family, length, rest)| {
+                [SIGNATURES[1], &[command, family, 0, length], &rest].concat()
+            }),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_payload_starts_at_one_place_however_the_bytes_arrive(bytes in openings()) {
+            let mut answers = (1..=bytes.len()).map(|end| payload(&bytes[..end]).map_err(drop));
+            if let Some(Ok(Some(start))) = answers.find(|answer| *answer != Ok(None)) {
+                prop_assert!(start < bytes.len());
+                prop_assert!(answers.all(|later| later == Ok(Some(start))));
+            }
+        }
+    }
+
+    #[test]
+    fn a_header_is_refused_at_its_limit() {
+        let mut seen = [SIGNATURES[1], &[0x20, 0, 0xff, 0xff]].concat();
+        seen.resize(HEADER_LIMIT, 0);
+        assert!(matches!(payload(&seen), Ok(None)));
+        seen.push(0);
+        assert!(payload(&seen).is_err());
+    }
 }

@@ -1,13 +1,10 @@
 //! The ports that the agent listens on.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
-use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::AbortHandle;
+use tokio::net::TcpListener;
 
 use crate::config::Listen;
 
@@ -37,6 +34,8 @@ impl Port {
             }
             socket.set_reuse_address(true)?;
             socket.set_nonblocking(true)?;
+            // Connections inherit it.
+            socket.set_tcp_nodelay(true)?;
             socket.bind(&address.into()).map(|()| socket)
         };
         let socket = match address.ip {
@@ -82,38 +81,5 @@ fn explain(flag: &'static str, address: Listen, source: io::Error) -> ListenErro
         address,
         source,
         fix,
-    }
-}
-
-/// The next connection. Errors are passing ones, such as a lack of file descriptors.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, from)) => return (stream, from.ip()),
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
-        }
-    }
-}
-
-/// The most connections on one port.
-const CONNECTIONS: usize = 256;
-
-/// Runs `serve` for each connection. At the limit the oldest one goes, so that idle
-/// connections can never keep a check out.
-pub async fn serve_each<F>(listener: TcpListener, serve: impl Fn(TcpStream, IpAddr) -> F)
-where
-    F: Future<Output: Send + 'static> + Send + 'static,
-{
-    let mut open = VecDeque::<AbortHandle>::new();
-    loop {
-        let (stream, from) = accept(&listener).await;
-        open.retain(|task| !task.is_finished());
-        if open.len() >= CONNECTIONS {
-            open.pop_front().inspect(AbortHandle::abort);
-        }
-        open.push_back(tokio::spawn(serve(stream, from)).abort_handle());
-        // Lets it be answered before a burst of others could push it out.
-        tokio::task::yield_now().await;
     }
 }

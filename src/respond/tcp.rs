@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::socket::{Port, accept};
+use super::{Crowd, Port};
 use crate::hub::Hub;
 use crate::report::Topic;
 
@@ -18,8 +18,10 @@ pub async fn serve(hub: Arc<Hub>, port: Port) {
             continue;
         };
         let accepting = async {
+            let mut nobody = Crowd::default();
             loop {
-                hub.count_check("tcp", accept(&listener).await.1);
+                let (_, from) = nobody.next(|| listener.accept()).await;
+                hub.count_check("tcp", from.ip());
             }
         };
         tokio::select! {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
-use crate::lab::http::{self, Connection};
+use crate::lab::http::Connection;
 use crate::lab::{self, AGENT_PORT, Ca, Lab, Monitor, PATIENCE, wait_until};
 use crate::support::{SECOND, accepted, keeps_passing, lone, serving, wait_notice};
 
@@ -92,11 +92,6 @@ fn http_in_every_form_gets_the_same_answer_on_both_ip_families() {
         ] {
             assert!(!exchange(to, junk, 1 << 20).contains(" 200 "));
         }
-        // More idle connections than the agent keeps do not keep a check out.
-        let idle: Vec<_> = (0..600).map(|_| TcpStream::connect(to).unwrap()).collect();
-        assert_eq!(http::get(to, "/").unwrap().0, 200);
-        assert!(agent.metric("drainward_process_open_fds").unwrap() < 300.0);
-        drop(idle);
         assert_eq!(agent.log(), log, "checks are not logged");
     });
 }

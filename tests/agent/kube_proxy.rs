@@ -2,9 +2,7 @@
 
 use std::net::{IpAddr, TcpStream};
 
-use serde_json::json;
-
-use crate::lab::{self, API_PORT, Host, Lab, LabBuilder, Process, wait_until};
+use crate::lab::{self, API_PORT, Host, Lab, LabBuilder, wait_until};
 use crate::support::{accepted, lone, serving, wait_gate};
 
 fn beside_kube_proxy(builder: LabBuilder) {
@@ -41,19 +39,8 @@ fn beside_kube_proxy(builder: LabBuilder) {
 
     for mode in ["iptables", "nftables"] {
         assert!(!reaches_service());
-        // The zeros keep it from setting the machine's conntrack limits.
-        let config = json!({
-            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
-            "mode": mode, "hostnameOverride": "cp1", "oomScoreAdj": 0,
-            "clientConnection": {"kubeconfig": lab.admin_kubeconfig(member.address(API_PORT))},
-            "conntrack": {"maxPerCore": 0, "min": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
-            "iptables": {"syncPeriod": "1s", "localhostNodePorts": false},
-            "nftables": {"syncPeriod": "1s"},
-        });
-        let file = lab::scratch("kube-proxy").join("config.json");
-        std::fs::write(&file, config.to_string()).unwrap();
-        let mut command = member.host.command("kube-proxy");
-        let proxy = Process::spawn("kube-proxy", command.arg("--config").arg(&file));
+        let kubeconfig = lab.admin_kubeconfig(member.address(API_PORT));
+        let proxy = lab::kube_proxy(&member.host, "cp1", mode, &kubeconfig);
         wait_until("the Pod to reach the Service", || {
             proxy.assert_running();
             reaches_service()

@@ -10,6 +10,7 @@ mod cluster_api;
 mod commands;
 mod configuration;
 mod credentials;
+mod crowds;
 mod dialects;
 mod gate;
 mod handoff;

@@ -33,10 +33,12 @@ mod balancer;
 mod cli;
 mod cluster;
 mod etcd;
+mod hoard;
 mod host;
 pub mod http;
 mod isolation;
 mod keepalived;
+mod kube_proxy;
 mod kubeadm;
 mod member;
 mod pki;
@@ -55,11 +57,13 @@ pub use balancer::{Balancer, BalancerBuilder, Monitor, Stat};
 pub use cli::{Cli, Outcome};
 pub use cluster::{Lab, LabBuilder};
 pub use etcd::Etcd;
+pub use hoard::hoard;
 pub use host::{BALANCER_V4, BALANCER_V6, Family, Host};
 pub use isolation::{
     isolated, isolated_alone, isolated_as_root, isolated_for, isolated_main, scratch,
 };
 pub use keepalived::keepalived;
+pub use kube_proxy::kube_proxy;
 pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember};
 pub use member::Member;
 pub use pki::{Ca, Identity, Key, YEAR};

@@ -19,6 +19,12 @@ impl Timing {
         timeout: Duration::from_secs(1),
     };
 
+    /// The benchmarks' monitor.
+    pub const USUAL: Self = Self {
+        interval: Duration::from_secs(2),
+        ..Self::SHORT
+    };
+
     /// The longest that the balancer can take to drop a failing member.
     pub fn detection(self) -> Duration {
         self.interval * self.fall + self.timeout

@@ -6,8 +6,6 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use serde_json::json;
-
 use crate::hosted::kubectl::Kubectl;
 use crate::lab::{self, API_PORT, BALANCER_V4, Host, Kubeadm, Process};
 
@@ -37,21 +35,15 @@ impl Proxy {
         let direct = fs::read_to_string(&kubectl.kubeconfig).unwrap();
         let relayed = direct.replace(&format!("//{apiserver}:"), &format!("//{BALANCER_V4}:"));
         fs::write(folder.join("kubeconfig"), relayed).unwrap();
-        // The zeros keep it from setting the machine's conntrack limits.
-        let config = json!({
-            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
-            "mode": "iptables", "hostnameOverride": Kubeadm::NAME, "oomScoreAdj": 0,
-            "clientConnection": {"kubeconfig": folder.join("kubeconfig")},
-            "conntrack": {"maxPerCore": 0, "min": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
-            "iptables": {"localhostNodePorts": false},
-        });
-        fs::write(folder.join("config.json"), config.to_string()).unwrap();
-        let mut command = node.host.command("kube-proxy");
-        command.arg("--config").arg(folder.join("config.json"));
         Self {
             lag,
             host: node.host.clone(),
-            process: Process::spawn("kube-proxy", &mut command),
+            process: lab::kube_proxy(
+                &node.host,
+                Kubeadm::NAME,
+                "iptables",
+                &folder.join("kubeconfig"),
+            ),
         }
     }
 
