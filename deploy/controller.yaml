@@ -33,8 +33,8 @@ spec:
               app.kubernetes.io/name: drainward-controller
       containers:
         - name: controller
-          # Build it from deploy/Containerfile, and name your copy here.
-          image: drainward:0.1.0
+          # Build it with scripts/image, and name your copy here.
+          image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args:
             - controller

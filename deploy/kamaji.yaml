@@ -60,7 +60,7 @@ spec:
           - --shutdown-watch-termination-grace-period=5s
       additionalContainers:
         - name: drainward
-          # Build it from deploy/Containerfile, and name your copy here and below.
+          # Build it with scripts/image, and name your copy here and below.
           image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args:

@@ -65,7 +65,7 @@ spec:
               app.kubernetes.io/name: drainward-webhook
       containers:
         - name: webhook
-          # Build it from deploy/Containerfile, and name your copy here.
+          # Build it with scripts/image, and name your copy here.
           image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args:

@@ -118,7 +118,7 @@ fn kube_proxy(lab: &Lab, member: &Member) -> Process {
     let node = json!({"metadata": {"name": WORKER}, "status": {"addresses": addresses}});
     lab.api.create("/api/v1/nodes", &node);
     let kubeconfig = lab.admin_kubeconfig(member.address(API_PORT));
-    lab::kube_proxy(&member.host, WORKER, "nftables", &kubeconfig)
+    lab::kube_proxy(&member.host, WORKER, ("nftables", "30s"), &kubeconfig)
 }
 
 /// In MiB.

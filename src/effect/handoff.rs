@@ -12,7 +12,7 @@ use crate::decision::{Observation, Phase, Probe};
 use crate::hub::Hub;
 use crate::kernel;
 use crate::kernel::process::{Process, WATCH_GRACE_FLAG, ends_its_watches};
-use crate::kernel::sockets::{self, Id, Socket};
+use crate::kernel::sockets::{self, Cookie, Socket};
 use crate::report::Topic;
 use crate::signal::sources::Sources;
 
@@ -46,7 +46,7 @@ pub async fn follow(hub: Arc<Hub>) {
 struct Drain<'a> {
     hub: &'a Hub,
     /// Those that were open when the balancer let go. Later ones did not come through it.
-    remaining: Option<HashSet<Id>>,
+    remaining: Option<HashSet<Cookie>>,
     began: Option<Instant>,
     resetting: Option<Instant>,
 }
@@ -91,14 +91,19 @@ impl Drain<'_> {
 
     async fn count(&mut self, phase: Phase) -> io::Result<Vec<Socket>> {
         let (port, sources) = (self.hub.config.apiserver.port, Sources::of(self.hub));
-        let mut all = kernel::ask(move || sources.keep(sockets::established(port)?)).await?;
-        if phase == Phase::HandingOff {
-            let remaining = (self.remaining)
-                .get_or_insert_with(|| all.iter().map(|socket| socket.id).collect());
-            all.retain(|socket| remaining.contains(&socket.id));
-        } else {
-            self.remaining = None;
-        }
+        let mut remaining = self.remaining.take().filter(|_| phase == Phase::HandingOff);
+        // There may be tens of thousands, so nothing looks at each one on the agent's loop.
+        let counted = kernel::ask(move || {
+            let mut all = sources.keep(sockets::established(port)?)?;
+            if phase == Phase::HandingOff {
+                let remaining =
+                    remaining.get_or_insert_with(|| all.iter().map(Socket::cookie).collect());
+                all.retain(|socket| remaining.contains(&socket.cookie()));
+            }
+            Ok((all, remaining))
+        });
+        let (all, remaining) = counted.await?;
+        self.remaining = remaining;
         Ok(all)
     }
 
@@ -152,15 +157,14 @@ impl Drain<'_> {
 
     async fn reset(&mut self, mut connections: Vec<Socket>) -> io::Result<()> {
         let impatient = self.resetting.get_or_insert_with(Instant::now).elapsed() > IDLE_PATIENCE;
-        connections.retain(|socket| impatient || (socket.answered && socket.idle >= IDLE));
-        // The one that fell idle last is the furthest from its next periodic request.
-        connections.sort_by_key(|socket| socket.idle);
-        connections.truncate(
-            self.remaining
-                .as_ref()
-                .map_or(1, HashSet::len)
-                .div_ceil(SPREAD),
-        );
-        kernel::ask(move || connections.iter().try_for_each(Socket::reset)).await
+        let at_first = self.remaining.as_ref().map_or(1, HashSet::len);
+        kernel::ask(move || {
+            connections.retain(|socket| impatient || (socket.answered && socket.idle >= IDLE));
+            // The one that fell idle last is the furthest from its next periodic request.
+            connections.sort_unstable_by_key(|socket| socket.idle);
+            connections.truncate(at_first.div_ceil(SPREAD));
+            connections.iter().try_for_each(Socket::reset)
+        })
+        .await
     }
 }

@@ -53,10 +53,21 @@ impl Netlink {
         })
     }
 
-    /// The body of each reply. All are read, even after an error, so that none is left over.
+    /// The body of each reply.
     pub fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let mut bodies = Vec::new();
+        self.for_each_reply(request, |body| bodies.push(body.to_vec()))?;
+        Ok(bodies)
+    }
+
+    /// All are read, even after an error, so that none is left over.
+    pub fn for_each_reply(
+        &mut self,
+        request: &[u8],
+        mut take: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
         self.socket.send(request)?;
-        let (mut bodies, mut error) = (Vec::new(), None);
+        let mut error = None;
         // The bound is far above any dump of ours; it only keeps a broken socket from spinning.
         for _ in 0..1 << 16 {
             let mut rest = match self.socket.read(&mut self.buffer) {
@@ -77,11 +88,11 @@ impl Netlink {
                     (ERROR | DONE, code) => {
                         error.get_or_insert(io::Error::from_raw_os_error(code.saturating_neg()));
                     }
-                    _ => bodies.push(body.to_vec()),
+                    _ => take(body),
                 }
             }
         }
-        error.map_or(Ok(bodies), Err)
+        error.map_or(Ok(()), Err)
     }
 }
 

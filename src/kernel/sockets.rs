@@ -25,12 +25,13 @@ const ENDINGS: u32 = 0b101;
 const NETLINK_HEADER: usize = 16;
 
 /// The kernel's `inet_diag_sockid`, which ends in a cookie that no other socket ever has.
-pub type Id = [u8; 48];
+type Id = [u8; 48];
+pub type Cookie = [u8; 8];
 
 #[derive(Clone, Debug)]
 pub struct Socket {
     family: u8,
-    pub id: Id,
+    id: Id,
     pub remote: IpAddr,
     pub inode: u32,
     /// How long nothing has been queued, sent or received.
@@ -72,8 +73,8 @@ fn on_port(port: u16, states: u32) -> io::Result<Vec<Socket>> {
     let (mut netlink, mut id, mut all) = (Netlink::open(NETLINK_SOCK_DIAG)?, [0; 48], Vec::new());
     id[..2].copy_from_slice(&port.to_be_bytes());
     for family in [INET, INET6] {
-        let bodies = netlink.exchange(&frame(BY_FAMILY, DUMP, &request(family, states, &id)))?;
-        all.extend(bodies.iter().filter_map(|body| parse(body)));
+        let dump = frame(BY_FAMILY, DUMP, &request(family, states, &id));
+        netlink.for_each_reply(&dump, |body| all.extend(parse(body)))?;
     }
     Ok(all)
 }
@@ -127,7 +128,7 @@ impl Endings {
 
 impl Socket {
     /// The same while it is open and when it has ended, unlike the rest of its id.
-    pub fn cookie(&self) -> [u8; 8] {
+    pub fn cookie(&self) -> Cookie {
         self.id.last_chunk().copied().unwrap_or_default()
     }
 

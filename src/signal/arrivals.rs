@@ -9,7 +9,7 @@ use super::sources::Sources;
 use crate::decision::{Observation, Phase};
 use crate::hub::Hub;
 use crate::kernel;
-use crate::kernel::sockets::{self, Endings, Socket};
+use crate::kernel::sockets::{self, Cookie, Endings, Socket};
 use crate::report::Topic;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -30,32 +30,46 @@ pub async fn follow(hub: Arc<Hub>) {
 }
 
 async fn watch(hub: &Hub, quiet: Duration) -> io::Result<()> {
-    let (port, endings) = (hub.config.apiserver.port, Arc::new(Endings::subscribe()?));
-    // Those that were seen open, and have not ended. The first look only fills it.
-    let mut known: Option<HashSet<_>> = None;
+    let mut lookout = Lookout {
+        port: hub.config.apiserver.port,
+        endings: Endings::subscribe()?,
+        known: None,
+    };
     while hub.snapshot().phase == Phase::Withdrawing {
-        let (sources, endings) = (Sources::of(hub), endings.clone());
-        let (open, ended, missed) = kernel::ask(move || {
-            let open = sources.keep(sockets::established(port)?)?;
-            let (ended, missed) = endings.take(port)?;
-            Ok((open, sources.keep(ended)?, missed))
-        })
-        .await?;
-        let is_first = known.is_none();
-        let known = known.get_or_insert_default();
+        let sources = Sources::of(hub);
+        let arrived;
+        (arrived, lookout) = kernel::ask(move || Ok((lookout.look(&sources)?, lookout))).await?;
+        if arrived {
+            hub.apply(Observation::Arrival { quiet }).await;
+        }
+        tokio::time::sleep(TICK).await;
+    }
+    Ok(())
+}
+
+struct Lookout {
+    port: u16,
+    endings: Endings,
+    /// Those that were seen open, and have not ended. The first look only fills it.
+    known: Option<HashSet<Cookie>>,
+}
+
+impl Lookout {
+    /// Whether a connection has arrived since the last look.
+    fn look(&mut self, sources: &Sources) -> io::Result<bool> {
+        let open = sources.keep(sockets::established(self.port)?)?;
+        let (ended, missed) = self.endings.take(self.port)?;
+        let is_first = self.known.is_none();
+        let known = self.known.get_or_insert_default();
         let used = |sockets: Vec<Socket>| sockets.into_iter().filter(|socket| socket.is_used);
         // What was missed may have been a new connection, and waiting is the safe mistake.
         let mut arrived = missed;
         for socket in used(open) {
             arrived |= known.insert(socket.cookie());
         }
-        for socket in used(ended) {
+        for socket in used(sources.keep(ended)?) {
             arrived |= !known.remove(&socket.cookie());
         }
-        if arrived && !is_first {
-            hub.apply(Observation::Arrival { quiet }).await;
-        }
-        tokio::time::sleep(TICK).await;
+        Ok(arrived && !is_first)
     }
-    Ok(())
 }

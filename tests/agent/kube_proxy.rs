@@ -40,7 +40,7 @@ fn beside_kube_proxy(builder: LabBuilder) {
     for mode in ["iptables", "nftables"] {
         assert!(!reaches_service());
         let kubeconfig = lab.admin_kubeconfig(member.address(API_PORT));
-        let proxy = lab::kube_proxy(&member.host, "cp1", mode, &kubeconfig);
+        let proxy = lab::kube_proxy(&member.host, "cp1", (mode, "1s"), &kubeconfig);
         wait_until("the Pod to reach the Service", || {
             proxy.assert_running();
             reaches_service()

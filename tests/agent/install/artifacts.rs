@@ -19,7 +19,9 @@ fn one_binary_always_gives_one_image_and_a_dynamic_one_gives_none() {
     let again = run(program(&script).arg(copy));
     assert!(fs::read(again.trim()).unwrap() == fs::read(Kubeadm::image()).unwrap());
 
-    let refused = program(script).arg("/bin/sh").output().unwrap();
+    let dynamic = folder.path().join("sh");
+    fs::copy("/bin/sh", &dynamic).unwrap();
+    let refused = program(script).arg(dynamic).output().unwrap();
     assert!(!refused.status.success());
     assert_has(
         &String::from_utf8_lossy(&refused.stderr),
@@ -101,7 +103,7 @@ fn the_manual_page_and_the_completions_know_every_command_and_setting() {
     let script = run(drainward().args(["completions", "bash"]));
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("script"), script).unwrap();
-    let complete = "source script; COMP_WORDS=(drainward run --check-i); COMP_CWORD=2
+    let complete = "source ./script; COMP_WORDS=(drainward run --check-i); COMP_CWORD=2
         _drainward drainward --check-i run; echo ${COMPREPLY[@]}";
     let offered = run(program("bash")
         .args(["-c", complete])

@@ -119,21 +119,22 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
             let text = fs::read_to_string(APISERVER).unwrap();
             serde_saphyr::from_str::<serde_json::Value>(&text).unwrap()
         };
-        let (rules, original) = (site.node.host.nft("list ruleset"), manifest());
+        let ruleset = || site.node.host.run("nft", &["--stateless", "list ruleset"]);
+        let (rules, original) = (ruleset(), manifest());
 
         site.attempt(&block("README.md", "manifest static-pod"))
             .ok();
         site.wait_whole();
         site.attempt(&block("README.md", "kubectl patch")).ok();
         site.guard_and_examine();
-        assert_ne!(site.node.host.nft("list ruleset"), rules);
+        assert_ne!(ruleset(), rules);
         assert!(site.node.files.named("drainward").len() > 4);
         a_closed_gate_lets_the_kubelet_probe(&site);
 
         site.loses_nothing("uninstalling", || {
             site.attempt(&block("docs/install.md", "remove-gate")).ok();
         });
-        assert_eq!(site.node.host.nft("list ruleset"), rules);
+        assert_eq!(ruleset(), rules);
         assert_eq!(manifest(), original);
         assert_eq!(site.node.files.named("drainward"), [""; 0]);
         wait_until("no trace in the API", || {

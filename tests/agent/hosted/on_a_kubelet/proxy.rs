@@ -33,7 +33,8 @@ impl Proxy {
 
         let folder = lab::scratch("kube-proxy");
         let direct = fs::read_to_string(&kubectl.kubeconfig).unwrap();
-        let relayed = direct.replace(&format!("//{apiserver}:"), &format!("//{BALANCER_V4}:"));
+        let relay = format!("//{BALANCER_V4}:{API_PORT}\n    tls-server-name: kubernetes");
+        let relayed = direct.replace(&format!("//{apiserver}:{API_PORT}"), &relay);
         fs::write(folder.join("kubeconfig"), relayed).unwrap();
         Self {
             lag,
@@ -41,7 +42,7 @@ impl Proxy {
             process: lab::kube_proxy(
                 &node.host,
                 Kubeadm::NAME,
-                "iptables",
+                ("iptables", "30s"),
                 &folder.join("kubeconfig"),
             ),
         }
