@@ -55,6 +55,28 @@ fn controller_manager(rollout: &Rollout) -> Process {
     process
 }
 
+/// The busy and the whole time of all cores, in ticks.
+fn ticks() -> [u64; 2] {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let fields = stat.split_whitespace().skip(1).take(8);
+    let fields: Vec<u64> = fields.map(|field| field.parse().unwrap()).collect();
+    let whole = fields.iter().sum();
+    [whole - fields[3] - fields[4], whole]
+}
+
+/// A rollout says nothing on a machine that cannot carry the load without one.
+fn carries(rollout: &Rollout, load: &[&str]) {
+    let measuring = lab::measure(&rollout.lab, load);
+    let before = ticks();
+    std::thread::sleep(Duration::from_secs(15));
+    let after = ticks();
+    let (report, code) = lab::stop_measuring(measuring);
+    let counts = Replacement::KINDS.map(|kind| format!("{kind} {}", report[kind]));
+    let busy = (after[0] - before[0]) * 100 / (after[1] - before[1]);
+    println!("with no rollout, {busy}% busy: {}", counts.join(", "));
+    assert_eq!(code, Some(0), "this machine is too small for the load");
+}
+
 fn row(name: &str, steps: &[Replacement]) {
     let sum = |kind: &str, field: &str| -> u64 {
         steps
@@ -102,6 +124,9 @@ fn main() {
     lab::isolated_main(Duration::from_hours(1), || {
         let mut rollout = Rollout::start(defence, timing, load);
         let leader = controller_manager(&rollout);
+        if !load.is_empty() {
+            carries(&rollout, load);
+        }
         let picture = format!("{}/{name}.svg", env!("CARGO_TARGET_TMPDIR"));
         let (mut replaced, mut restarted) = (Vec::new(), Vec::new());
         for run in 0..runs {

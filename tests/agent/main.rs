@@ -20,6 +20,7 @@ mod install;
 mod kube_proxy;
 mod lab_itself;
 mod logind;
+mod manual;
 mod marks;
 mod measuring;
 mod octavia;
