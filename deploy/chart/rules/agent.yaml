@@ -1,0 +1,73 @@
+# Load this where agents run. It expects the job `drainward`.
+groups:
+  - name: drainward-agent
+    rules:
+      - alert: DrainwardNoMemberPasses
+        expr: max by (namespace) (drainward_passing) == 0 or absent(drainward_passing)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No agent is seen to pass the balancer's check.
+          runbook_url: docs/monitoring.md#drainwardnomemberpasses
+
+      - alert: DrainwardAgentDown
+        expr: up{job="drainward"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.instance }} does not answer.
+          runbook_url: docs/monitoring.md#drainwardagentdown
+
+      # Only while it passes: a port that refuses its checks cannot count them.
+      - alert: DrainwardNotChecked
+        expr: drainward_last_check_age_seconds > 120 and drainward_passing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: No balancer is checking {{ $labels.instance }}.
+          runbook_url: docs/monitoring.md#drainwardnotchecked
+
+      # A stale watch and its notice are one alert.
+      - alert: DrainwardBlind
+        expr: |
+          max without (object) (
+            drainward_notice{topic=~"node|pod|readiness|credential|peers|files"} == 1
+            or label_replace(drainward_watch_age_seconds > 60, "topic", "$1", "object", "(.*)")
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.instance }} is blind: {{ $labels.topic }}."
+          runbook_url: docs/monitoring.md#drainwardblind
+
+      - alert: DrainwardImpaired
+        expr: drainward_notice{topic!~"node|pod|readiness|credential|peers|files"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A part of the agent on {{ $labels.instance }} does not work: {{ $labels.topic }}."
+          runbook_url: docs/monitoring.md#drainwardimpaired
+
+      # Longer than a turn, shorter than a hold. A change of reason does not restart the wait.
+      - alert: DrainwardDeferred
+        expr: max without (reason) (drainward_deferred) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is marked, and stays in the pool."
+          runbook_url: docs/monitoring.md#drainwarddeferred
+
+      - alert: DrainwardHoldExpired
+        expr: increase(drainward_holds_expired_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A hold on {{ $labels.instance }} met its deadline before the member was drained.
+          runbook_url: docs/monitoring.md#drainwardholdexpired
+
+      - alert: DrainwardCertificateExpires
+        expr: drainward_certificate_expiry_timestamp_seconds{job="drainward"} - time() < 14 * 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} has under 14 days left.
+          runbook_url: docs/monitoring.md#drainwardcertificateexpires

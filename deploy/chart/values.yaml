@@ -1,0 +1,77 @@
+image:
+  # The name that scripts/image gives. Import it on the nodes, or name your own copy.
+  repository: localhost/drainward
+  # If empty, the chart's appVersion. It may end in @sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+agent:
+  # Turn it off where static Pods or systemd run the agent.
+  enabled: true
+  # Keys of config/drainward.yaml. The privileges and the guard's grace period follow from them.
+  settings:
+    # Copy these four from the balancer's monitor.
+    check-interval: 10s
+    check-fall: 3
+    check-rise: 5
+    check-timeout: 5s
+    # A DaemonSet needs the API to start, so the balancer should not depend on its port.
+    gate: true
+  # The members' Nodes, for the guard too. Set a key to null to drop it.
+  nodeSelector:
+    node-role.kubernetes.io/control-plane: ""
+  resources:
+    requests: { cpu: 10m, memory: 32Mi }
+
+# Holds `kubectl drain`, and Cluster API's drain.
+guard:
+  enabled: true
+  # How many members there are. One more Pod than that is made, and stays Pending.
+  members: 3
+  # For the members' other taints. Never tolerate a cordon.
+  extraTolerations: []
+  resources:
+    requests: { cpu: 1m, memory: 16Mi }
+
+# For a Cluster API management cluster.
+controller:
+  enabled: false
+  replicas: 2
+  holdTimeout: 5m
+  answerTimeout: 1m
+  # Serve the Machines of one namespace, with no right to any other's Secrets.
+  watchNamespace: ""
+  logFormat: text
+  nodeSelector: {}
+  # Wherever Cluster API's own controllers may run.
+  tolerations:
+    - { key: node-role.kubernetes.io/control-plane, effect: NoSchedule }
+  resources:
+    requests: { cpu: 10m, memory: 32Mi }
+    limits: { memory: 256Mi }
+
+# The finalizer probe.
+webhook:
+  enabled: false
+  replicas: 2
+  # With `all`, ordinary deletes and evictions wait for the probe too.
+  hold: forced
+  holdTimeout: 5m
+  logFormat: text
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: { cpu: 10m, memory: 32Mi }
+
+# Both kinds need the Prometheus operator's CRDs.
+monitoring:
+  podMonitor: false
+  prometheusRule: false
+  # What your Prometheus selects them by.
+  labels: {}
+  # Monitor the agents that static Pods run, with agent.enabled false.
+  staticPods: false
+  # The URL of the folder that holds your copy of docs/, for the alerts' links.
+  runbookBase: ""
