@@ -7,7 +7,13 @@ programs=${DRAINWARD_TEST_PROGRAMS:-$PWD/target/programs}
 kubernetes_version=${DRAINWARD_TEST_KUBERNETES:-1.34.3}
 etcd_version=3.5.21
 grpcurl_version=1.9.3
+helm_version=4.2.0
+prometheus_version=2.34.0
+actionlint_version=1.7.12
+cargo_deny_version=0.19.0
+cosign_version=3.0.4
 kubernetes_releases=${DRAINWARD_TEST_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+helm_releases=${DRAINWARD_TEST_HELM_RELEASES:-https://get.helm.sh}
 github=${DRAINWARD_TEST_GITHUB:-https://github.com}
 export PATH=$programs/bin:$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
@@ -20,8 +26,7 @@ need() {
     local name client portable=() packaged=()
     mkdir -p "$programs/bin"
     for name; do
-        if have "$name"; then continue; fi
-        if [[ $(conda_package "$name") ]]; then portable+=("$name"); else packaged+=("$name"); fi
+        if ! have "$name" && [[ $(conda_package "$name") ]]; then portable+=("$name"); fi
     done
     if ((${#portable[@]})); then
         client=$(command -v micromamba mamba conda | head -n 1) || true
@@ -29,6 +34,8 @@ need() {
             for name in "${portable[@]}"; do have "$name" || from_makers "$name"; done
         fi
     fi
+    # Only now, since a release may have brought more than was asked for.
+    for name; do have "$name" || packaged+=("$name"); done
     if ((${#packaged[@]})); then from_apt "${packaged[@]}"; fi
     for name; do have "$name" || die "could not get $name; install it and put it on PATH"; done
 }
@@ -38,7 +45,10 @@ conda_package() {
     kubectl) echo "kubernetes-client=${kubernetes_version%.*}" ;;
     kube*) echo "kubernetes-server=${kubernetes_version%.*}" ;;
     etcd | etcdctl) echo etcd ;;
-    grpcurl) echo grpcurl ;;
+    grpcurl | prometheus | actionlint) echo "$1" ;;
+    helm) echo "kubernetes-helm=${helm_version%.*}" ;;
+    cargo-deny) echo "cargo-deny=${cargo_deny_version%.*}" ;;
+    cosign) echo "cosign=${cosign_version%.*}" ;;
     esac
 }
 
@@ -73,16 +83,48 @@ from_makers() {
         base=$github/etcd-io/etcd/releases/download/v$etcd_version
         file=etcd-v$etcd_version-linux-$arch
         download "$base" "$file.tar.gz" SHA256SUMS
-        tar -xzf "$programs/downloads/$file.tar.gz" --no-same-owner -C "$programs/bin" \
-            --strip-components=1 "$file/etcd" "$file/etcdctl"
+        unpack "$file.tar.gz" "$file/etcd" "$file/etcdctl"
         ;;
     grpcurl)
         base=$github/fullstorydev/grpcurl/releases/download/v$grpcurl_version
         file=grpcurl_${grpcurl_version}_linux_${arch/amd64/x86_64}.tar.gz
         download "$base" "$file" "grpcurl_${grpcurl_version}_checksums.txt"
-        tar -xzf "$programs/downloads/$file" --no-same-owner -C "$programs/bin" grpcurl
+        unpack "$file" grpcurl
+        ;;
+    helm)
+        file=helm-v$helm_version-linux-$arch.tar.gz
+        download "$helm_releases" "$file" "$file.sha256"
+        unpack "$file" "linux-$arch/helm"
+        ;;
+    prometheus)
+        base=$github/prometheus/prometheus/releases/download/v$prometheus_version
+        file=prometheus-$prometheus_version.linux-$arch
+        download "$base" "$file.tar.gz" sha256sums.txt
+        unpack "$file.tar.gz" "$file/prometheus" "$file/promtool"
+        ;;
+    actionlint)
+        base=$github/rhysd/actionlint/releases/download/v$actionlint_version
+        file=actionlint_${actionlint_version}_linux_$arch.tar.gz
+        download "$base" "$file" "actionlint_${actionlint_version}_checksums.txt"
+        unpack "$file" actionlint
+        ;;
+    cargo-deny)
+        base=$github/EmbarkStudios/cargo-deny/releases/download/$cargo_deny_version
+        file=cargo-deny-$cargo_deny_version-$(uname -m)-unknown-linux-musl
+        download "$base" "$file.tar.gz" "$file.tar.gz.sha256"
+        unpack "$file.tar.gz" "$file/cargo-deny"
+        ;;
+    cosign)
+        base=$github/sigstore/cosign/releases/download/v$cosign_version
+        download "$base" "cosign-linux-$arch" cosign_checksums.txt
+        install -m 755 "$programs/downloads/cosign-linux-$arch" "$programs/bin/cosign"
         ;;
     esac
+}
+
+# unpack ARCHIVE MEMBER...: puts each in the folder of programs, whatever folder it was in.
+unpack() {
+    tar -xzf "$programs/downloads/$1" --no-same-owner -C "$programs/bin" --transform 's|.*/||' "${@:2}"
 }
 
 # download BASE FILE SUMS: SUMS holds FILE's SHA-256, alone or as a line of sha256sum's.
@@ -108,6 +150,7 @@ apt_package() {
     ip | ss) echo iproute2 ;;
     nft) echo nftables ;;
     ctr) echo containerd ;;
+    promtool) echo prometheus ;;
     ptp | host-local | loopback) echo containernetworking-plugins ;;
     ip*tables*) echo iptables ;;
     nsenter | unshare | setpriv) echo util-linux ;;

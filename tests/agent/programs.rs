@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use crate::lab::{self, Cli, Outcome, program, run};
 use crate::support::assert_has;
 
+const LIBRARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/programs.sh");
+
 /// Serves the files of one folder, whatever folder a request names.
 fn serve(folder: PathBuf) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -41,21 +43,36 @@ fn write_program(path: &Path, script: &str) {
 /// Runs `script` with only `tools` on PATH, and a new folder for programs.
 fn with_library(script: &str, tools: &Path, url: &str) -> Outcome {
     let mut bash = program("bash");
-    let library = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/programs.sh");
     bash.args([
         "-euo",
         "pipefail",
         "-c",
         &format!("source \"$0\"; {script}"),
-        library,
+        LIBRARY,
     ]);
     bash.env_clear()
         .env("PATH", tools)
         .env("DRAINWARD_TEST_PROGRAMS", lab::scratch("programs"));
     bash.env("DRAINWARD_TEST_KUBERNETES_RELEASES", url)
+        .env("DRAINWARD_TEST_HELM_RELEASES", url)
         .env("DRAINWARD_TEST_GITHUB", url);
     Cli::spawn(&mut bash).wait()
 }
+
+/// The other tools' releases, each with its makers' layout and form of checksum.
+const TOOLS: &str = r#"
+    pack() { archive=$1; shift; for file; do install -D cosign-linux-$ARCH $file; done; tar czf $archive "$@"; }
+    cp kube-apiserver cosign-linux-$ARCH
+    helm=helm-v$helm_version-linux-$ARCH.tar.gz
+    prometheus=prometheus-$prometheus_version.linux-$ARCH
+    deny=cargo-deny-$cargo_deny_version-$(uname -m)-unknown-linux-musl
+    pack $helm linux-$ARCH/helm
+    pack $prometheus.tar.gz $prometheus/{prometheus,promtool}
+    pack $deny.tar.gz $deny/cargo-deny
+    pack actionlint_${actionlint_version}_linux_$ARCH.tar.gz actionlint
+    for file in $helm $deny.tar.gz; do sha256sum $file | cut -d' ' -f1 > $file.sha256; done
+    sha256sum cosign-linux-* *.tar.gz |
+        tee sha256sums.txt cosign_checksums.txt actionlint_${actionlint_version}_checksums.txt"#;
 
 #[test]
 fn programs_come_from_path_then_conda_then_their_makers_with_checksums() {
@@ -86,12 +103,25 @@ fn programs_come_from_path_then_conda_then_their_makers_with_checksums() {
              echo tampered >> kubectl"
         );
         run(program("bash")
-            .args(["-c", &publish])
+            .args([
+                "-ec",
+                &format!("source \"$0\"; {publish}; {TOOLS}"),
+                LIBRARY,
+            ])
+            .env("ARCH", arch)
             .current_dir(&releases));
         let url = serve(releases);
         let need = |name: &str| with_library(&format!("need {name}; {name}"), &tools, &url);
 
-        for name in ["kube-apiserver", "etcd"] {
+        for name in [
+            "kube-apiserver",
+            "etcd",
+            "helm",
+            "promtool prometheus",
+            "actionlint",
+            "cargo-deny",
+            "cosign",
+        ] {
             let got = need(name);
             assert_has(&got.stderr, &["installing", &url, "programs/bin"]);
             assert_eq!(got.ok(), "from its makers\n");
