@@ -5,6 +5,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod chart;
 mod checkers;
 mod cluster_api;
 mod commands;
@@ -21,6 +22,7 @@ mod lab_itself;
 mod logind;
 mod marks;
 mod measuring;
+mod monitoring;
 mod octavia;
 mod outage;
 mod peers;
