@@ -34,7 +34,7 @@ spec:
       containers:
         - name: controller
           # Build it from deploy/Containerfile, and name your copy here.
-          image: drainward:0.1.0
+          image: localhost/drainward:0.1.0
           imagePullPolicy: IfNotPresent
           args:
             - controller
