@@ -28,6 +28,7 @@ mod outage;
 mod peers;
 mod programs;
 mod readiness;
+mod release;
 mod reports;
 mod rollout;
 mod shadow;

@@ -7,7 +7,7 @@ use std::net::{IpAddr, TcpStream};
 use serde_json::{Value, json};
 
 use super::prometheus::Prometheus;
-use super::{alerts, items};
+use super::{FOLDER, alerts, items};
 use crate::lab::http::{self, Connection};
 use crate::lab::{self, API_PORT, BALANCER_V4, Lab, Monitor, Process, drainward, feed, program};
 use crate::support::serving;
@@ -79,8 +79,8 @@ fn selectors(expression: &str) -> Vec<String> {
 
 /// As Grafana sends them with every member selected.
 fn dashboard_queries() -> Vec<String> {
-    let dashboard = include_str!("../../../deploy/monitoring/dashboard.json");
-    let dashboard: Value = serde_json::from_str(dashboard).unwrap();
+    let dashboard = fs::read_to_string(format!("{FOLDER}/dashboard.json")).unwrap();
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
     let panels = targets.map(|target| target["expr"].as_str().unwrap().to_owned());
     let variables = items(&dashboard["templating"]["list"]).filter_map(|variable| {
