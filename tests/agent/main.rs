@@ -5,6 +5,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod chart;
 mod checkers;
 mod cluster_api;
 mod commands;
@@ -23,11 +24,13 @@ mod logind;
 mod manual;
 mod marks;
 mod measuring;
+mod monitoring;
 mod octavia;
 mod outage;
 mod peers;
 mod programs;
 mod readiness;
+mod release;
 mod reports;
 mod rollout;
 mod shadow;
