@@ -2,6 +2,7 @@
 //!
 //! There is no clock, I/O, tokio or kube in here, so that it can be simulated and
 //! model-checked. `docs/decision.md` gives the rules as tables.
+//! The package in `model/` builds those checks.
 
 mod hold;
 mod holds;
@@ -9,7 +10,7 @@ mod machine;
 mod mark;
 mod marks;
 mod memory;
-#[cfg(test)]
+#[cfg(feature = "model")]
 mod model;
 mod object;
 mod observation;
@@ -17,7 +18,7 @@ mod peer;
 mod peers;
 mod phase;
 mod policy;
-#[cfg(test)]
+#[cfg(feature = "model")]
 mod properties;
 mod readiness;
 mod snapshot;

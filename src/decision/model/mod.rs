@@ -89,7 +89,7 @@ impl Cluster {
     }
 
     fn count(&self, world: &World, holds: impl Fn(&Member, &Seen) -> bool) -> usize {
-        let agents = crate::lock(&self.agents);
+        let agents = self.agents.lock().expect("no earlier panic");
         let members = world.members.iter();
         members
             .filter(|member| holds(member, &agents.seen(member.agent)))
@@ -116,7 +116,7 @@ impl Model for Cluster {
     type Action = Action;
 
     fn init_states(&self) -> Vec<World> {
-        let mut agents = crate::lock(&self.agents);
+        let mut agents = self.agents.lock().expect("no earlier panic");
         let world = World {
             members: [0, 1, 2].map(|member| Member::new(agents.first(member))),
             late: None,
@@ -172,7 +172,7 @@ impl Model for Cluster {
     }
 
     fn next_state(&self, world: &World, action: Action) -> Option<World> {
-        let mut agents = crate::lock(&self.agents);
+        let mut agents = self.agents.lock().expect("no earlier panic");
         let mut step = self.step(world.clone(), &mut agents);
         step.take(action);
         (step.world != *world).then_some(step.world)

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -10,6 +11,7 @@ use crate::lab::{
     self, AGENT_PORT, Balancer, Cli, Host, Kubeadm, Outcome, PATIENCE, drainward, http, run,
     scratch, wait_for, wait_until,
 };
+use crate::support::SECOND;
 
 pub const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
@@ -171,14 +173,17 @@ impl Site {
         let patched = "kubectl get pod -n kube-system kube-apiserver-cp1 -o yaml | grep prestop";
         wait_until("the mirror Pod", || self.attempt(patched).success());
         self.attempt(&step).ok();
-        let mut said = String::new();
-        for _ in 0..60 {
-            let doctor = self.attempt("drainward doctor --strict || { sleep 1; false; }");
-            said = doctor.stdout;
-            if doctor.code == Some(0) && said.contains("the preStop hook and the guard") {
+        // After a restart of its apiserver, the scheduler may back off for a minute.
+        let start = Instant::now();
+        loop {
+            let late = start.elapsed() > 2 * PATIENCE;
+            let doctor = self.attempt("drainward doctor --strict");
+            let said = &doctor.stdout;
+            if doctor.success() && said.contains("the preStop hook and the guard") {
                 return println!("{said}");
             }
+            assert!(!late, "the doctor still finds something:\n{said}");
+            std::thread::sleep(SECOND);
         }
-        panic!("the doctor still finds something on a good node:\n{said}");
     }
 }
