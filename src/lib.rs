@@ -15,6 +15,8 @@ mod effect;
 mod file;
 mod hub;
 mod kernel;
+#[cfg(test)]
+mod mangled;
 mod manifest;
 mod measure;
 mod pem;
