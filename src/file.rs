@@ -1,14 +1,17 @@
 //! Reads small files that users name, whatever is really there.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 
 /// The most bytes in a configuration, credential or state file.
 pub const LIMIT: u64 = 1 << 20;
+const PIPE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Reads a regular file. Anything else could block the agent, or never end.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -20,7 +23,21 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     read_all(file)
 }
 
-pub fn read_all(from: impl Read) -> io::Result<Vec<u8>> {
+/// [`read`], for a file that is read once at a command's start, and so may be a pipe.
+pub fn read_once(path: &Path) -> io::Result<Vec<u8>> {
+    if fs::metadata(path)?.is_file() {
+        return read(path);
+    }
+    let (path, (done, outcome)) = (path.to_owned(), mpsc::channel());
+    // Opening a pipe waits for its writer, and cannot be called off.
+    std::thread::Builder::new().spawn(move || done.send(File::open(path).and_then(read_all)))?;
+    outcome.recv_timeout(PIPE_PATIENCE).unwrap_or_else(|_| {
+        let problem = "it is a pipe or a device, and did not end within 10 s; name a file";
+        Err(io::Error::other(problem))
+    })
+}
+
+fn read_all(from: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     from.take(LIMIT + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LIMIT {
@@ -72,5 +89,37 @@ impl Sources {
 
     pub fn have_changed(&self) -> bool {
         self.0.iter().any(|(path, then)| stamp(path) != *then)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn text_survives_each_encoding(text: String) {
+            let marked = format!("\u{feff}{text}");
+            let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+            for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), Vec::from(&*marked)] {
+                prop_assert_eq!(&decode(&bytes)?, &text);
+            }
+        }
+
+        #[test]
+        fn no_byte_is_dropped_or_made_up(
+            bytes in mangled::bytes(&[&b"\xff\xfea\0\x3d\xd8\0\xde"[..], b"\xfe\xff\0a", b"a\xc3\xa9"]),
+        ) {
+            match (decode(&bytes), &bytes[..]) {
+                (Ok(text), [0xff | 0xfe, _, rest @ ..]) => {
+                    prop_assert_eq!(text.encode_utf16().count() * 2, rest.len());
+                }
+                (Ok(text), _) => prop_assert!(bytes.ends_with(text.as_bytes())),
+                (Err(_), _) => prop_assert!(str::from_utf8(&bytes).is_err()),
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Keeps text from users and other programs harmless in bodies, logs and terminals.
 
 use std::error::Error;
+use std::time::Duration;
 
 /// The most characters that are kept of one text.
 pub const LIMIT: usize = 256;
@@ -9,21 +10,35 @@ pub const LIMIT: usize = 256;
 pub fn plain(text: &str) -> String {
     let harmful = |c: char| {
         c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     text.replace(harmful, " ").trim().to_owned()
 }
 
 /// [`plain`], and at most [`LIMIT`] characters.
 pub fn one_line(text: &str) -> String {
+    cut(text, LIMIT)
+}
+
+/// [`plain`], and at most `limit` characters.
+pub fn cut(text: &str, limit: usize) -> String {
     let text = plain(text);
     let mut chars = text.chars();
-    let mut line: String = chars.by_ref().take(LIMIT).collect();
+    let mut line: String = chars.by_ref().take(limit).collect();
     if chars.next().is_some() {
         line.pop();
         line.push('…');
     }
     line
+}
+
+/// A length of time, such as `1m30s`.
+pub fn duration(text: &str) -> Option<Duration> {
+    // humantime panics on a sum of exactly 2^64 seconds, which short numbers cannot reach.
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
+    let is_short = text.len() <= 64 && numbers.all(|number| number.trim().len() <= 10);
+    is_short.then(|| humantime::parse_duration(text).ok())?
 }
 
 /// An error's deepest cause, which is the one that says what happened.

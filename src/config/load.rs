@@ -1,12 +1,11 @@
 //! Layers the sources: defaults, then the file, then the environment, then flags.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::Value;
 
-use super::Config;
+use super::{Config, yaml};
 use crate::file;
 use crate::text::one_line;
 
@@ -44,14 +43,12 @@ impl Config {
     }
 
     fn read(path: &Path) -> Result<Self, ConfigError> {
-        // A pipe is fine here, since nothing depends on the agent yet.
-        let bytes = File::open(path).and_then(file::read_all);
-        let text = bytes.and_then(|bytes| file::decode(&bytes));
+        let text = file::read_once(path).and_then(|bytes| file::decode(&bytes));
         let text = text.map_err(|source| ConfigError::Read {
             path: path.into(),
             source,
         })?;
-        let documents = serde_saphyr::from_multiple::<Self>(&text);
+        let documents = yaml::documents::<Self>(&text);
         let mut documents = documents.map_err(|error| explain(path, &text, &error))?;
         let mut config = documents.pop().unwrap_or_default();
         if !documents.is_empty() {
@@ -121,7 +118,9 @@ fn explain(path: &Path, text: &str, error: &serde_saphyr::Error) -> ConfigError 
         .into_iter()
         .flat_map(|keys| keys.keys());
 
-    let problem = if let Some(rest) = message.strip_prefix("unknown field `") {
+    let problem = if let Some(excess) = yaml::excess(error) {
+        excess.into()
+    } else if let Some(rest) = message.strip_prefix("unknown field `") {
         let key = one_line(rest.split('`').next().unwrap_or(rest));
         let plain = key.to_lowercase().replace('_', "-");
         let likeness = keys.map(|known| (strsim::jaro_winkler(&plain, known), known));
@@ -159,4 +158,33 @@ fn explain(path: &Path, text: &str, error: &serde_saphyr::Error) -> ConfigError 
         line => format!("{}:{line}", path.display()),
     };
     ConfigError::File { place, problem }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn a_file_is_refused_in_one_line_or_prints_as_one_that_means_the_same(
+            text in mangled::text(&[
+                "listen: 6441\ncheck-fall: 2\ngate: true\nchecker: [192.0.2.1]\n",
+                "---\nmark-label:\n- a=b\nstate-dir: /a b\npod: a/b # c\nhold-timeout: '1m'\n",
+            ]),
+        ) {
+            match yaml::documents::<Config>(&text) {
+                Ok(configs) => for config in configs {
+                    let printed = serde_saphyr::to_string(&config)?;
+                    prop_assert_eq!(yaml::documents::<Config>(&printed)?, [config]);
+                },
+                Err(error) => {
+                    let said = explain(Path::new("c"), &text, &error).to_string();
+                    prop_assert!(said.len() < 1200 && !said.contains(char::is_control), "{said}");
+                }
+            }
+        }
+    }
 }

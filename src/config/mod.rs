@@ -3,6 +3,7 @@
 mod load;
 mod rules;
 mod value;
+pub mod yaml;
 
 use std::path::PathBuf;
 use std::time::Duration;

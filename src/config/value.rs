@@ -1,7 +1,7 @@
 //! The kinds of value that settings take. Each reads the same from a flag, a variable or YAML.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -59,14 +59,18 @@ impl<T: FromStr<Err = String>> Visitor<'_> for Text<T> {
 pub struct Span(pub Duration);
 text_value!(Span, "string", "10s");
 
+impl Span {
+    pub const LONGEST: Duration = Duration::from_hours(24);
+}
+
 impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Ok(span) = humantime::parse_duration(text.trim()) else {
+        let Some(span) = crate::text::duration(text.trim()) else {
             return Err("write a number with a unit, such as 500ms, 10s or 1m30s".into());
         };
-        if !(Duration::from_millis(1)..=Duration::from_hours(24)).contains(&span) {
+        if !(Duration::from_millis(1)..=Self::LONGEST).contains(&span) {
             return Err("give a time from 1ms to 24h".into());
         }
         Ok(Self(span))
@@ -315,10 +319,21 @@ impl FromStr for Server {
         let authority = uri.authority().ok_or_else(refuse)?;
         let port = match authority.as_str().strip_prefix(authority.host()) {
             Some("") => Some(443),
-            Some(_) => authority.port_u16(),
+            Some(rest) => rest.strip_prefix(':').and_then(|port| port.parse().ok()),
             None => None,
         };
-        let host = authority.host().trim_matches(['[', ']']);
+        let is_ipv6 = |host: &&str| {
+            host.split('%')
+                .next()
+                .is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
+        };
+        let host = match authority.host().strip_prefix('[') {
+            Some(rest) => rest.strip_suffix(']').filter(is_ipv6),
+            None => Some(authority.host()),
+        };
+        let host = host
+            .filter(|host| !host.contains(['[', ']']))
+            .ok_or_else(refuse)?;
         let secure = uri.scheme_str().is_none_or(|scheme| scheme == "https");
         match port {
             Some(port @ 1..) if secure && !host.is_empty() && uri.query().is_none() => Ok(Self {
@@ -339,7 +354,10 @@ impl fmt::Display for Server {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::mangled;
 
     #[track_caller]
     fn check<T: FromStr + fmt::Display>(good: &[(&str, &str)], bad: &[&str]) {
@@ -358,7 +376,7 @@ mod tests {
     fn values_read_as_users_write_them_and_print_as_they_read() {
         check::<Span>(
             &[("90s", "1m30s"), ("1.5s", "1s500ms"), (" 5 min", "5m")],
-            &["10", "0s", "-1s", "25h", "99999999999999999999y", ""],
+            &["10", "0s", "-1s", "25h", "18446744073709551615s 1000ms", ""],
         );
         check::<Listen>(
             &[("6440", ":6440"), ("[::1]:80", "[::1]:80")],
@@ -380,7 +398,40 @@ mod tests {
                 ("https://api/k8s/c-1", "https://api:443/k8s/c-1"),
                 ("192.0.2.1:6443", "https://192.0.2.1:6443"),
             ],
-            &["http://a", "https://a:99999", "https://u:p@a", "/readyz"],
+            &[
+                "http://a",
+                "https://a:99999",
+                "https://u:p@a",
+                "/readyz",
+                "https://[%1]:1",
+                "https://[::1]x:1",
+            ],
         );
+    }
+
+    #[track_caller]
+    fn reads_back<T: FromStr<Err = String> + fmt::Display + fmt::Debug + PartialEq>(text: &str) {
+        if let Ok(value) = text.parse::<T>() {
+            assert_eq!(value.to_string().parse(), Ok(value), "{text:?}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_value_that_is_taken_prints_as_text_that_means_the_same(
+            span in mangled::text(&["1m30s", "1.5s", "24h", "18446744073709551615s 1000ms"]),
+            address in mangled::text(&[":6440", "192.0.2.1:1", "[::1]:80", "::ffff:192.0.2.1/120"]),
+            name in mangled::text(&["cp1", "ns/pod-0", "a.b/c=d"]),
+            url in mangled::text(&["https://[::1]:6443/", "https://api/k8s/c-1", "api:1"]),
+        ) {
+            reads_back::<Span>(&span);
+            reads_back::<Listen>(&address);
+            reads_back::<Cidr>(&address);
+            reads_back::<PeerAddress>(&address);
+            reads_back::<Name>(&name);
+            reads_back::<PodName>(&name);
+            reads_back::<Selector>(&name);
+            reads_back::<Server>(&url);
+        }
     }
 }

@@ -95,3 +95,34 @@ fn next_frame<'a>(rest: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
     *rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
     Some(frame)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn frames_read_back_as_they_were_made(kind: u16, words: Vec<[u8; 4]>) {
+            let body = words.as_flattened();
+            let both = frame(kind, 0, body).repeat(2);
+            let mut rest = &both[..];
+            let frames: Vec<_> = std::iter::from_fn(|| next_frame(&mut rest)).collect();
+            prop_assert_eq!(frames, [(kind, body); 2]);
+        }
+
+        #[test]
+        fn each_frame_and_value_uses_up_its_header_whatever_its_length_says(
+            frames in mangled::bytes(&[frame(1, 0, &[]).repeat(3), vec![0; 48]]),
+            attributes in mangled::bytes(&[[6_u16, 0, 9, 0, 4, 0, 0, 0].map(u16::to_ne_bytes).concat()]),
+        ) {
+            let mut rest = &frames[..];
+            let read = std::iter::from_fn(|| next_frame(&mut rest)).take(1000);
+            prop_assert!(read.map(|(_, body)| HEADER + body.len()).sum::<usize>() <= frames.len());
+            let read = values(&attributes, 0).take(1000);
+            prop_assert!(read.map(|value| 4 + value.len()).sum::<usize>() <= attributes.len());
+        }
+    }
+}

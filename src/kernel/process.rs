@@ -73,6 +73,29 @@ pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
 }
 
 pub fn ends_its_watches(arguments: &[String]) -> bool {
-    let grace = flag(arguments, WATCH_GRACE_FLAG).map(humantime::parse_duration);
-    grace.is_some_and(|grace| grace.is_ok_and(|grace| !grace.is_zero()))
+    let grace = flag(arguments, WATCH_GRACE_FLAG).and_then(crate::text::duration);
+    grace.is_some_and(|grace| !grace.is_zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn the_last_flag_of_any_command_line_decides(
+            line in mangled::text(&[&format!("a\0{WATCH_GRACE_FLAG}=1m0.5s\0{WATCH_GRACE_FLAG}-b\0")]),
+        ) {
+            let ends = |more: &str| {
+                let line = format!("{line}{more}");
+                ends_its_watches(&line.split('\0').map(str::to_owned).collect::<Vec<_>>())
+            };
+            let (on, off) = (format!("\0{WATCH_GRACE_FLAG}\u{0}5s"), format!("\0{WATCH_GRACE_FLAG}=0s"));
+            prop_assert!(ends(&on) && !ends(&off));
+            prop_assert!(!ends("") || line.contains(WATCH_GRACE_FLAG));
+        }
+    }
 }

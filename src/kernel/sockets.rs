@@ -147,3 +147,26 @@ impl Socket {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    fn reply(family: u8) -> Vec<u8> {
+        let attribute = [4 + 160, TCP_INFO].map(u16::to_ne_bytes).concat();
+        [&[family; 72][..], &attribute, &[1; 160]].concat()
+    }
+
+    proptest! {
+        #[test]
+        fn a_reply_is_a_socket_exactly_if_its_fixed_part_is_whole(
+            body in mangled::bytes(&[reply(INET), reply(INET6)]),
+        ) {
+            let id = parse(&body).map(|socket| socket.id.to_vec());
+            prop_assert_eq!(id.as_deref(), body.get(..72).map(|fixed| &fixed[4..52]));
+        }
+    }
+}

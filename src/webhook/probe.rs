@@ -169,9 +169,11 @@ fn number(port: &IntOrString, pod: &Pod) -> Result<u16, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::mangled;
 
     fn parse(text: &str, ip: &str) -> Result<Probe, String> {
         let sidecar = json!({"name": "side", "ports": [{"name": "health", "containerPort": 6440}]});
@@ -220,6 +222,24 @@ mod tests {
         for ip in ["169.254.0.1", "::ffff:169.254.0.1", "fe80::1", "::", "name"] {
             let problem = parse(r#"{"grpc":{"port":1}}"#, ip).unwrap_err();
             assert!(problem.contains("podIP"), "{ip}: {problem}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_probe_aims_at_the_pod_or_is_refused_in_one_line(
+            text in mangled::text(&[
+                r#"{"httpGet":{"port":"health","path":"/a","httpHeaders":[{"name":"a","value":"b"}]}}"#,
+                r#"{"tcpSocket":{"port":1,"host":""},"timeoutSeconds":4294967295}"#,
+                r#"{"grpc":{"port":65535,"service":"a"}}"#,
+            ]),
+        ) {
+            match parse(&text, "192.0.2.5") {
+                Ok(Probe { address, .. }) => {
+                    prop_assert!(address.ip() == IpAddr::from([192, 0, 2, 5]) && address.port() > 0);
+                }
+                Err(said) => prop_assert!(said.len() < 1200 && !said.contains(char::is_control)),
+            }
         }
     }
 }

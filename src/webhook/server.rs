@@ -28,6 +28,7 @@ use crate::respond::serve_each;
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the apiserver's 90 s, so that a kept connection is not closed under a review.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+const HEAD_LIMIT: u16 = 16 << 10;
 /// The default and the highest `timeoutSeconds` of a webhook.
 const USUAL_PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PATIENCE: Duration = Duration::from_secs(30);
@@ -52,8 +53,12 @@ async fn connection(webhook: Arc<Webhook>, stream: TcpStream, router: Router) ->
     let handshake = Box::pin(webhook.certificate.acceptor().accept(stream));
     let stream = timeout(OPENING_TIMEOUT, handshake).await.ok()?.ok()?;
     let mut server = Builder::new(TokioExecutor::new());
-    (server.http1().timer(TokioTimer::new())).header_read_timeout(IDLE_TIMEOUT);
-    (server.http2().timer(TokioTimer::new())).keep_alive_interval(IDLE_TIMEOUT);
+    (server.http1().timer(TokioTimer::new()))
+        .header_read_timeout(IDLE_TIMEOUT)
+        .max_buf_size(HEAD_LIMIT.into());
+    (server.http2().timer(TokioTimer::new()))
+        .keep_alive_interval(IDLE_TIMEOUT)
+        .max_header_list_size(HEAD_LIMIT.into());
     let serving = server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     serving.await.ok()
 }
@@ -107,8 +112,7 @@ async fn admit(State(webhook): Shared, Path(token): Path<String>, request: Reque
 /// How long the apiserver waits, which it says as `?timeout=10s`.
 fn patience(query: Option<&str>) -> Duration {
     let mut pairs = query.unwrap_or_default().split('&');
-    let said =
-        pairs.find_map(|pair| humantime::parse_duration(pair.strip_prefix("timeout=")?).ok());
+    let said = pairs.find_map(|pair| crate::text::duration(pair.strip_prefix("timeout=")?));
     said.unwrap_or(USUAL_PATIENCE).min(MOST_PATIENCE)
 }
 
