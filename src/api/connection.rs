@@ -9,10 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::HOST;
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
+use rustls::CertificateError;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,19 +29,36 @@ use crate::text::{one_line, root_cause};
 
 /// The most bytes in one answer or watch event. etcd stores objects of up to 1.5 MiB.
 pub const OBJECT_LIMIT: usize = 4 << 20;
+/// The most bytes in an answer's head.
+const HEAD_LIMIT: usize = 64 << 10;
 
 /// An apiserver, and the name that its certificate must cover.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub server: Server,
     pub tls_name: String,
+    pub(super) is_undated: bool,
 }
 
 impl Target {
+    pub fn new(server: Server, tls_name: String) -> Self {
+        Self {
+            server,
+            tls_name,
+            is_undated: false,
+        }
+    }
+
     /// This member's apiserver, or a peer's.
     pub fn member(server: Server, config: &Config) -> Self {
-        let tls_name = config.apiserver_name.to_string();
-        Self { server, tls_name }
+        Self::new(server, config.apiserver_name.to_string())
+    }
+
+    /// On loopback, takes a certificate whatever its dates.
+    #[must_use]
+    pub fn undated(mut self) -> Self {
+        self.is_undated = self.server.is_loopback();
+        self
     }
 }
 
@@ -67,10 +85,23 @@ impl Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(why)) => Self::Untrusted(why.to_string()),
+            Some(rustls::Error::InvalidCertificate(why)) => Self::Untrusted(distrust(why)),
             _ if error.kind() == io::ErrorKind::ConnectionRefused => Self::Refused,
             _ => Self::broken(&error),
         }
+    }
+}
+
+/// rustls's words for a wrong date change every second, and each change would be logged.
+fn distrust(why: &CertificateError) -> String {
+    match why {
+        CertificateError::ExpiredContext { .. } => {
+            "it has expired, or this host's clock is ahead".into()
+        }
+        CertificateError::NotValidYetContext { .. } => {
+            "it is not valid yet, or this host's clock is behind".into()
+        }
+        other => one_line(&other.to_string()),
     }
 }
 
@@ -108,16 +139,28 @@ pub async fn refusal(status: StatusCode, body: Incoming) -> Failure {
 pub async fn http1(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<(SendRequest<Full<Bytes>>, JoinSet<hyper::Result<()>>), Failure> {
-    let started = handshake(TokioIo::new(stream)).await;
+    let mut builder = Builder::new();
+    let started = (builder.max_buf_size(HEAD_LIMIT)).handshake(TokioIo::new(stream));
+    let started = started.await;
     let (sender, connection) = started.map_err(|error| Failure::broken(&error))?;
     let mut driver = JoinSet::new();
     driver.spawn(connection);
     Ok((sender, driver))
 }
 
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Failure> {
-    let body = Limited::new(body, limit).collect().await;
-    Ok(body.map_err(|error| Failure::broken(&*error))?.to_bytes())
+pub async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, Failure> {
+    // Copied as it comes, since each tiny chunk that is kept costs many times its size.
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| Failure::broken(&error))?;
+        let data = frame.into_data().unwrap_or_default();
+        if bytes.len() + data.len() > limit {
+            let problem = format!("the answer is larger than the limit of {} KiB", limit >> 10);
+            return Err(Failure::Broken(problem));
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes.into())
 }
 
 /// Tries each apiserver in turn, for at most `limit`. The error says how each one failed.

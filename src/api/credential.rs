@@ -10,7 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use secrecy::ExposeSecret;
 
 use super::material::{Identity, Material, Remote};
-use super::{Failure, Target, kubeconfig, unverified};
+use super::{Failure, Target, kubeconfig, undated, unverified};
 use crate::config::{Config, Name};
 use crate::file::Sources;
 use crate::pem::{self, Pem};
@@ -68,17 +68,10 @@ impl Credential {
         Ok(())
     }
 
-    pub fn from_kubeconfig(path: &Path) -> Result<Self, String> {
-        Self::from_material(kubeconfig::read(path, &mut Sources::default())?)
-    }
-
     /// It reads the files that `config` names, so check one that others wrote first.
     pub fn from_parsed(origin: &str, config: &kube::config::Kubeconfig) -> Result<Self, String> {
         let sources = &mut Sources::default();
-        Self::from_material(kubeconfig::material(Path::new(origin), config, sources)?)
-    }
-
-    fn from_material(material: Material) -> Result<Self, String> {
+        let material = kubeconfig::material(Path::new(origin), config, sources)?;
         let mut credential = Self::default();
         let problems = credential.update(material);
         problems.into_iter().next().map_or(Ok(credential), Err)
@@ -129,7 +122,7 @@ impl Credential {
     pub fn remote(&self) -> Option<Target> {
         let Remote { server, tls_name } = self.remote.clone()?;
         let tls_name = tls_name.unwrap_or_else(|| server.host.clone());
-        Some(Target { server, tls_name })
+        Some(Target::new(server, tls_name))
     }
 
     pub(super) fn tls(
@@ -156,6 +149,9 @@ impl Credential {
                 ));
             }
         };
+        if let Some(roots) = self.roots.clone().filter(|_| target.is_undated) {
+            undated::trust(&mut tls, roots)?;
+        }
         tls.alpn_protocols = vec![protocol.into()];
         tls.resumption = rustls::client::Resumption::disabled();
         Ok(Arc::new(tls))

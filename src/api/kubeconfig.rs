@@ -4,12 +4,14 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
 use secrecy::ExposeSecret;
 
 use super::material::{Identity, Material, Remote, read_token};
+use crate::config::yaml;
 use crate::file::{self, Sources};
 use crate::pem::Pem;
+use crate::text::one_line;
 
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Material, String> {
     let config = parse(&path.display().to_string(), &sources.read(path)?)?;
@@ -17,10 +19,37 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Material, String> {
 }
 
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Kubeconfig, String> {
+    first_document(name, bytes)?.ok_or_else(|| format!("{name} is empty"))
+}
+
+/// kubectl ignores any later document too.
+pub fn first_document(name: &str, bytes: &[u8]) -> Result<Option<Kubeconfig>, String> {
     let text = file::decode(bytes).map_err(|error| format!("{name}: {error}"))?;
-    serde_saphyr::from_str(&text).map_err(|error| {
+    let documents = yaml::documents(&text).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());
-        format!("{name} is not a kubeconfig; look at line {line}")
+        match yaml::excess(&error) {
+            Some(excess) => format!("{name}: {excess}"),
+            None => format!("{name} is not a kubeconfig; look at line {line}"),
+        }
+    })?;
+    Ok(documents.into_iter().next())
+}
+
+/// The current context with its name, or the only one.
+pub fn context<'a>(path: &Path, config: &'a Kubeconfig) -> Result<(&'a str, &'a Context), String> {
+    let current = given(config.current_context.as_deref());
+    let named = match (current, &config.contexts[..]) {
+        (None, [only]) => Some(only),
+        (_, all) => all.iter().find(|one| Some(one.name.as_str()) == current),
+    };
+    let found = named.and_then(|named| Some((named.name.as_str(), named.context.as_ref()?)));
+    found.ok_or_else(|| match current {
+        Some(name) => format!(
+            "the kubeconfig {} has no context `{}`; choose one that it has",
+            path.display(),
+            one_line(name)
+        ),
+        None => format!("{}: set current-context to a context", path.display()),
     })
 }
 
@@ -30,12 +59,7 @@ pub fn material(
     sources: &mut Sources,
 ) -> Result<Material, String> {
     let name = path.display();
-    let context = match (config.current_context.as_deref(), &config.contexts[..]) {
-        (None | Some(""), [only]) => Some(only),
-        (current, all) => all.iter().find(|one| Some(one.name.as_str()) == current),
-    };
-    let context = context.and_then(|named| named.context.as_ref());
-    let context = context.ok_or_else(|| format!("{name}: set current-context to a context"))?;
+    let (_, context) = context(path, config)?;
     let cluster = (config.clusters.iter()).find(|one| one.name == context.cluster);
     let cluster = cluster.and_then(|named| named.cluster.as_ref());
     let cluster = cluster.ok_or_else(|| format!("{name} lacks its current context's cluster"))?;
@@ -58,13 +82,13 @@ pub fn material(
     })
 }
 
-fn given(field: Option<&str>) -> Option<&str> {
+pub fn given(field: Option<&str>) -> Option<&str> {
     field.filter(|text| !text.is_empty())
 }
 
-struct Reader<'a> {
-    path: &'a Path,
-    sources: &'a mut Sources,
+pub struct Reader<'a> {
+    pub path: &'a Path,
+    pub sources: &'a mut Sources,
 }
 
 impl Reader<'_> {
@@ -112,7 +136,7 @@ impl Reader<'_> {
     }
 
     /// Inline data outranks a path, and a path is relative to the kubeconfig.
-    fn pem(
+    pub fn pem(
         &mut self,
         field: &str,
         data: Option<&str>,
@@ -126,6 +150,37 @@ impl Reader<'_> {
         match BASE64.decode(data.split_whitespace().collect::<String>()) {
             Ok(bytes) => Ok(Some(Pem { origin, bytes })),
             Err(_) => Err(format!("{origin} is not base64")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    const SAMPLE: &str = "users:
+- name: u
+  user: {token: hush, client-key-data: hush, client-certificate-data: YQ==}
+clusters:
+- name: c
+  cluster: {server: 'https://a:1', certificate-authority-data: YQ==}
+contexts:
+- {name: a, context: {cluster: c, user: u}}
+current-context: a
+";
+
+    proptest! {
+        #[test]
+        fn no_damage_makes_a_message_quote_a_secret(bytes in mangled::bytes(&[SAMPLE])) {
+            let read = parse("k", &bytes).and_then(|config| {
+                super::super::Credential::from_parsed("/dev/null/k", &config)
+            });
+            // The sample's CA is no certificate, so there is always a message.
+            let problem = read.err().unwrap();
+            prop_assert!(!problem.contains("hush"), "{problem}");
         }
     }
 }

@@ -6,7 +6,7 @@ use secrecy::SecretString;
 
 use super::kubeconfig;
 use crate::config::{Config, Server};
-use crate::file::Sources;
+use crate::file::{self, Sources};
 use crate::pem::Pem;
 
 const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
@@ -141,7 +141,8 @@ fn usual(sources: &mut Sources) -> Result<Material, String> {
 }
 
 pub fn read_token(path: &Path, sources: &mut Sources) -> Result<SecretString, String> {
-    match String::from_utf8_lossy(&sources.read(path)?).trim() {
+    let text = file::decode(&sources.read(path)?);
+    match (text.map_err(|error| format!("{}: {error}", path.display()))?).trim() {
         "" => Err(format!("{} holds no token", path.display())),
         token => Ok(token.into()),
     }

@@ -3,8 +3,10 @@
 mod connection;
 mod credential;
 mod kubeconfig;
+pub mod kubectl;
 mod material;
 mod reload;
+mod undated;
 pub mod unverified;
 
 pub use connection::{

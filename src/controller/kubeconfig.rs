@@ -16,6 +16,9 @@ pub struct Access {
 }
 
 pub async fn read(management: &Management, machine: &Machine) -> Result<Access, String> {
+    if machine.cluster.is_empty() {
+        return Err("the Machine's spec.clusterName is not a name".into());
+    }
     let (namespace, name) = (
         machine.namespace(),
         format!("{}-kubeconfig", machine.cluster),

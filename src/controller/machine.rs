@@ -45,6 +45,7 @@ pub enum Progress {
 #[serde(from = "Served")]
 pub struct Machine {
     pub metadata: ObjectMeta,
+    /// Empty unless it is a name. The API does not check that, and it goes into URLs and Events.
     pub cluster: String,
     pub node: Option<Name>,
     pub control_plane: bool,
@@ -183,7 +184,7 @@ impl From<Served> for Machine {
         let conditions = status.conditions.iter().chain(newer);
         let has = |key| metadata.annotations.contains_key(key);
         Self {
-            cluster: served.spec.cluster_name,
+            cluster: (served.spec.cluster_name.parse().map(|Name(name)| name)).unwrap_or_default(),
             node: status.node_ref.name.parse().ok(),
             control_plane: metadata.labels.contains_key(CONTROL_PLANE),
             paused: has(PAUSED) || has(MOVED),
@@ -199,6 +200,27 @@ impl From<Served> for Machine {
                 deletion_timestamp: metadata.deletion_timestamp,
                 ..ObjectMeta::default()
             },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn the_names_in_a_machine_are_fit_for_a_url(name in mangled::text(&["a-1", "../b/c?d"])) {
+            let served = serde_json::json!({
+                "spec": {"clusterName": name},
+                "status": {"nodeRef": {"name": name}},
+            });
+            let Machine { cluster, node, .. } = serde_json::from_value(served)?;
+            prop_assert!(cluster.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)));
+            prop_assert_eq!(node.map(|node| node.0).unwrap_or_default(), cluster);
         }
     }
 }

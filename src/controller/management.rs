@@ -7,7 +7,6 @@ use std::time::Duration;
 use http::HeaderValue;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
@@ -15,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::decision::Cluster;
 use super::machine::{GROUP, Machine, PRE_DRAIN, PRE_TERMINATE, VERSIONS, Version};
-use crate::api::Failure;
+use crate::api::{Failure, kubectl};
 use crate::config::Name;
 use crate::text::{one_line, root_cause};
 
@@ -63,19 +62,11 @@ pub fn resource(group: &str, version: Version, kind: &str) -> ApiResource {
 }
 
 async fn configure(path: Option<&Path>) -> Result<Config, String> {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    if path.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") {
+    let in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
+    if path.is_none() && kubectl::listed().is_empty() && in_a_pod {
         return Config::incluster().map_err(|error| error.to_string());
     }
-    let read = async {
-        let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
-    };
-    read.await.map_err(|error| match error {
-        // The parser quotes the file.
-        KubeconfigError::Parse(_) => "the file is not a kubeconfig".into(),
-        other => other.to_string(),
-    })
+    kubectl::configure(path, None).await
 }
 
 impl Management {

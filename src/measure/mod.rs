@@ -16,15 +16,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep};
 
-use crate::api::{Credential, Target};
+use crate::api::{Credential, Target, kubectl};
 use crate::config::{Name, Server, Span};
 use load::Load;
 pub use report::Report;
 
 #[derive(Args)]
 pub struct Options {
-    /// It must allow every verb on Leases in the namespace [default: the first file of
-    /// KUBECONFIG, else ~/.kube/config]
+    /// It must allow every verb on Leases in the namespace [default: KUBECONFIG, else
+    /// ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The balancer, if it is not the kubeconfig's server
@@ -90,12 +90,8 @@ pub fn run(options: &Options, say: &dyn Fn(&str)) -> Result<Report, Box<dyn Erro
 }
 
 fn connect_to(options: &Options) -> Result<(Target, Credential), String> {
-    let listed =
-        std::env::var_os("KUBECONFIG").and_then(|list| std::env::split_paths(&list).next());
-    let usual = || Some(std::env::home_dir()?.join(".kube/config"));
-    let listed = listed.filter(|path| !path.as_os_str().is_empty());
-    let path = options.kubeconfig.clone().or(listed).or_else(usual);
-    let credential = Credential::from_kubeconfig(&path.ok_or("give --kubeconfig")?)?;
+    let (origin, kubeconfig) = kubectl::find(options.kubeconfig.as_deref())?;
+    let credential = Credential::from_parsed(&origin, &kubeconfig)?;
     let mut target = credential
         .remote()
         .ok_or("the kubeconfig names no server")?;

@@ -12,13 +12,13 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::api::kubectl;
 use crate::cli::{Outcome, print};
 use crate::config::{Name, Span};
-use crate::text::{plain, root_cause};
+use crate::text::plain;
 use look::Trouble;
 use workload::Workload;
 
@@ -98,32 +98,13 @@ async fn wait(options: &Options) -> Outcome {
 
 /// Unlike the agent, this runs where kubectl does, so it takes contexts and exec plugins.
 async fn configure(options: &Options) -> Result<Config, String> {
-    let chosen = KubeConfigOptions {
-        context: options.context.clone(),
-        ..KubeConfigOptions::default()
-    };
-    let explain = |error: kube::config::KubeconfigError| match error {
-        // A parser's message would quote the file, which holds secrets.
-        kube::config::KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
-        error => root_cause(&error),
-    };
-    let config = match &options.kubeconfig {
-        Some(path) => match Kubeconfig::read_from(path) {
-            Ok(file) => Config::from_custom_kubeconfig(file, &chosen).await,
-            Err(error) => Err(error),
+    let (path, context) = (options.kubeconfig.as_deref(), options.context.as_deref());
+    let mut config = match kubectl::configure(path, context).await {
+        Err(problem) if path.is_none() && context.is_none() && kubectl::listed().is_empty() => {
+            Config::incluster().map_err(|_| format!("{problem}; give --kubeconfig"))
         }
-        .map_err(|error| format!("cannot use {}: {}", path.display(), explain(error))),
-        None => Config::from_kubeconfig(&chosen).await.or_else(|error| {
-            let is_asked_for = chosen.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-            (Config::incluster().ok().filter(|_| !is_asked_for)).ok_or_else(|| {
-                format!(
-                    "cannot use the usual kubeconfig: {}; give --kubeconfig",
-                    explain(error)
-                )
-            })
-        }),
-    };
-    let mut config = config?;
+        found => found,
+    }?;
     if let Some(namespace) = &options.namespace {
         config.default_namespace.clone_from(&namespace.0);
     }
