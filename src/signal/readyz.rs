@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub async fn follow(hub: Arc<Hub>, warmup: Warmup) {
     let mut warmup = Some(warmup);
     let server = &hub.config.apiserver;
-    let mut prober = Prober::new(Target::member(server.clone(), &hub.config));
+    let mut prober = Prober::new(Target::member(server.clone(), &hub.config).undated());
     loop {
         let (credential, started) = (hub.credentials.own(), Instant::now());
         let (probe, detail) = prober.probe(&credential, TIMEOUT).await;
