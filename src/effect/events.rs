@@ -1,10 +1,10 @@
 //! Posts Events about the member's Node, or its Pod when it has no Node.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::core::Request;
 use kube::core::params::PostParams;
 use serde_json::json;
@@ -19,7 +19,7 @@ const QUEUE: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(2);
 /// An Event about an outage can only be posted after it.
-const WORTH_POSTING_FOR: SignedDuration = SignedDuration::from_mins(10);
+const WORTH_POSTING_FOR: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, serde::Serialize)]
 pub enum Severity {
@@ -32,6 +32,8 @@ struct Event {
     reason: &'static str,
     message: String,
     at: Timestamp,
+    /// Its age is not taken from `at`, since the clock can jump.
+    queued: Instant,
 }
 
 pub struct Events(mpsc::Sender<Event>);
@@ -50,7 +52,7 @@ impl Events {
                         Some(format!("cannot post Events: {problem}")),
                     );
                     sleep(RETRY).await;
-                    if Timestamp::now().duration_since(event.at) > WORTH_POSTING_FOR {
+                    if event.queued.elapsed() > WORTH_POSTING_FOR {
                         break;
                     }
                 }
@@ -67,6 +69,7 @@ impl Events {
             reason,
             message,
             at,
+            queued: Instant::now(),
         });
     }
 }

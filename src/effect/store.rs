@@ -6,20 +6,21 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::decision::{Drain, Memory};
+use crate::decision::{Drain, Mark, Memory};
 use crate::file;
 use crate::hub::Hub;
 use crate::report::Topic;
+use crate::text::one_line;
 
 const VERSION: u32 = 1;
 const SYNCED: &str = "state.json";
@@ -29,6 +30,8 @@ const PARTIAL: &str = "state.json.partial";
 const QUIET: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// A write that has taken this long may never end.
+const HUNG: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -56,7 +59,7 @@ pub fn load(folder: &Path) -> (State, Option<String>) {
     let path = folder.join(SYNCED);
     let problem = match file::read(&path).map(|bytes| parse(&bytes)) {
         Ok(Ok(state)) => return (state, None),
-        Ok(Err(problem)) => problem,
+        Ok(Err(problem)) => one_line(&problem),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return (State::default(), None);
         }
@@ -92,12 +95,31 @@ fn parse(bytes: &[u8]) -> Result<State, String> {
     if stored.boot != crate::boot_id() {
         stored.state.memory.after_reboot();
     }
+    clean(&mut stored.state.memory);
     Ok(stored.state)
+}
+
+/// Somebody may have edited the file, and its texts are shown as they are.
+fn clean(memory: &mut Memory) {
+    for seen in [&mut memory.node, &mut memory.pod] {
+        let content = &mut seen.content;
+        let marks = content.marks.iter();
+        content.marks = (marks.map(|mark| Mark::new(mark.cause, &mark.detail))).collect();
+        content.hold = content.hold.as_deref().map(one_line);
+    }
+    if let Some(peers) = &mut memory.peers {
+        peers.retain(|peer, _| peer.parse::<SocketAddr>().is_ok());
+    }
 }
 
 type Change = (State, oneshot::Sender<()>);
 
+/// Since when the writer has been waiting for the disk.
+type Busy = Arc<Mutex<Option<Instant>>>;
+
 pub struct Store {
+    hub: Arc<Hub>,
+    busy: Busy,
     changes: mpsc::Sender<Change>,
     writer: JoinHandle<()>,
     last: Option<State>,
@@ -107,8 +129,12 @@ impl Store {
     pub fn start(hub: Arc<Hub>) -> io::Result<Self> {
         let (changes, queue) = mpsc::channel();
         let writer = std::thread::Builder::new().name("store".into());
-        let writer = writer.spawn(move || write_changes(&hub, &queue))?;
+        let busy = Busy::default();
+        let shared = (hub.clone(), busy.clone());
+        let writer = writer.spawn(move || write_changes(&shared.0, &queue, &shared.1))?;
         Ok(Self {
+            hub,
+            busy,
             changes,
             writer,
             last: None,
@@ -117,7 +143,7 @@ impl Store {
 
     /// Returns once a changed `state` is staged, or the disk has proved slow.
     pub async fn save(&mut self, state: State) {
-        if self.last.as_ref() != Some(&state) {
+        if !self.is_hung() && self.last.as_ref() != Some(&state) {
             let (done, staged) = oneshot::channel();
             let _ = self.changes.send((state.clone(), done));
             let _ = tokio::time::timeout(LONGEST_WAIT, staged).await;
@@ -125,18 +151,39 @@ impl Store {
         }
     }
 
+    /// Raises the notice too, which the writer cannot. Nothing is queued behind such a write.
+    fn is_hung(&self) -> bool {
+        // Held to the end, so that the writer's own notice comes later.
+        let busy = crate::lock(&self.busy);
+        let is_hung = busy.is_some_and(|since| since.elapsed() > HUNG);
+        if is_hung {
+            report(&self.hub, Some("the disk does not answer".into()));
+        }
+        is_hung
+    }
+
     pub fn has_command(&self, command: Option<&Drain>) -> bool {
         (self.last.as_ref()).is_some_and(|last| last.memory.command.as_ref() == command)
     }
 
-    /// Syncs what is staged.
+    /// Syncs what is staged, unless the disk hangs.
     pub fn close(self) {
         drop(self.changes);
-        let _ = self.writer.join();
+        let started = Instant::now();
+        while !self.writer.is_finished() && started.elapsed() < HUNG {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 
-fn write_changes(hub: &Hub, queue: &mpsc::Receiver<Change>) {
+fn report(hub: &Hub, problem: Option<String>) {
+    let folder = hub.config.state_dir.display();
+    let notice = problem
+        .map(|why| format!("cannot write to {folder}: {why}; a restart would forget the marks"));
+    hub.notices.set(Topic::State, notice);
+}
+
+fn write_changes(hub: &Hub, queue: &mpsc::Receiver<Change>, busy: &Busy) {
     let disk = Disk(hub.config.state_dir.clone());
     // The state that is not yet synced, and whether it is staged.
     let mut pending: Option<(State, bool)> = None;
@@ -146,6 +193,7 @@ fn write_changes(hub: &Hub, queue: &mpsc::Receiver<Change>) {
             Some((_, staged)) => queue.recv_timeout(if *staged { QUIET } else { RETRY }),
         };
         let closing = matches!(next, Err(RecvTimeoutError::Disconnected));
+        *crate::lock(busy) = Some(Instant::now());
         let outcome = match (next, pending.take()) {
             (Ok((state, _done)), _) => {
                 let outcome = disk.stage(&state);
@@ -160,11 +208,8 @@ fn write_changes(hub: &Hub, queue: &mpsc::Receiver<Change>) {
             }
             (Err(_), None) => Ok(()),
         };
-        let notice = outcome.err().map(|error| {
-            let folder = disk.0.display();
-            format!("cannot write to {folder}: {error}; a restart would forget the marks")
-        });
-        hub.notices.set(Topic::State, notice);
+        *crate::lock(busy) = None;
+        report(hub, outcome.err().map(|error| error.to_string()));
         if closing {
             return;
         }
@@ -188,5 +233,39 @@ impl Disk {
         File::open(self.0.join(STAGED))?.sync_all()?;
         fs::rename(self.0.join(STAGED), self.0.join(SYNCED))?;
         File::open(&self.0)?.sync_all()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn a_damaged_file_is_refused_or_is_a_state_that_an_agent_starts_from(
+            bytes in mangled::bytes(&[include_str!("../../tests/fixtures/state-v1.json")]),
+        ) {
+            if let Ok(state) = parse(&bytes) {
+                let stored = Stored { version: VERSION, boot: crate::boot_id().into(), state: &state };
+                prop_assert_eq!(&parse(&serde_json::to_vec(&stored)?).unwrap(), &state);
+                let policy = crate::decision::Policy {
+                    member: "cp1".into(),
+                    min_peers: 1,
+                    detection_time: RETRY,
+                    rise_time: RETRY,
+                    hold_timeout: RETRY,
+                    gate_lease: None,
+                    shadow: false,
+                    patience: crate::decision::Patience::default(),
+                };
+                let files = crate::decision::Files::default();
+                let decision = crate::decision::Decision::new(policy, state.memory, files, false)?;
+                let reasons = decision.snapshot().reasons().concat();
+                prop_assert_eq!(crate::text::plain(&reasons), reasons);
+            }
+        }
     }
 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+/// The most characters in one notice. Some quote paths from a file.
+const LIMIT: usize = 2048;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Node,
@@ -57,7 +60,7 @@ impl Notices {
     /// Raises or clears a topic's notice. Only a change is logged.
     pub fn set(&self, topic: Topic, notice: Option<String>) {
         let (topic, mut all) = (topic.name(), crate::lock(&self.0));
-        match notice.map(|text| crate::text::plain(&text)) {
+        match notice.map(|text| crate::text::cut(&text, LIMIT)) {
             Some(notice) if all.get(topic) != Some(&notice) => {
                 tracing::warn!(topic, "{notice}");
                 all.insert(topic.into(), notice);
