@@ -1,6 +1,6 @@
 //! A command's end of the control socket.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,6 +11,7 @@ use super::{Reply, Request, with_socket};
 
 /// A live agent replies at once, and at least once a second.
 const PATIENCE: Duration = Duration::from_secs(3);
+const REPLY_LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("no answer from an agent in {}: {}", folder.display(), explain(source))]
@@ -26,6 +27,9 @@ fn explain(error: &io::Error) -> String {
         }
         ErrorKind::PermissionDenied => "permission denied; run this as the agent's user".into(),
         ErrorKind::WouldBlock | ErrorKind::TimedOut => "it is stopped or stuck; restart it".into(),
+        ErrorKind::UnexpectedEof => {
+            "it hung up; it has stopped, is of another version, or has 64 waits already".into()
+        }
         _ => format!("{error}; check that it is running, and of this version"),
     }
 }
@@ -56,8 +60,12 @@ impl Client {
 
     pub fn reply(&mut self) -> Result<Reply, Unreachable> {
         let mut line = String::new();
-        let read = self.replies.read_line(&mut line);
-        let reply = read.and_then(|_| Ok(serde_json::from_str(&line)?));
+        let read = (&mut self.replies).take(REPLY_LIMIT).read_line(&mut line);
+        let reply = read.and_then(|length| match length as u64 {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            REPLY_LIMIT => Err(io::Error::other("its reply is past the limit of 1 MiB")),
+            _ => Ok(serde_json::from_str(&line)?),
+        });
         reply.map_err(|source| Unreachable {
             folder: self.folder.clone(),
             source,

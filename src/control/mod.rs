@@ -91,3 +91,28 @@ fn with_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> 
     let folder = File::open(folder)?;
     act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mangled;
+
+    proptest! {
+        #[test]
+        fn a_line_that_is_taken_means_the_same_when_sent_again(
+            line in mangled::text(&[
+                r#"{"command":"drain","reason":"a","force":false}"#,
+                r#"{"command":"wait","holder":"guard","limit":{"secs":1,"nanos":999999999}}"#,
+            ]),
+        ) {
+            if let Ok(request) = serde_json::from_str::<Request>(&line) {
+                let sent = serde_json::to_string(&request)?;
+                prop_assert!(!sent.contains('\n'));
+                let again: Request = serde_json::from_str(&sent)?;
+                prop_assert_eq!(format!("{again:?}"), format!("{request:?}"));
+            }
+        }
+    }
+}

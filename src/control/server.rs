@@ -1,5 +1,6 @@
 //! The agent's end of the control socket.
 
+use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -10,15 +11,20 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::{Holder, Reply, Request, with_socket};
+use crate::config::Span;
 use crate::decision::{Drain, Observation, Snapshot};
 use crate::hub::Hub;
 use crate::signal::listener;
 use crate::text::one_line;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_LIMIT: u64 = 4 << 10;
+/// The most clients that are silent, and the most that wait. Checks need descriptors too.
+const CLIENTS: usize = 64;
 
 /// The caller has the state folder's lock, so a socket that is there is a dead agent's.
 pub fn bind(folder: &Path) -> io::Result<UnixListener> {
@@ -35,21 +41,54 @@ pub fn bind(folder: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(hub: Arc<Hub>, listener: UnixListener) {
+    // Dropping a sender closes a client that has yet to send its request.
+    let mut silent = VecDeque::<oneshot::Sender<()>>::new();
+    let waiting = Arc::new(Semaphore::new(CLIENTS));
     for client in 1_u64.. {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(answer(hub.clone(), stream, client))),
-            Err(_) => sleep(Duration::from_millis(100)).await,
+        let Ok((mut stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        silent.retain(|client| !client.is_closed());
+        if silent.len() >= CLIENTS {
+            silent.pop_front();
         }
+        let (hub, waiting, (kept, pushed_out)) = (hub.clone(), waiting.clone(), oneshot::channel());
+        silent.push_back(kept);
+        tokio::spawn(async move {
+            let request = tokio::select! {
+                request = timeout(PATIENCE, read(&mut stream)) => request.ok()?.ok()?,
+                _ = pushed_out => return None,
+            };
+            let _place = match request {
+                Request::Wait { .. } | Request::Examine => Some(waiting.try_acquire().ok()?),
+                _ => None,
+            };
+            answer(&hub, request, stream, client).await.ok()
+        });
+        // Lets it be read before a burst of others could push it out.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn answer(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Result<()> {
+async fn read(stream: &mut UnixStream) -> io::Result<Request> {
     let mut line = String::new();
-    let mut reader = BufReader::new(&mut stream).take(4096);
-    timeout(PATIENCE, reader.read_line(&mut line)).await??;
-    match serde_json::from_str(&line)? {
+    (BufReader::new(stream)
+        .take(REQUEST_LIMIT)
+        .read_line(&mut line))
+    .await?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+async fn answer(
+    hub: &Hub,
+    request: Request,
+    mut stream: UnixStream,
+    client: u64,
+) -> io::Result<()> {
+    match request {
         Request::Status => {}
-        Request::Examine => return examine(&hub, &mut stream).await,
+        Request::Examine => return examine(hub, &mut stream).await,
         Request::Drain(Drain { reason, force }) => {
             let reason = one_line(&reason);
             tracing::info!(reason, force, "drain was asked for");
@@ -63,22 +102,24 @@ async fn answer(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Resul
             let id = format!("{holder:?}-{client}").to_lowercase();
             let until_let_go = holder == Holder::Prestop;
             if until_let_go {
-                let listener = listener::current(&hub).await;
+                let listener = listener::current(hub).await;
                 hub.apply(Observation::Prestop { listener }).await;
             }
-            let limit = limit.unwrap_or(hub.config.hold_timeout.0);
+            let limit = limit
+                .unwrap_or(hub.config.hold_timeout.0)
+                .min(Span::LONGEST);
             hub.apply(Observation::HoldOpened {
                 id: id.clone(),
                 limit,
                 until_let_go,
             })
             .await;
-            let ended = hold(&hub, &mut stream, &id).await;
+            let ended = hold(hub, &mut stream, &id).await;
             hub.observe(Observation::HoldClosed { id });
             return ended;
         }
     }
-    reply(&hub, &mut stream, None).await.map(drop)
+    reply(hub, &mut stream, None).await.map(drop)
 }
 
 /// Replies at each change, and each second to show that the agent lives.
