@@ -11,6 +11,7 @@ mod commands;
 mod configuration;
 mod credentials;
 mod dialects;
+mod faults;
 mod gate;
 mod handoff;
 mod holds;

@@ -1,0 +1,19 @@
+/* Preloaded, it moves one process's wall clock by the seconds in the file `clock`. */
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = syscall(SYS_clock_gettime, clock, now);
+    int file = clock == CLOCK_REALTIME ? open("clock", O_RDONLY | O_CLOEXEC) : -1;
+    if (file >= 0) {
+        char text[32] = {0};
+        if (read(file, text, sizeof text - 1) > 0)
+            now->tv_sec += atoll(text);
+        close(file);
+    }
+    return result;
+}
