@@ -69,6 +69,7 @@ fn ordinary_variants_of_a_file_read_the_same() {
         format!("---\n# a comment\n{plain}peer:\nnode-name:\n...\n").into_bytes(),
         plain
             .replace("6441", "'6441'")
+            .replace("fall: 2", "fall: \"2\"")
             .replace("true", "yes")
             .into_bytes(),
         format!("{plain}---\n").into_bytes(),
