@@ -14,29 +14,29 @@ use std::time::Duration;
 
 use lab::{Defence, Process, Replacement, Rollout, Timing, wait_for};
 
-const USUAL: Timing = Timing {
-    interval: Duration::from_secs(2),
-    fall: 3,
-    rise: 2,
-    timeout: Duration::from_secs(1),
-};
 const SLOW: Timing = Timing {
     interval: Duration::from_secs(30),
     rise: 1,
     timeout: Duration::from_secs(5),
-    ..USUAL
+    ..Timing::USUAL
 };
 const HEAVY: &[&str] = &["--rate", "200", "--clients", "240"];
 
 /// Each with its name, its number of runs and its load.
 const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
-    ("tcp", Defence::Tcp, USUAL, 1, &[]),
-    ("readyz", Defence::Readyz, USUAL, 1, &[]),
-    ("shutdown-flags", Defence::ShutdownFlags, USUAL, 1, &[]),
-    ("side-port", Defence::SidePort, USUAL, 10, &[]),
-    ("gate", Defence::Gate, USUAL, 10, &[]),
+    ("tcp", Defence::Tcp, Timing::USUAL, 1, &[]),
+    ("readyz", Defence::Readyz, Timing::USUAL, 1, &[]),
+    (
+        "shutdown-flags",
+        Defence::ShutdownFlags,
+        Timing::USUAL,
+        1,
+        &[],
+    ),
+    ("side-port", Defence::SidePort, Timing::USUAL, 10, &[]),
+    ("gate", Defence::Gate, Timing::USUAL, 10, &[]),
     ("slow-monitor", Defence::Gate, SLOW, 1, &[]),
-    ("heavy-load", Defence::SidePort, USUAL, 1, HEAVY),
+    ("heavy-load", Defence::SidePort, Timing::USUAL, 1, HEAVY),
 ];
 
 const LEADER: &str =
@@ -53,6 +53,28 @@ fn controller_manager(rollout: &Rollout) -> Process {
     );
     wait_for("a leader", Duration::from_mins(3), || lab.api.find(LEADER));
     process
+}
+
+/// The busy and the whole time of all cores, in ticks.
+fn ticks() -> [u64; 2] {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let fields = stat.split_whitespace().skip(1).take(8);
+    let fields: Vec<u64> = fields.map(|field| field.parse().unwrap()).collect();
+    let whole = fields.iter().sum();
+    [whole - fields[3] - fields[4], whole]
+}
+
+/// A rollout says nothing on a machine that cannot carry the load without one.
+fn carries(rollout: &Rollout, load: &[&str]) {
+    let measuring = lab::measure(&rollout.lab, load);
+    let before = ticks();
+    std::thread::sleep(Duration::from_secs(15));
+    let after = ticks();
+    let (report, code) = lab::stop_measuring(measuring);
+    let counts = Replacement::KINDS.map(|kind| format!("{kind} {}", report[kind]));
+    let busy = (after[0] - before[0]) * 100 / (after[1] - before[1]);
+    println!("with no rollout, {busy}% busy: {}", counts.join(", "));
+    assert_eq!(code, Some(0), "this machine is too small for the load");
 }
 
 fn row(name: &str, steps: &[Replacement]) {
@@ -102,6 +124,9 @@ fn main() {
     lab::isolated_main(Duration::from_hours(1), || {
         let mut rollout = Rollout::start(defence, timing, load);
         let leader = controller_manager(&rollout);
+        if !load.is_empty() {
+            carries(&rollout, load);
+        }
         let picture = format!("{}/{name}.svg", env!("CARGO_TARGET_TMPDIR"));
         let (mut replaced, mut restarted) = (Vec::new(), Vec::new());
         for run in 0..runs {

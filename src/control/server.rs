@@ -1,6 +1,5 @@
 //! The agent's end of the control socket.
 
-use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -11,20 +10,20 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::{Holder, Reply, Request, with_socket};
 use crate::config::Span;
 use crate::decision::{Drain, Observation, Snapshot};
 use crate::hub::Hub;
+use crate::respond::Crowd;
 use crate::signal::listener;
 use crate::text::one_line;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const REQUEST_LIMIT: u64 = 4 << 10;
-/// The most clients that are silent, and the most that wait. Checks need descriptors too.
-const CLIENTS: usize = 64;
+/// The clients that may wait at once. Checks need descriptors too.
+static WAITING: Semaphore = Semaphore::const_new(64);
 
 /// The caller has the state folder's lock, so a socket that is there is a dead agent's.
 pub fn bind(folder: &Path) -> io::Result<UnixListener> {
@@ -41,54 +40,33 @@ pub fn bind(folder: &Path) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(hub: Arc<Hub>, listener: UnixListener) {
-    // Dropping a sender closes a client that has yet to send its request.
-    let mut silent = VecDeque::<oneshot::Sender<()>>::new();
-    let waiting = Arc::new(Semaphore::new(CLIENTS));
+    let mut silent = Crowd::default();
     for client in 1_u64.. {
-        let Ok((mut stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        silent.retain(|client| !client.is_closed());
-        if silent.len() >= CLIENTS {
-            silent.pop_front();
-        }
-        let (hub, waiting, (kept, pushed_out)) = (hub.clone(), waiting.clone(), oneshot::channel());
-        silent.push_back(kept);
-        tokio::spawn(async move {
-            let request = tokio::select! {
-                request = timeout(PATIENCE, read(&mut stream)) => request.ok()?.ok()?,
-                _ = pushed_out => return None,
-            };
-            let _place = match request {
-                Request::Wait { .. } | Request::Examine => Some(waiting.try_acquire().ok()?),
-                _ => None,
-            };
-            answer(&hub, request, stream, client).await.ok()
-        });
-        // Lets it be read before a burst of others could push it out.
-        tokio::task::yield_now().await;
+        let (stream, _) = silent.next(|| listener.accept()).await;
+        silent.admit(hear(hub.clone(), stream, client)).await;
     }
 }
 
-async fn read(stream: &mut UnixStream) -> io::Result<Request> {
+async fn hear(hub: Arc<Hub>, mut stream: UnixStream, client: u64) -> io::Result<()> {
     let mut line = String::new();
-    (BufReader::new(stream)
-        .take(REQUEST_LIMIT)
-        .read_line(&mut line))
-    .await?;
-    Ok(serde_json::from_str(&line)?)
+    let mut reader = BufReader::new(&mut stream).take(4096);
+    timeout(PATIENCE, reader.read_line(&mut line)).await??;
+    // It leaves the crowd, where a newcomer could end its hold.
+    tokio::spawn(answer(hub, stream, client, serde_json::from_str(&line)?));
+    Ok(())
 }
 
 async fn answer(
-    hub: &Hub,
-    request: Request,
+    hub: Arc<Hub>,
     mut stream: UnixStream,
     client: u64,
+    request: Request,
 ) -> io::Result<()> {
+    let waits = matches!(request, Request::Wait { .. } | Request::Examine);
+    let _place = (waits.then(|| WAITING.try_acquire()).transpose()).map_err(io::Error::other)?;
     match request {
         Request::Status => {}
-        Request::Examine => return examine(hub, &mut stream).await,
+        Request::Examine => return examine(&hub, &mut stream).await,
         Request::Drain(Drain { reason, force }) => {
             let reason = one_line(&reason);
             tracing::info!(reason, force, "drain was asked for");
@@ -102,7 +80,7 @@ async fn answer(
             let id = format!("{holder:?}-{client}").to_lowercase();
             let until_let_go = holder == Holder::Prestop;
             if until_let_go {
-                let listener = listener::current(hub).await;
+                let listener = listener::current(&hub).await;
                 hub.apply(Observation::Prestop { listener }).await;
             }
             let limit = limit
@@ -114,12 +92,12 @@ async fn answer(
                 until_let_go,
             })
             .await;
-            let ended = hold(hub, &mut stream, &id).await;
+            let ended = hold(&hub, &mut stream, &id).await;
             hub.observe(Observation::HoldClosed { id });
             return ended;
         }
     }
-    reply(hub, &mut stream, None).await.map(drop)
+    reply(&hub, &mut stream, None).await.map(drop)
 }
 
 /// Replies at each change, and each second to show that the agent lives.

@@ -5,11 +5,13 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod chart;
 mod checkers;
 mod cluster_api;
 mod commands;
 mod configuration;
 mod credentials;
+mod crowds;
 mod dialects;
 mod faults;
 mod gate;
@@ -20,13 +22,16 @@ mod install;
 mod kube_proxy;
 mod lab_itself;
 mod logind;
+mod manual;
 mod marks;
 mod measuring;
+mod monitoring;
 mod octavia;
 mod outage;
 mod peers;
 mod programs;
 mod readiness;
+mod release;
 mod reports;
 mod rollout;
 mod shadow;
