@@ -164,8 +164,11 @@ fn judge(samples: &[Sample]) {
         );
         (anonymous, descriptors)
     });
-    assert!(late.0 <= early.0 + SLACK_KIB, "memory grows");
-    assert!(late.1 <= early.1, "descriptors leak");
+    let (memory, descriptors) = (late.0 > early.0 + SLACK_KIB, late.1 > early.1);
+    assert!(
+        !memory && !descriptors,
+        "memory grows: {memory}; descriptors grow: {descriptors}"
+    );
 }
 
 /// The fewest descriptors in a moment, so that a check which is under way is not counted.
