@@ -10,9 +10,11 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Holder, Reply, Request, with_socket};
+use crate::config::Span;
 use crate::decision::{Drain, Observation, Snapshot};
 use crate::hub::Hub;
 use crate::respond::Crowd;
@@ -20,6 +22,8 @@ use crate::signal::listener;
 use crate::text::one_line;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The clients that may wait at once. Checks need descriptors too.
+static WAITING: Semaphore = Semaphore::const_new(64);
 
 /// The caller has the state folder's lock, so a socket that is there is a dead agent's.
 pub fn bind(folder: &Path) -> io::Result<UnixListener> {
@@ -58,6 +62,8 @@ async fn answer(
     client: u64,
     request: Request,
 ) -> io::Result<()> {
+    let waits = matches!(request, Request::Wait { .. } | Request::Examine);
+    let _place = (waits.then(|| WAITING.try_acquire()).transpose()).map_err(io::Error::other)?;
     match request {
         Request::Status => {}
         Request::Examine => return examine(&hub, &mut stream).await,
@@ -77,7 +83,9 @@ async fn answer(
                 let listener = listener::current(&hub).await;
                 hub.apply(Observation::Prestop { listener }).await;
             }
-            let limit = limit.unwrap_or(hub.config.hold_timeout.0);
+            let limit = limit
+                .unwrap_or(hub.config.hold_timeout.0)
+                .min(Span::LONGEST);
             hub.apply(Observation::HoldOpened {
                 id: id.clone(),
                 limit,

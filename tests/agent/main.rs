@@ -13,6 +13,7 @@ mod configuration;
 mod credentials;
 mod crowds;
 mod dialects;
+mod faults;
 mod gate;
 mod handoff;
 mod holds;
