@@ -24,6 +24,7 @@ mod report;
 mod respond;
 mod rollout;
 mod signal;
+mod terminal;
 mod text;
 mod webhook;
 

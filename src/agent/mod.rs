@@ -16,13 +16,15 @@ use tokio::task::JoinSet;
 use crate::api::Credentials;
 use crate::config::Config;
 use crate::decision::{Decision, Files, InvalidTransition, Observation, Patience, Policy, Seen};
+use crate::effect;
 use crate::effect::events::Events;
 use crate::effect::gate::{self, Gate, GateError};
 use crate::effect::store::{self, Store};
 use crate::hub::Hub;
 use crate::report::{Notices, Topic, log};
 use crate::respond::{Certificate, ListenError};
-use crate::{effect, signal};
+use crate::signal;
+
 use driver::Driver;
 use ports::Ports;
 

@@ -6,15 +6,14 @@ mod doctor;
 mod manual;
 mod wait;
 
-use std::error::Error;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Config, ConfigError, STATE_DIR, Span};
-use crate::control::Holder;
+use crate::decision::Holder;
+use crate::terminal::{Outcome, complain, print};
 
 /// Takes a kube-apiserver out of its load balancer's pool before it stops
 #[derive(Parser)]
@@ -152,8 +151,6 @@ fn given(path: Option<std::ffi::OsString>) -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-pub(crate) type Outcome = Result<ExitCode, Box<dyn Error>>;
-
 fn command() -> clap::Command {
     Cli::command().mut_subcommands(|command| match command.get_name() {
         "run" | "manifest" => Config::flags(command),
@@ -245,16 +242,4 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         Cli::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
         Cli::Config(ConfigCommand::Schema) => print(&Config::schema()),
     }
-}
-
-/// A reader that has left, as `head` does, is no error.
-pub(crate) fn print(text: &impl std::fmt::Display) -> Outcome {
-    match write!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-pub(crate) fn complain(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -8,8 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, complain, print};
 use crate::config::Config;
+use crate::control::Request;
 use crate::control::client::{Client, Unreachable};
-use crate::control::{Holder, Request};
+use crate::decision::Holder;
 use crate::decision::Release;
 use crate::report::{Status, Topic};
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decision::{Drain, Release};
+use crate::decision::{Drain, Holder, Release};
 use crate::doctor::Finding;
 use crate::report::Status;
 
@@ -34,33 +34,6 @@ pub enum Request {
         limit: Option<Duration>,
         holder: Holder,
     },
-}
-
-/// The command that holds a stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Holder {
-    Drain,
-    Guard,
-    /// It also marks the member.
-    Prestop,
-}
-
-impl Holder {
-    pub fn usual_grace_period(self) -> Duration {
-        match self {
-            Self::Prestop => Duration::from_secs(30),
-            Self::Drain | Self::Guard => Duration::from_mins(5),
-        }
-    }
-
-    /// How much of a Pod's grace period it may use. The rest is for the stop itself.
-    pub fn limit(self, grace_period: Duration) -> Duration {
-        grace_period.saturating_sub(match self {
-            Self::Prestop => (grace_period / 3).min(Duration::from_secs(10)),
-            Self::Drain | Self::Guard => (grace_period / 10).min(Duration::from_secs(2)),
-        })
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,9 +13,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{Holder, Reply, Request, with_socket};
+use super::{Reply, Request, with_socket};
 use crate::config::Span;
-use crate::decision::{Drain, Observation, Snapshot};
+use crate::decision::{Drain, Holder, Observation, Snapshot};
 use crate::hub::Hub;
 use crate::respond::Crowd;
 use crate::signal::listener;

@@ -31,9 +31,9 @@ use std::sync::Arc;
 use clap::{Args, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::Outcome;
 use crate::config::{Listen, LogFormat, Name, Span};
 use crate::respond::Port;
+use crate::terminal::Outcome;
 use context::Context;
 use decision::Limits;
 use lease::Election;

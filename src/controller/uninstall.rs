@@ -13,9 +13,9 @@ use super::events;
 use super::machine::{Machine, PRE_DRAIN, PRE_TERMINATE, Version};
 use super::management::{Management, ask, has_status, resource, without_hooks};
 use crate::api::Failure;
-use crate::cli::{Outcome, complain, print};
 use crate::effect::events::Severity;
 use crate::signal::HOLD;
+use crate::terminal::{Outcome, complain, print};
 
 const CONTROL_PLANES: &str = "controlplane.cluster.x-k8s.io";
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::{Check, Finding};
 use crate::config::{Config, Span};
-use crate::control::Holder;
+use crate::decision::Holder;
 use crate::kernel::process::flag;
 use crate::report::{Status, Topic};
 

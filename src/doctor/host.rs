@@ -10,13 +10,12 @@ use tokio::time::timeout;
 use super::{Check, Finding, holds};
 use crate::api::{Failure, Target, dial};
 use crate::config::{Config, Handoff};
-use crate::control::client::Unreachable;
 use crate::hub::Hub;
 use crate::kernel::process::{Process, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::report::{Status, Topic};
 
 /// What can be said when no agent answers.
-pub fn without_agent(error: &Unreachable) -> Vec<Finding> {
+pub fn without_agent(error: &impl ToString) -> Vec<Finding> {
     let fix = "see its log: `crictl logs` for a Pod, `journalctl -u drainward` for a service";
     let port = Config::default().listen.port;
     let taken = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))

@@ -52,7 +52,6 @@ fn payload(seen: &[u8]) -> io::Result<Option<usize>> {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -75,8 +74,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn the_payload_starts_at_one_place_however_the_bytes_arrive(bytes in openings()) {
             let mut answers = (1..=bytes.len()).map(|end| payload(&bytes[..end]).map_err(drop));

@@ -16,8 +16,8 @@ use kube::{Client, Config};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::api::kubectl;
-use crate::cli::{Outcome, print};
 use crate::config::{Name, Span};
+use crate::terminal::{Outcome, print};
 use crate::text::plain;
 use look::Trouble;
 use workload::Workload;

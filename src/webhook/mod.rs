@@ -27,10 +27,10 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use crate::cli::Outcome;
 use crate::config::{Listen, LogFormat, Span};
 use crate::report::{Notices, log};
 use crate::respond::{Certificate, Port};
+use crate::terminal::Outcome;
 use cluster::Cluster;
 use metrics::Metrics;
 use review::Reviewer;

@@ -21,6 +21,7 @@ mod hosted;
 mod install;
 mod kube_proxy;
 mod lab_itself;
+mod layers;
 mod logind;
 mod manual;
 mod marks;

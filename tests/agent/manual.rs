@@ -50,7 +50,7 @@ fn every_link_leads_to_a_file_and_a_heading_and_every_page_is_linked() {
     assert_eq!(broken, [""; 0]);
     let mut unlinked = pages();
     unlinked.retain(|page| !linked.contains(page) && !page.ends_with("README.md"));
-    assert_eq!(unlinked, [Path::new(""); 0]);
+    assert_eq!(unlinked, Vec::<PathBuf>::new());
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What the agent's parts share: signals send observations in, and the others read snapshots.
 
+mod evidence;
+
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +14,7 @@ use crate::api::Credentials;
 use crate::config::Config;
 use crate::decision::{Decision, Memory, Observation, Probe, Snapshot};
 use crate::report::{GateStatus, Metrics, Notices, Rhythm, Status};
-use crate::signal::checks::Evidence;
+use evidence::Evidence;
 
 /// An observation, and who waits until its effect is stored and published.
 pub type Input = (Observation, Option<oneshot::Sender<()>>);

@@ -1,0 +1,31 @@
+//! The commands that hold a stop, and how long each may.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holder {
+    Drain,
+    Guard,
+    /// It also marks the member.
+    Prestop,
+}
+
+impl Holder {
+    pub fn usual_grace_period(self) -> Duration {
+        match self {
+            Self::Prestop => Duration::from_secs(30),
+            Self::Drain | Self::Guard => Duration::from_mins(5),
+        }
+    }
+
+    /// How much of a Pod's grace period it may use. The rest is for the stop itself.
+    pub fn limit(self, grace_period: Duration) -> Duration {
+        grace_period.saturating_sub(match self {
+            Self::Prestop => (grace_period / 3).min(Duration::from_secs(10)),
+            Self::Drain | Self::Guard => (grace_period / 10).min(Duration::from_secs(2)),
+        })
+    }
+}

@@ -1,0 +1,23 @@
+//! Dependencies between modules run one way.
+
+use crate::lab::{program, run};
+
+/// Each may use only those before it.
+const ORDER: &str = "mangled text terminal file pem config decision kernel report api hub signal \
+    respond effect doctor control agent manifest measure rollout webhook controller cli";
+
+#[test]
+fn each_module_uses_only_those_below_it() {
+    let rank = |module: &str| ORDER.split(' ').position(|name| name == module);
+    let mut grep = program("grep");
+    grep.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    let found = run(grep.args(["-roE", r"crate::(\w+|\{)"]));
+    for line in found.lines() {
+        let (file, used) = line.split_once(":crate::").unwrap();
+        let user = file.split(['/', '.']).next().unwrap();
+        let is_of_the_root = ["lock", "boot_id"].contains(&used);
+        let is_below = rank(used).is_some() && rank(used) <= rank(user);
+        assert!(is_of_the_root || is_below, "src/{file} uses {used}");
+    }
+    assert!(found.lines().count() > 100);
+}
