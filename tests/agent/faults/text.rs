@@ -64,7 +64,7 @@ fn assert_shown_as_text(lab: &Lab, agent: &Agent) {
 }
 
 pub fn reasons_stay_text(lab: &Lab) {
-    let (member, long) = (lab.member("cp1"), HOSTILE.repeat(1000));
+    let (member, reason) = (lab.member("cp1"), HOSTILE.repeat(1000));
     let annotate = |text: Option<&str>| {
         let annotations = json!({"drainward.io/drain": text, "drainward.io/hold": text});
         (lab.api).patch_node("cp1", &json!({"metadata": {"annotations": annotations}}));
@@ -74,13 +74,13 @@ pub fn reasons_stay_text(lab: &Lab) {
         let agent = serving(agent().args(&["--log-format", format]));
         exchange(lab, AGENT_PORT, "GET / HTTP/1.0\r\n\r\n");
         exchange(lab, 6442, "");
-        let before = label_values(&agent);
-        annotate(Some(&long));
-        fs::write(agent.state_dir.join("drain"), &long).unwrap();
-        agent.cli(&["drain", "--reason", &long]).ok();
+        let unmarked = label_values(&agent);
+        annotate(Some(&reason));
+        fs::write(agent.state_dir.join("drain"), &reason).unwrap();
+        agent.cli(&["drain", "--reason", &reason]).ok();
         wait_marks(&agent, &["node-drain", "command", "file"]);
         assert_shown_as_text(lab, &agent);
-        assert_eq!(label_values(&agent), before);
+        assert_eq!(label_values(&agent), unmarked);
 
         annotate(None);
         fs::remove_file(agent.state_dir.join("drain")).unwrap();
