@@ -27,7 +27,11 @@ fn watch_marks(lab: &Lab) -> Marks {
     let tls = rustls::ClientConnection::new(member.apiserver.admin(), name).unwrap();
     let mut stream = rustls::StreamOwned::new(tls, tcp);
     // HTTP/1.0, so that the events come without chunks around them.
-    write!(stream, "GET /api/v1/nodes?watch=true&resourceVersion=0 HTTP/1.0\r\n\r\n").unwrap();
+    write!(
+        stream,
+        "GET /api/v1/nodes?watch=true&resourceVersion=0 HTTP/1.0\r\n\r\n"
+    )
+    .unwrap();
     let marks = Marks::default();
     let seen = marks.clone();
     std::thread::spawn(move || {

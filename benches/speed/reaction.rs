@@ -24,7 +24,8 @@ fn bare_watch(member: &Member) -> mpsc::Receiver<Instant> {
     let tls =
         rustls::ClientConnection::new(member.apiserver.admin(), "kubernetes".try_into().unwrap());
     let mut stream = rustls::StreamOwned::new(tls.unwrap(), tcp);
-    let request = "GET /api/v1/nodes?watch=true&resourceVersion=0 HTTP/1.1\r\nHost: kubernetes\r\n\r\n";
+    let request =
+        "GET /api/v1/nodes?watch=true&resourceVersion=0 HTTP/1.1\r\nHost: kubernetes\r\n\r\n";
     stream.write_all(request.as_bytes()).unwrap();
     let (times, receiver) = mpsc::channel();
     std::thread::spawn(move || {

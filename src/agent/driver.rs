@@ -10,8 +10,11 @@ use crate::effect::events::Events;
 use crate::effect::journal;
 use crate::effect::store::{State, Store};
 use crate::hub::{Hub, Input};
+use crate::signal::readyz;
 
-const HEARTBEAT: Duration = Duration::from_millis(500);
+/// The loop's heartbeat comes this long after a probe was due, so it seldom wakes for that.
+const AFTER_A_PROBE: Duration = Duration::from_millis(100);
+const SHORTEST_STALL: Duration = Duration::from_millis(500);
 
 pub struct Driver {
     hub: Arc<Hub>,
@@ -35,8 +38,9 @@ impl Driver {
 
     pub async fn run(&mut self, mut inputs: UnboundedReceiver<Input>) -> InvalidTransition {
         loop {
+            let heartbeat = readyz::interval(&self.hub) + AFTER_A_PROBE;
             let planned =
-                (self.decision.next_deadline()).map_or(HEARTBEAT, |left| left.min(HEARTBEAT));
+                (self.decision.next_deadline()).map_or(heartbeat, |left| left.min(heartbeat));
             let input = tokio::time::timeout_at((self.clock + planned).into(), inputs.recv()).await;
             // The second part is dropped after publishing, which tells its sender.
             let (observation, _done) = input.ok().flatten().unzip();
@@ -55,7 +59,7 @@ impl Driver {
         let now = Instant::now();
         let elapsed = now - std::mem::replace(&mut self.clock, now);
         *crate::lock(&self.hub.heartbeat) = now;
-        if elapsed > planned + self.hub.config.check_timeout.0.max(HEARTBEAT) {
+        if elapsed > planned + self.hub.config.check_timeout.0.max(SHORTEST_STALL) {
             // Nothing was seen in that time, so it proves nothing about the balancer or a peer.
             tracing::warn!(
                 seconds = elapsed.as_secs_f64(),

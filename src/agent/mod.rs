@@ -28,7 +28,7 @@ use crate::signal;
 use driver::Driver;
 use ports::Ports;
 
-const FILE_INTERVAL: Duration = Duration::from_millis(250);
+const FILE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {

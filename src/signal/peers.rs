@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::readyz::Prober;
 use crate::api::{Failure, Target, http1, read_body};
 use crate::config::Server;
-use crate::decision::{Answer, Observation, Snapshot, Stage, Standing};
+use crate::decision::{Answer, Observation, Pool, Snapshot, Stage, Standing};
 use crate::hub::Hub;
 use crate::text::one_line;
 
@@ -23,7 +23,9 @@ pub const ROUTE: &str = "/standing";
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While announced, the member waits for a peer to give way.
 const ANNOUNCED_INTERVAL: Duration = Duration::from_millis(50);
-/// Both, with the interval, stay below the time that an answer is believed.
+/// For an agent that is in the pool, while nobody is marked. A mark asks again at once.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3);
+/// Both, with any interval, stay below the time that an answer is believed.
 const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -64,14 +66,19 @@ async fn keep_asking(hub: Arc<Hub>, agent: SocketAddr) {
         let look = hub.snapshot().look;
         let round = async {
             let (peer, answer) = (agent.to_string(), ask(&hub, agent, &mut prober).await);
+            let is_settled = matches!(&answer, Answer::Agent(standing)
+                if (standing.pool, standing.stage) == (Pool::In, Stage::Staying));
             hub.apply(Observation::Answer { peer, look, answer }).await;
-            let announced = hub.snapshot().standing.stage == Stage::Announced;
-            sleep(if announced {
-                ANNOUNCED_INTERVAL
+            let now = hub.snapshot();
+            if now.standing.stage == Stage::Announced {
+                sleep(ANNOUNCED_INTERVAL).await;
             } else {
-                INTERVAL
-            })
-            .await;
+                sleep(INTERVAL).await;
+                if is_settled {
+                    let rest = IDLE_INTERVAL.saturating_sub(INTERVAL);
+                    let _ = timeout(rest, hub.until(|now| !now.marks.is_empty())).await;
+                }
+            }
         };
         tokio::select! {
             () = round => {}

@@ -13,9 +13,20 @@ use crate::hub::Hub;
 use crate::report::Topic;
 use crate::text::one_line;
 
-const INTERVAL: Duration = Duration::from_millis(500);
+const BUSY_INTERVAL: Duration = Duration::from_millis(500);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Above the apiserver's own 2 s for its etcd check.
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The pause between probes. A member that is well is probed about twice for each check.
+pub fn interval(hub: &Hub) -> Duration {
+    let now = hub.snapshot();
+    if now.marks.is_empty() && now.last_probe == Some(Probe::Ready) {
+        (hub.config.check_interval.0 / 2).clamp(BUSY_INTERVAL, IDLE_INTERVAL)
+    } else {
+        BUSY_INTERVAL
+    }
+}
 
 /// Follows the local apiserver.
 pub async fn follow(hub: Arc<Hub>, warmup: Warmup) {
@@ -45,7 +56,7 @@ pub async fn follow(hub: Arc<Hub>, warmup: Warmup) {
         hub.notices.set(Topic::Readiness, notice);
         hub.apply(Observation::Probe { probe, took }).await;
         warmup.take();
-        sleep(INTERVAL).await;
+        sleep(interval(&hub)).await;
     }
 }
 

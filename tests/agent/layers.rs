@@ -13,11 +13,11 @@ fn each_module_uses_only_those_below_it() {
     grep.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
     let found = run(grep.args(["-roE", r"crate::(\w+|\{)"]));
     for line in found.lines() {
-        let (file, used) = line.split_once(":crate::").unwrap();
+        let (file, target) = line.split_once(":crate::").unwrap();
         let user = file.split(['/', '.']).next().unwrap();
-        let is_of_the_root = ["lock", "boot_id"].contains(&used);
-        let is_below = rank(used).is_some() && rank(used) <= rank(user);
-        assert!(is_of_the_root || is_below, "src/{file} uses {used}");
+        let is_of_the_root = ["lock", "boot_id"].contains(&target);
+        let is_below = rank(target).is_some() && rank(target) <= rank(user);
+        assert!(is_of_the_root || is_below, "src/{file} uses {target}");
     }
     assert!(found.lines().count() > 100);
 }
