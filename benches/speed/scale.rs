@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::lab::http::Connection;
 use crate::lab::{AGENT_PORT, API_PORT, Process, hoard};
-use crate::scene::{Scene, cpu_time, quantile, resident};
+use crate::scene::{Scene, cpu_time, memory, quantile};
 
 const WINDOW: Duration = Duration::from_secs(30);
 const NODES: usize = 5_000;
@@ -27,10 +27,10 @@ fn cost(scene: &Scene, when: &str, mut meanwhile: impl FnMut()) {
     }
     for ((name, process), before) in all.into_iter().zip(before) {
         let percent = (cpu_time(process) - before) / start.elapsed().as_secs_f64() * 100.0;
-        let memory = resident(process);
-        println!("  {name}: {memory:.1} MiB, {percent:.3}% of a core");
+        let [resident, own] = ["VmRSS", "RssAnon"].map(|field| memory(process, field));
+        println!("  {name}: {resident:.1} MiB, {own:.1} of it anonymous; {percent:.3}% of a core");
         if name == "drainward" {
-            scene.target(&format!("8 MiB {when}"), memory <= 8.0);
+            scene.target(&format!("8 MiB {when}"), resident <= 8.0);
             scene.target(&format!("0.2% of a core {when}"), percent < 0.2);
         }
     }
@@ -95,10 +95,10 @@ pub fn connections(scene: &Scene) {
         let [p99, longest] = check_times(scene);
         println!(
             "  counting {CONNECTIONS} for a hold: p99 {p99:.2} ms, longest {longest:.1} ms, {:.1} MiB",
-            resident(agent)
+            memory(agent, "VmHWM")
         );
         scene.target("no check delayed by counting", p99 < 2.0);
-        scene.target("16 MiB while counting", resident(agent) <= 16.0);
+        scene.target("16 MiB while counting", memory(agent, "VmHWM") <= 16.0);
         let over = json!({"drainward.io/drain": null, "drainward.io/hold": null});
         scene.lab.members[1].api().patch_node("cp1", &json!({"metadata": {"annotations": over}}));
         agent.wait_phase("serving");

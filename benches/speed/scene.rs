@@ -121,11 +121,11 @@ fn kube_proxy(lab: &Lab, member: &Member) -> Process {
     lab::kube_proxy(&member.host, WORKER, ("nftables", "30s"), &kubeconfig)
 }
 
-/// In MiB.
-pub fn resident(process: &Process) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("Rss:"));
-    let kibibytes = line.unwrap().trim_end_matches("kB").trim();
+/// A field of its status, such as `VmRSS`, in MiB.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+    let value = status.split(&format!("{field}:")).nth(1).unwrap();
+    let kibibytes = value.split_whitespace().next().unwrap();
     kibibytes.parse::<f64>().unwrap() / 1024.0
 }
 

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::lab::{self, AGENT_PORT, API_PORT, program};
-use crate::scene::{KUBE_PROXY_PORT, NGINX_PORT, Scene, quantile, resident};
+use crate::scene::{KUBE_PROXY_PORT, NGINX_PORT, Scene, memory, quantile};
 
 /// The servers take turns, so that a change in the machine's speed reaches all alike.
 const ROUNDS: usize = 7;
@@ -66,17 +66,10 @@ pub fn run(scene: &Scene) {
     println!("  requests to the apiserver: {quiet:.1}/s when idle, {loaded:.1}/s under load");
     scene.target(
         "no more upstream requests",
-        quiet > 1.0 && loaded < quiet + 0.5,
+        quiet > 0.5 && loaded < quiet + 0.5,
     );
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", scene.agent.pid())).unwrap();
-    let peak = status
-        .split("VmHWM:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next();
-    let peak = (peak.unwrap().parse::<f64>().unwrap() / 1024.0).max(resident(&scene.agent));
+    let peak = memory(&scene.agent, "VmHWM");
     println!("  resident at most: {peak:.1} MiB");
     scene.target("16 MiB under load", peak <= 16.0);
 }

@@ -1,10 +1,11 @@
 //! The routes of the health port.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use http_body_util::Full;
 
 use super::Certificate;
@@ -15,8 +16,17 @@ use crate::signal::peers::{self, Account};
 
 type Response = http::Response<Full<Bytes>>;
 
-const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
-const SERVER_STATE: HeaderName = HeaderName::from_static("x-haproxy-server-state");
+static HEADERS: LazyLock<HeaderMap> = LazyLock::new(|| {
+    HeaderMap::from_iter([
+        (
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        ),
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+        // Bodies carry text from users.
+        (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ])
+});
 
 pub fn respond<B>(
     hub: &Hub,
@@ -26,13 +36,11 @@ pub fn respond<B>(
 ) -> Response {
     // HAProxy checks with OPTIONS unless told otherwise.
     if ![Method::GET, Method::HEAD, Method::OPTIONS].contains(request.method()) {
-        let mut refusal = answer(StatusCode::METHOD_NOT_ALLOWED, TEXT, "it only reads\n");
-        let allowed = HeaderValue::from_static("GET,HEAD,OPTIONS");
-        refusal.headers_mut().insert(ALLOW, allowed);
-        return refusal;
+        let refusal = answer(StatusCode::METHOD_NOT_ALLOWED, "it only reads\n");
+        return with(ALLOW, "GET,HEAD,OPTIONS", refusal);
     }
     match request.uri().path() {
-        "/" | "/healthz" | "/readyz" | "*" => check(hub, from, request.headers().get(SERVER_STATE)),
+        "/" | "/healthz" | "/readyz" | "*" => check(hub, from, request.headers()),
         "/livez" => yes_or_no(hub.is_live(), "live\n", "the agent's loop has stopped\n"),
         "/upstream/readyz" => yes_or_no(hub.snapshot().ready, "ready\n", "not ready\n"),
         "/deletable" => deletable(&hub.snapshot()),
@@ -44,48 +52,41 @@ pub fn respond<B>(
         "/metrics" => metrics(hub, certificate),
         _ => {
             let body = "no such route; a balancer checks /healthz\n";
-            answer(StatusCode::NOT_FOUND, TEXT, body)
+            answer(StatusCode::NOT_FOUND, body)
         }
     }
 }
 
-fn answer(status: StatusCode, kind: HeaderValue, body: impl Into<Bytes>) -> Response {
+fn answer(status: StatusCode, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, kind);
-    headers.insert(
-        CACHE_CONTROL,
-        const { HeaderValue::from_static("no-store") },
-    );
-    // Bodies carry text from users.
-    headers.insert(
-        X_CONTENT_TYPE_OPTIONS,
-        const { HeaderValue::from_static("nosniff") },
-    );
+    *response.headers_mut() = HEADERS.clone();
+    response
+}
+
+fn with(name: HeaderName, value: &'static str, mut response: Response) -> Response {
+    (response.headers_mut()).insert(name, HeaderValue::from_static(value));
     response
 }
 
 fn phase(status: StatusCode, snapshot: &Snapshot) -> Response {
-    let lines = std::iter::once(snapshot.phase.name());
-    let reasons = snapshot.reasons();
-    let lines = lines.chain(reasons.iter().map(String::as_str));
-    let body: String = lines.flat_map(|line| [line, "\n"]).collect();
-    answer(status, TEXT, body)
+    let mut body = [snapshot.phase.name(), "\n"].concat();
+    body.extend(snapshot.reasons().iter().flat_map(|reason| [reason, "\n"]));
+    answer(status, body)
 }
 
 fn yes_or_no(yes: bool, said: &'static str, denied: &'static str) -> Response {
     if yes {
-        answer(StatusCode::OK, TEXT, said)
+        answer(StatusCode::OK, said)
     } else {
-        answer(StatusCode::SERVICE_UNAVAILABLE, TEXT, denied)
+        answer(StatusCode::SERVICE_UNAVAILABLE, denied)
     }
 }
 
 fn rendered(kind: &'static str, body: Result<String, impl ToString>) -> Response {
     match body {
-        Ok(body) => answer(StatusCode::OK, HeaderValue::from_static(kind), body),
-        Err(error) => answer(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
+        Ok(body) => with(CONTENT_TYPE, kind, answer(StatusCode::OK, body)),
+        Err(error) => answer(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }
 }
 
@@ -94,10 +95,10 @@ fn json(value: &impl serde::Serialize) -> Response {
     rendered("application/json", line)
 }
 
-fn check(hub: &Hub, from: IpAddr, state: Option<&HeaderValue>) -> Response {
+fn check(hub: &Hub, from: IpAddr, headers: &HeaderMap) -> Response {
     hub.count_check("http", from);
     let now = hub.snapshot();
-    checks::served(hub, from, now.passing, state.map(HeaderValue::as_bytes));
+    checks::served(hub, from, now.passing, headers);
     let status = if now.passing {
         StatusCode::OK
     } else if hub.config.withdrawn_status == 404 && now.phase.is_withdrawn() && now.ready {

@@ -42,7 +42,7 @@ fn the_static_binary_looks_up_names_without_the_hosts_modules() {
             module,
         );
         for (name, text) in [
-            ("nsswitch.conf", "hosts: fatal files\n"),
+            ("nsswitch.conf", "hosts: fatal files\npasswd: fatal files\n"),
             ("hosts", "127.0.0.1 api.test\n"),
         ] {
             fs::write(dir.join(name), text).unwrap();
@@ -51,6 +51,12 @@ fn the_static_binary_looks_up_names_without_the_hosts_modules() {
                 .arg(dir.join(name))
                 .arg(Path::new("/etc").join(name)));
         }
+        // With no HOME it looks its user up, to find a kubeconfig.
+        let mut command = program(static_binary());
+        command.args(["wait-rollout", "deployment/a", "--timeout=1s"]);
+        let homeless = Cli::spawn(command.env_remove("HOME").env("LD_LIBRARY_PATH", &dir));
+        assert_eq!(homeless.wait().code, Some(1));
+
         let mut agent = program(static_binary());
         agent.args(["run", "--apiserver=https://api.test:6443", "--state-dir"]);
         let agent = Cli::spawn(agent.arg(scratch("state")).env("LD_LIBRARY_PATH", dir));
