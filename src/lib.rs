@@ -23,6 +23,7 @@ mod pem;
 mod report;
 mod respond;
 mod rollout;
+mod runtime;
 mod signal;
 mod terminal;
 mod text;

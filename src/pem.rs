@@ -16,7 +16,12 @@ use crate::file::{self, Sources};
     reason = "ring has no post-quantum key exchange, but builds anywhere and is small"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    Arc::new(CryptoProvider {
+        // rustls would offer P-384 first, which costs each side milliseconds in every handshake.
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        ..default_provider()
+    })
 }
 
 /// PEM text, and where it came from.
@@ -97,6 +102,11 @@ mod tests {
     fn block(label: &str, der: &[u8]) -> String {
         let text = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, der);
         format!("-----BEGIN {label}-----\n{text}\n-----END {label}-----\n")
+    }
+
+    #[test]
+    fn the_cheapest_key_exchange_is_offered_first() {
+        assert_eq!(provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
     }
 
     proptest! {

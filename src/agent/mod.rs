@@ -52,12 +52,7 @@ pub enum AgentError {
 
 pub fn run(config: Config) -> Result<(), AgentError> {
     let _log = log::start(config.log_format);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // The blocking threads look up names and ask the kernel about sockets.
-    let runtime = runtime.enable_all().max_blocking_threads(4).build()?;
-    let outcome = runtime.block_on(serve(config));
-    runtime.shutdown_background();
-    outcome
+    crate::runtime::run(serve(config))?
 }
 
 async fn serve(config: Config) -> Result<(), AgentError> {

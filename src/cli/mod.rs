@@ -159,6 +159,8 @@ fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    // For kube, which takes no provider of ours. It fails only if one is there already.
+    let _ = (*crate::pem::provider()).clone().install_default();
     dispatch(&command().get_matches()).unwrap_or_else(|error| {
         if let Some(ConfigError::Flags(error)) = error.downcast_ref() {
             error.exit();

@@ -47,15 +47,12 @@ pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {
 
 /// Does nothing until SIGTERM, and then holds. It makes no mark.
 pub fn guard(folder: &Path, grace_period: Duration) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
+    crate::runtime::run(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let _ = print(&"guarding\n");
         terminate.recv().await;
         Ok::<_, std::io::Error>(())
-    })?;
+    })??;
     let evicted = Instant::now();
     let mut waiter = Waiter::new(
         folder,

@@ -89,20 +89,14 @@ enum Command {
 const LOOKUP_THREADS: usize = 8192;
 
 pub fn run(options: &Options) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(LOOKUP_THREADS)
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(async {
+    crate::runtime::run_with(LOOKUP_THREADS, async {
         let (kubeconfig, namespace) = (options.kubeconfig.as_deref(), options.namespace.clone());
         let management = Management::connect(kubeconfig, namespace).await?;
         match options.command {
             Some(Command::RemoveHooks { dry_run }) => uninstall::run(&management, dry_run).await,
             None => serve(options, management).await,
         }
-    });
-    runtime.shutdown_background();
-    outcome
+    })?
 }
 
 async fn serve(options: &Options, management: Management) -> Outcome {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::api::{Connection, Failure, first_answer};
 use crate::decision::{Cause, Seen, Snapshot, annotation_hold};
-use crate::hub::Hub;
+use crate::hub::{Hub, give_way};
 use crate::report::Topic;
 
 pub const PHASE: &str = "drainward.io/phase";
@@ -31,8 +31,7 @@ pub async fn follow(hub: Arc<Hub>) {
             () = hub.until(|now| answers(&hub, now, &written) != written) => {}
             _ = memory.changed() => {}
         }
-        // The checks that the change concerns go before a TLS handshake.
-        sleep(Duration::from_millis(50)).await;
+        give_way().await;
         let wanted = answers(&hub, &hub.snapshot(), &written);
         let mut problem = None;
         for answer in wanted.iter().filter(|answer| !written.contains(answer)) {

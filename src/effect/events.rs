@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::api::{Connection, Failure, first_answer};
-use crate::hub::Hub;
+use crate::hub::{Hub, give_way};
 use crate::report::Topic;
 
 const QUEUE: usize = 64;
@@ -44,8 +44,7 @@ impl Events {
         let (queue, mut events) = mpsc::channel::<Event>(QUEUE);
         let task = async move {
             while let Some(event) = events.recv().await {
-                // The checks that the change concerns go before a TLS handshake.
-                sleep(Duration::from_millis(50)).await;
+                give_way().await;
                 while let Err(problem) = post(&hub, &event).await {
                     (hub.notices).set(
                         Topic::Events,

@@ -16,6 +16,12 @@ use crate::decision::{Decision, Memory, Observation, Probe, Snapshot};
 use crate::report::{GateStatus, Metrics, Notices, Rhythm, Status};
 use evidence::Evidence;
 
+/// Waits a moment after a change, so that the checks and the peers that it concerns go before a
+/// TLS handshake.
+pub async fn give_way() {
+    tokio::time::sleep(Duration::from_millis(50)).await;
+}
+
 /// An observation, and who waits until its effect is stored and published.
 pub type Input = (Observation, Option<oneshot::Sender<()>>);
 

@@ -75,12 +75,8 @@ pub fn run(options: &Options, say: &dyn Fn(&str)) -> Result<Report, Box<dyn Erro
     files.current = files.maximum;
     let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
 
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
     let load = Arc::new(Load::new(target, credential, &options.namespace));
-    let report = runtime.block_on(measure(options, &load, say))?;
-    runtime.shutdown_background();
+    let report = crate::runtime::run(measure(options, &load, say))??;
     if let Some(path) = &options.svg
         && let Err(error) = std::fs::write(path, picture::draw(&report))
     {

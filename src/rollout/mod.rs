@@ -47,11 +47,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(wait(options));
-    runtime.shutdown_background();
-    outcome
+    crate::runtime::run(wait(options))?
 }
 
 async fn wait(options: &Options) -> Outcome {

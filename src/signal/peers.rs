@@ -23,7 +23,7 @@ pub const ROUTE: &str = "/standing";
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While announced, the member waits for a peer to give way.
 const ANNOUNCED_INTERVAL: Duration = Duration::from_millis(50);
-/// For an agent that is in the pool, while nobody is marked. A mark asks again at once.
+/// For an agent that is in the pool, while nobody is marked. Each look asks again at once.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 /// Both, with any interval, stay below the time that an answer is believed.
 const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -70,15 +70,12 @@ async fn keep_asking(hub: Arc<Hub>, agent: SocketAddr) {
                 if (standing.pool, standing.stage) == (Pool::In, Stage::Staying));
             hub.apply(Observation::Answer { peer, look, answer }).await;
             let now = hub.snapshot();
-            if now.standing.stage == Stage::Announced {
-                sleep(ANNOUNCED_INTERVAL).await;
-            } else {
-                sleep(INTERVAL).await;
-                if is_settled {
-                    let rest = IDLE_INTERVAL.saturating_sub(INTERVAL);
-                    let _ = timeout(rest, hub.until(|now| !now.marks.is_empty())).await;
-                }
-            }
+            let interval = match now.standing.stage {
+                Stage::Announced => ANNOUNCED_INTERVAL,
+                _ if is_settled && now.marks.is_empty() => IDLE_INTERVAL,
+                _ => INTERVAL,
+            };
+            sleep(interval).await;
         };
         tokio::select! {
             () = round => {}

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use crate::api::{Connection, first_answer};
 use crate::config::MEMBERS;
 use crate::decision::{Observation, Roster, Snapshot};
-use crate::hub::Hub;
+use crate::hub::{Hub, give_way};
 use crate::report::Topic;
 
 /// A kubelet may get the Endpoints but not watch them.
@@ -56,8 +56,7 @@ pub async fn follow(hub: Arc<Hub>) {
             now.marks.is_empty() != before.marks.is_empty() || now.ready != before.ready
         };
         let _ = timeout(interval, hub.until(changed)).await;
-        // A mark's look at the known peers goes before the TLS handshake that this costs.
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        give_way().await;
     }
 }
 

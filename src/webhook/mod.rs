@@ -80,11 +80,7 @@ struct Webhook {
 
 pub fn run(options: &Options) -> Outcome {
     let _log = log::start(options.log_format);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().max_blocking_threads(4).build()?;
-    let outcome = runtime.block_on(serve(options));
-    runtime.shutdown_background();
-    outcome.map(|()| std::process::ExitCode::SUCCESS)
+    crate::runtime::run(serve(options))?.map(|()| std::process::ExitCode::SUCCESS)
 }
 
 async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {

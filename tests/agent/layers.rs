@@ -3,7 +3,7 @@
 use crate::lab::{program, run};
 
 /// Each may use only those before it.
-const ORDER: &str = "mangled text terminal file pem config decision kernel report api hub signal \
+const ORDER: &str = "mangled runtime text terminal file pem config decision kernel report api hub signal \
     respond effect doctor control agent manifest measure rollout webhook controller cli";
 
 #[test]

@@ -132,11 +132,13 @@ pub(super) fn tls(ca: &str, client: Option<&Identity>) -> Arc<ClientConfig> {
     let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(der(ca)).unwrap();
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots);
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Its first choice, P-384, costs each side milliseconds.
+    provider.kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
     let mut config = match client {
         None => builder.with_no_client_auth(),
         Some(Identity { cert, key }) => {
