@@ -1,6 +1,7 @@
 //! What clients lose when all three members are replaced in turn, and one is restarted in place.
 //!
 //! Arguments name the cases to run. With none, all run, which takes over an hour.
+//! `DRAINWARD_TEST_LOAD` replaces their flags for `drainward measure`.
 
 #![allow(
     clippy::unwrap_used,
@@ -20,7 +21,8 @@ const SLOW: Timing = Timing {
     timeout: Duration::from_secs(5),
     ..Timing::USUAL
 };
-const HEAVY: &[&str] = &["--rate", "200", "--clients", "240"];
+/// Twenty times the connections and watches, and a kubelet's pace of writes.
+const MANY: &[&str] = &["--rate=200", "--clients=240", "--write-interval=10s"];
 
 /// Each with its name, its number of runs and its load.
 const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
@@ -36,7 +38,7 @@ const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
     ("side-port", Defence::SidePort, Timing::USUAL, 10, &[]),
     ("gate", Defence::Gate, Timing::USUAL, 10, &[]),
     ("slow-monitor", Defence::Gate, SLOW, 1, &[]),
-    ("heavy-load", Defence::SidePort, Timing::USUAL, 1, HEAVY),
+    ("many-clients", Defence::SidePort, Timing::USUAL, 1, MANY),
 ];
 
 const LEADER: &str =
@@ -121,6 +123,9 @@ fn main() {
     }
     let case = CASES.into_iter().find(|case| case.0 == wanted[0]);
     let (name, defence, timing, runs, load) = case.expect("no such case");
+    let other = std::env::var("DRAINWARD_TEST_LOAD").ok();
+    let other: Option<Vec<_>> = other.as_ref().map(|flags| flags.split(' ').collect());
+    let load = other.as_deref().unwrap_or(load);
     lab::isolated_main(Duration::from_hours(1), || {
         let mut rollout = Rollout::start(defence, timing, load);
         let leader = controller_manager(&rollout);

@@ -7,7 +7,6 @@ mod stop;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use tokio::sync::mpsc;
@@ -27,8 +26,6 @@ use crate::signal;
 
 use driver::Driver;
 use ports::Ports;
-
-const FILE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -143,7 +140,7 @@ fn poll_files(
 ) -> io::Result<()> {
     let poll = move || {
         loop {
-            std::thread::sleep(FILE_INTERVAL);
+            std::thread::sleep(signal::readyz::interval(&hub));
             let files = signal::files::read(&hub.config.state_dir);
             let problem =
                 |error| format!("cannot look for the files `drain` and `shadow`: {error}");

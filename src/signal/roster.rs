@@ -17,8 +17,9 @@ use crate::hub::{Hub, give_way};
 use crate::report::Topic;
 
 /// A kubelet may get the Endpoints but not watch them.
-const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
+/// The least and the most, for ten of the monitor's intervals. A mark has them read at once.
+const IDLE_INTERVAL: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(30)];
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// An apiserver that restarts is delisted for a while, and is still a member.
 const KEEP_DELISTED: Duration = Duration::from_mins(10);
@@ -51,7 +52,8 @@ pub async fn follow(hub: Arc<Hub>) {
         let matters = hub.config.min_peers > 0 || hub.config.gate;
         hub.notices.set(Topic::Peers, notice.filter(|_| matters));
         hub.observe(observation);
-        let interval = if busy { BUSY_INTERVAL } else { IDLE_INTERVAL };
+        let idle = (hub.config.check_interval.0 * 10).clamp(IDLE_INTERVAL[0], IDLE_INTERVAL[1]);
+        let interval = if busy { BUSY_INTERVAL } else { idle };
         let changed = |now: &Snapshot| {
             now.marks.is_empty() != before.marks.is_empty() || now.ready != before.ready
         };

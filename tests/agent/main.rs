@@ -5,6 +5,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod alone;
 mod chart;
 mod checkers;
 mod cluster_api;

@@ -141,41 +141,38 @@ fn every_monitor_on_a_monitor_port_drops_a_cordoned_member_and_takes_it_back() {
     });
 }
 
-#[test]
-fn the_unchanged_tcp_monitor_drops_a_gated_member_and_no_connection_fails() {
-    lab::isolated_alone(|| {
-        let lab = Lab::builder().members(3).start();
-        let ssh = |member: &lab::Member| {
-            member
-                .host
-                .enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 2222)).unwrap())
-        };
-        let _ssh: Vec<_> = lab.members.iter().map(ssh).collect();
-        let agents = agents(&lab, &["--gate"]);
-        let balancer = amphora(&[API_PORT, 2222].map(|port| listener(&lab, port, "TCP", None)));
-        wait_checkers(&agents[0], &["192.0.2.1/32"]);
+pub fn with_the_gate() {
+    let lab = Lab::builder().members(3).start();
+    let ssh = |member: &lab::Member| {
+        member
+            .host
+            .enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 2222)).unwrap())
+    };
+    let _ssh: Vec<_> = lab.members.iter().map(ssh).collect();
+    let agents = agents(&lab, &["--gate"]);
+    let balancer = amphora(&[API_PORT, 2222].map(|port| listener(&lab, port, "TCP", None)));
+    wait_checkers(&agents[0], &["192.0.2.1/32"]);
 
-        let traffic = lab.traffic(150);
-        traffic.wait_more(150);
-        let took = drop_and_take_back(&lab, &agents[0], &balancer, || {
-            assert_eq!(
-                lab.member("cp1")
-                    .api()
-                    .request("GET", "/readyz", &().into())
-                    .0,
-                200
-            );
-            assert_eq!(balancer.pool_of("pool:2222"), ["cp1", "cp2", "cp3"]);
-        });
-        println!("the gate: dropped after {took:.1?}");
-        assert_ne!(
-            balancer.server("cp1")["wredis"],
-            "0",
-            "no client met the closed gate"
+    let traffic = lab.traffic(150);
+    traffic.wait_more(150);
+    let took = drop_and_take_back(&lab, &agents[0], &balancer, || {
+        assert_eq!(
+            lab.member("cp1")
+                .api()
+                .request("GET", "/readyz", &().into())
+                .0,
+            200
         );
-        assert_none_failed(traffic);
-        wait_until("the gate to count checks", || {
-            agents[0].status()["seconds_since_check"].is_number()
-        });
+        assert_eq!(balancer.pool_of("pool:2222"), ["cp1", "cp2", "cp3"]);
+    });
+    println!("the gate: dropped after {took:.1?}");
+    assert_ne!(
+        balancer.server("cp1")["wredis"],
+        "0",
+        "no client met the closed gate"
+    );
+    assert_none_failed(traffic);
+    wait_until("the gate to count checks", || {
+        agents[0].status()["seconds_since_check"].is_number()
     });
 }

@@ -25,24 +25,21 @@ fn a_cordoned_member_leaves_the_pool_while_it_serves_and_its_stop_fails_no_conne
     });
 }
 
-#[test]
-fn replacing_or_restarting_a_member_fails_no_request_and_breaks_no_watch() {
-    lab::isolated_alone(|| {
-        let rollout = Rollout::start(Defence::Gate, Timing::SHORT, &[]);
-        for step in [rollout.replace(0), rollout.restart(1)] {
-            assert_eq!(
-                (step.failed(), step.exit_code),
-                ([0, 0, 0], Some(0)),
-                "{}",
-                step.report["errors"]
-            );
-            assert!(
-                step.report["watches"]["total"].as_u64() > Some(12),
-                "no watch was moved"
-            );
-            assert!(step.held <= step.allowed, "held for {:?}", step.held);
-        }
-    });
+pub fn with_the_gate() {
+    let rollout = Rollout::start(Defence::Gate, Timing::SHORT, &[]);
+    for step in [rollout.replace(0), rollout.restart(1)] {
+        assert_eq!(
+            (step.failed(), step.exit_code),
+            ([0, 0, 0], Some(0)),
+            "{}",
+            step.report["errors"]
+        );
+        assert!(
+            step.report["watches"]["total"].as_u64() > Some(12),
+            "no watch was moved"
+        );
+        assert!(step.held <= step.allowed, "held for {:?}", step.held);
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod access;
 mod install;
 mod releases;
 mod replicas;
-mod rollout;
+pub mod rollout;
 mod scene;
 mod stage;
 

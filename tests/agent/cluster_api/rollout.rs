@@ -1,7 +1,7 @@
 //! The main job: a Machine's deletion fails no request. Whole rollouts are in the benchmark.
 
 use super::stage::{PRE_DRAIN, PRE_TERMINATE, Replacer};
-use crate::lab::{self, Defence, Replacement, Timing};
+use crate::lab::{Defence, Replacement, Timing};
 
 #[track_caller]
 fn assert_lost_nothing(step: &Replacement) {
@@ -11,21 +11,15 @@ fn assert_lost_nothing(step: &Replacement) {
     assert!(watches > Some(12), "no watch was moved");
 }
 
-#[test]
-fn by_gate_a_deletion_fails_no_request_with_the_hook_and_some_without() {
-    lab::isolated_alone(|| {
-        let cluster = Replacer::start(Defence::Gate, Timing::SHORT, [&[PRE_TERMINATE], &[], &[]]);
-        assert_lost_nothing(&cluster.retire(0));
-        cluster.succeed(0);
-        let bare = cluster.retire(1);
-        assert!(bare.failed()[1] > 0, "{:?}", bare.failed());
-    });
+pub fn by_gate() {
+    let cluster = Replacer::start(Defence::Gate, Timing::SHORT, [&[PRE_TERMINATE], &[], &[]]);
+    assert_lost_nothing(&cluster.retire(0));
+    cluster.succeed(0);
+    let bare = cluster.retire(1);
+    assert!(bare.failed()[1] > 0, "{:?}", bare.failed());
 }
 
-#[test]
-fn by_side_port_a_deletion_fails_no_request_with_the_pre_drain_hook_and_local_kubelets() {
-    lab::isolated_alone(|| {
-        let cluster = Replacer::start(Defence::SidePort, Timing::SHORT, [&[PRE_DRAIN]; 3]);
-        assert_lost_nothing(&cluster.with_local_kubelets().retire(0));
-    });
+pub fn by_side_port() {
+    let cluster = Replacer::start(Defence::SidePort, Timing::SHORT, [&[PRE_DRAIN]; 3]);
+    assert_lost_nothing(&cluster.with_local_kubelets().retire(0));
 }

@@ -1,0 +1,24 @@
+//! The tests that need every core. Each waits until no other lab runs, so this module's name puts
+//! them first, when none does.
+
+use crate::{cluster_api, lab, octavia, rollout};
+
+#[test]
+fn by_gate_a_deletion_fails_no_request_with_the_hook_and_some_without() {
+    lab::isolated_alone(cluster_api::rollout::by_gate);
+}
+
+#[test]
+fn by_side_port_a_deletion_fails_no_request_with_the_pre_drain_hook_and_local_kubelets() {
+    lab::isolated_alone(cluster_api::rollout::by_side_port);
+}
+
+#[test]
+fn the_unchanged_tcp_monitor_drops_a_gated_member_and_no_connection_fails() {
+    lab::isolated_alone(octavia::with_the_gate);
+}
+
+#[test]
+fn replacing_or_restarting_a_member_fails_no_request_and_breaks_no_watch() {
+    lab::isolated_alone(rollout::with_the_gate);
+}
