@@ -113,6 +113,13 @@ impl Hub {
         matches!(self.snapshot().last_probe, None | Some(Probe::Ready))
     }
 
+    /// Whether it may look about less often. Never with the gate: an unready member closes it by
+    /// its peers' latest answers, which must by then show trouble that has hit them too.
+    pub fn is_idle(&self) -> bool {
+        let now = self.snapshot();
+        !self.config.gate && now.marks.is_empty() && now.last_probe == Some(Probe::Ready)
+    }
+
     /// Counts a check, unless it came from somewhere that the balancer is not.
     pub fn count_check(&self, dialect: &str, from: IpAddr) {
         let (from, checkers) = (from.to_canonical(), &self.config.checker);

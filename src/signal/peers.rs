@@ -23,7 +23,7 @@ pub const ROUTE: &str = "/standing";
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While announced, the member waits for a peer to give way.
 const ANNOUNCED_INTERVAL: Duration = Duration::from_millis(50);
-/// For an agent that is in the pool, while nobody is marked. Each look asks again at once.
+/// For an agent that is in the pool, while this one is idle. Each look asks again at once.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 /// Both, with any interval, stay below the time that an answer is believed.
 const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -69,10 +69,9 @@ async fn keep_asking(hub: Arc<Hub>, agent: SocketAddr) {
             let is_settled = matches!(&answer, Answer::Agent(standing)
                 if (standing.pool, standing.stage) == (Pool::In, Stage::Staying));
             hub.apply(Observation::Answer { peer, look, answer }).await;
-            let now = hub.snapshot();
-            let interval = match now.standing.stage {
+            let interval = match hub.snapshot().standing.stage {
                 Stage::Announced => ANNOUNCED_INTERVAL,
-                _ if is_settled && now.marks.is_empty() => IDLE_INTERVAL,
+                _ if is_settled && hub.is_idle() => IDLE_INTERVAL,
                 _ => INTERVAL,
             };
             sleep(interval).await;

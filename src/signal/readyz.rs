@@ -18,10 +18,9 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Above the apiserver's own 2 s for its etcd check.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The pause between probes. A member that is well is probed about twice for each check.
+/// The pause between probes. An idle member is probed about twice for each check.
 pub fn interval(hub: &Hub) -> Duration {
-    let now = hub.snapshot();
-    if now.marks.is_empty() && now.last_probe == Some(Probe::Ready) {
+    if hub.is_idle() {
         (hub.config.check_interval.0 / 2).clamp(BUSY_INTERVAL, IDLE_INTERVAL)
     } else {
         BUSY_INTERVAL
