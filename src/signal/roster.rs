@@ -30,8 +30,10 @@ pub async fn follow(hub: Arc<Hub>) {
     let remembered = hub.snapshot().peers.clone().into_iter().flatten();
     let remembered =
         remembered.filter_map(|peer| Some((peer.address.parse().ok()?, Instant::now())));
+    let last_listed: BTreeMap<_, _> = remembered.collect();
     let mut finder = Finder {
-        last_listed: remembered.collect(),
+        is_proven: !last_listed.is_empty(),
+        last_listed,
         unlisted_since: None,
         hub: hub.clone(),
     };
@@ -65,6 +67,8 @@ pub async fn follow(hub: Arc<Hub>) {
 struct Finder {
     hub: Arc<Hub>,
     last_listed: BTreeMap<SocketAddr, Instant>,
+    /// The Endpoints have been seen to list members, since they listed this one.
+    is_proven: bool,
     /// Since when the Endpoints have lacked this member although it is ready.
     unlisted_since: Option<Instant>,
 }
@@ -109,7 +113,7 @@ impl Finder {
             }
         };
         if listed.iter().any(is_self) {
-            self.unlisted_since = None;
+            (self.unlisted_since, self.is_proven) = (None, true);
         } else if hub.snapshot().ready {
             self.unlisted_since.get_or_insert_with(Instant::now);
         }
@@ -120,8 +124,11 @@ impl Finder {
                           list the members; name them with --peer";
             return (Observation::RosterVoid, Some(notice.into()));
         }
-        if self.unlisted_since.is_some() && self.last_listed.is_empty() {
-            return (Observation::Roster(None), None);
+        if self.unlisted_since.is_some() && (!self.is_proven || self.last_listed.is_empty()) {
+            // What was taken on trust before this member was ready may be such an address too.
+            let was_trusted = !std::mem::take(&mut self.last_listed).is_empty();
+            let void = was_trusted.then_some(Observation::RosterVoid);
+            return (void.unwrap_or(Observation::Roster(None)), None);
         }
         self.last_listed
             .extend(listed.iter().map(|agent| (*agent, Instant::now())));

@@ -238,7 +238,16 @@ fn endpoints_that_name_the_balancer_are_not_taken_for_peers() {
             lab.api.endpoints() == ["192.0.2.1"]
         });
         let _balancer = lab.balancer(Monitor::Tcp).start();
+        // It reads the Endpoints before it is ready, and so cannot yet miss itself in them.
+        member.host.nft(
+            "table inet wall { chain in { type filter hook input priority 0;
+                ip daddr 127.0.0.1 tcp dport 6443 reject with tcp reset; }; }",
+        );
         let agent = member.agent().start();
+        agent.wait_status("a peer", |status| status["peers"][0].is_object());
+        member.host.nft("delete table inet wall");
+        let status = agent.wait_status("no peer", |status| status["peers"].is_null());
+        assert!(status["notices"]["peers"].is_null(), "it was kept for long");
         agent.wait_phase("serving");
         agent.cli(&["drain"]).ok();
         keeps_passing(&agent, 5 * SECOND);
