@@ -10,7 +10,6 @@ use crate::effect::events::Events;
 use crate::effect::journal;
 use crate::effect::store::{State, Store};
 use crate::hub::{Hub, Input};
-use crate::signal::readyz;
 
 /// The loop's heartbeat comes this long after a probe was due, so it seldom wakes for that.
 const AFTER_A_PROBE: Duration = Duration::from_millis(100);
@@ -38,7 +37,7 @@ impl Driver {
 
     pub async fn run(&mut self, mut inputs: UnboundedReceiver<Input>) -> InvalidTransition {
         loop {
-            let heartbeat = readyz::interval(&self.hub) + AFTER_A_PROBE;
+            let heartbeat = self.hub.poll_interval() + AFTER_A_PROBE;
             let planned =
                 (self.decision.next_deadline()).map_or(heartbeat, |left| left.min(heartbeat));
             let input = tokio::time::timeout_at((self.clock + planned).into(), inputs.recv()).await;

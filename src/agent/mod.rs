@@ -140,7 +140,7 @@ fn poll_files(
 ) -> io::Result<()> {
     let poll = move || {
         loop {
-            std::thread::sleep(signal::readyz::interval(&hub));
+            std::thread::sleep(hub.poll_interval());
             let files = signal::files::read(&hub.config.state_dir);
             let problem =
                 |error| format!("cannot look for the files `drain` and `shadow`: {error}");

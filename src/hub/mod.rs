@@ -16,6 +16,9 @@ use crate::decision::{Decision, Memory, Observation, Probe, Snapshot};
 use crate::report::{GateStatus, Metrics, Notices, Rhythm, Status};
 use evidence::Evidence;
 
+const BUSY_INTERVAL: Duration = Duration::from_millis(500);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Waits a moment after a change, so that the checks and the peers that it concerns go before a
 /// TLS handshake.
 pub async fn give_way() {
@@ -118,6 +121,15 @@ impl Hub {
     pub fn is_idle(&self) -> bool {
         let now = self.snapshot();
         !self.config.gate && now.marks.is_empty() && now.last_probe == Some(Probe::Ready)
+    }
+
+    /// The pause between looks at /readyz and the files: when idle, about two for each check.
+    pub fn poll_interval(&self) -> Duration {
+        if self.is_idle() {
+            (self.config.check_interval.0 / 2).clamp(BUSY_INTERVAL, IDLE_INTERVAL)
+        } else {
+            BUSY_INTERVAL
+        }
     }
 
     /// Counts a check, unless it came from somewhere that the balancer is not.

@@ -13,19 +13,8 @@ use crate::hub::Hub;
 use crate::report::Topic;
 use crate::text::one_line;
 
-const BUSY_INTERVAL: Duration = Duration::from_millis(500);
-const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Above the apiserver's own 2 s for its etcd check.
 const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The pause between probes. An idle member is probed about twice for each check.
-pub fn interval(hub: &Hub) -> Duration {
-    if hub.is_idle() {
-        (hub.config.check_interval.0 / 2).clamp(BUSY_INTERVAL, IDLE_INTERVAL)
-    } else {
-        BUSY_INTERVAL
-    }
-}
 
 /// Follows the local apiserver.
 pub async fn follow(hub: Arc<Hub>, warmup: Warmup) {
@@ -55,7 +44,7 @@ pub async fn follow(hub: Arc<Hub>, warmup: Warmup) {
         hub.notices.set(Topic::Readiness, notice);
         hub.apply(Observation::Probe { probe, took }).await;
         warmup.take();
-        sleep(interval(&hub)).await;
+        sleep(hub.poll_interval()).await;
     }
 }
 
