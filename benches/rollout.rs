@@ -73,9 +73,14 @@ fn carries(rollout: &Rollout, load: &[&str]) {
     std::thread::sleep(Duration::from_secs(15));
     let after = ticks();
     let (report, code) = lab::stop_measuring(measuring);
-    let counts = Replacement::KINDS.map(|kind| format!("{kind} {}", report[kind]));
+    let seconds = &report["timeline"].as_array().unwrap()[5..15];
+    let counts = ["new_connections", "writes"].map(|kind| {
+        let made = seconds.iter().map(|second| &second[kind]["total"]);
+        let made: u64 = made.map(|count| count.as_u64().unwrap()).sum();
+        format!("{} {kind} a second, {}", made / 10, report[kind])
+    });
     let busy = (after[0] - before[0]) * 100 / (after[1] - before[1]);
-    println!("with no rollout, {busy}% busy: {}", counts.join(", "));
+    println!("with no rollout, {busy}% busy: {}", counts.join("; "));
     assert_eq!(code, Some(0), "this machine is too small for the load");
 }
 

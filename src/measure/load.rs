@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, interval_at, sleep, timeout};
 
 use super::client::{Call, Client, TIMEOUT};
 use super::report::{Kind, Report};
@@ -19,6 +19,10 @@ use crate::api::{Credential, Failure, OBJECT_LIMIT, Target, read_body};
 use crate::config::Name;
 
 const LABEL: &str = "drainward.io/measure";
+/// Room for one attempt that hangs, and another.
+const CLEAN_UP: Duration = Duration::from_secs(15);
+/// Requests that are due are made up for, unless the process was stopped for longer than this.
+const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Load {
     endpoint: Arc<(Target, Credential)>,
@@ -90,28 +94,25 @@ impl Load {
             &format!("?labelSelector={selector}"),
             String::new(),
         );
-        for _ in 0..5 {
-            if self.created.load(Relaxed) == 0 || self.client().call(&call, &mut 0).await.is_ok() {
-                return Ok(());
+        let delete = async {
+            while self.created.load(Relaxed) > 0 && self.client().call(&call, &mut 0).await.is_err()
+            {
+                sleep(Duration::from_secs(1)).await;
             }
-            sleep(Duration::from_secs(1)).await;
-        }
-        Err(format!(
-            "cannot clean up; run: kubectl delete leases -n {namespace} -l {selector}"
-        ))
+        };
+        timeout(CLEAN_UP, delete).await.map_err(|_| {
+            format!("cannot clean up; run: kubectl delete leases -n {namespace} -l {selector}")
+        })
     }
 
     /// Makes one request, and counts it in the second in which it began.
     async fn request(&self, kind: Kind, client: &Client, call: &Call) -> bool {
         let (at, mut retried) = (self.started.elapsed(), 0);
-        let answer = async {
-            timeout(
-                TIMEOUT,
-                read_body(client.call(call, &mut retried).await?, OBJECT_LIMIT),
-            )
-            .await?
-        };
-        let failure = answer.await.err();
+        let answer =
+            async { read_body(client.call(call, &mut retried).await?, OBJECT_LIMIT).await };
+        // As in client-go, the limit covers the retries too.
+        let answer = timeout(TIMEOUT, answer).await;
+        let failure = answer.unwrap_or(Err(Failure::TimedOut)).err();
         crate::lock(&self.report).count(kind, at, retried > 0, failure.as_ref());
         failure.is_none()
     }
@@ -228,14 +229,44 @@ async fn repeat<F>(
     F: Future<Output = bool> + Send + 'static,
 {
     let mut ticks = interval_at(Instant::now() + offset, interval);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut under_way = JoinSet::new();
     loop {
         tokio::select! {
-            _ = ticks.tick() => drop(under_way.spawn(act())),
+            due = ticks.tick() => {
+                under_way.spawn(act());
+                if due.elapsed() > CATCH_UP {
+                    ticks.reset();
+                }
+            }
             Some(_) = under_way.join_next() => {}
             _ = stop.changed() => break,
         }
     }
     under_way.join_all().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn requests_that_fall_due_in_a_stall_are_still_made() {
+        let ((stop, stopped), made) = (watch::channel(false), AtomicU32::new(0));
+        let interval = Duration::from_millis(10);
+        let act = || {
+            if made.fetch_add(1, Relaxed) == 0 {
+                std::thread::sleep(20 * interval);
+            }
+            async { true }
+        };
+        let stop_soon = async {
+            while made.load(Relaxed) < 2 {
+                tokio::task::yield_now().await;
+            }
+            sleep(interval).await;
+            stop.send_replace(true);
+        };
+        tokio::join!(repeat(Duration::ZERO, interval, stopped, act), stop_soon);
+        assert!(made.load(Relaxed) >= 20, "{made:?}");
+    }
 }

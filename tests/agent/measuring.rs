@@ -88,5 +88,14 @@ listen api
         );
         assert!(report["writes"]["retried"].as_u64() > Some(1));
         assert_eq!(leases(), json!([]));
+
+        // A cluster that no longer answers does not keep the report back.
+        let measuring = measure(&lab, &["--clients", "1"]);
+        member.apiserver.freeze();
+        measuring.terminate();
+        let outcome = measuring.wait();
+        assert_has(&outcome.stdout, &["no answer in time"]);
+        assert_has(&outcome.stderr, &["cannot clean up; run: kubectl delete"]);
+        assert_eq!(outcome.code, Some(1));
     });
 }

@@ -197,7 +197,7 @@ impl LabBuilder {
             client: client.clone(),
             family: self.family,
             apiserver_flags: self.apiserver_flags.clone(),
-            service_account_key: KeyPair::generate().unwrap(),
+            service_account_key: super::key_pair(),
             names: names.clone(),
         });
         let members = (names.iter().zip(hosts).zip(etcds.iter().cycle()))

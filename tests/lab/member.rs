@@ -124,7 +124,10 @@ impl Member {
         api.ensure_service_account(namespace, "default");
         let pods = format!("/api/v1/namespaces/{namespace}/pods");
         let containers = json!([{"name": "main", "image": "never-pulled"}]);
-        let spec = json!({"nodeName": self.name, "containers": containers});
+        // An older apiserver would wait for a token that no controller makes here.
+        let spec = json!({
+            "nodeName": self.name, "containers": containers, "automountServiceAccountToken": false,
+        });
         api.create(&pods, &json!({"metadata": {"name": name}, "spec": spec}));
         let conditions = json!([{"type": "Ready", "status": "True"}]);
         let status = json!({"status": {"phase": "Running", "conditions": conditions}});

@@ -66,7 +66,7 @@ pub use keepalived::keepalived;
 pub use kube_proxy::kube_proxy;
 pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember};
 pub use member::Member;
-pub use pki::{Ca, Identity, Key, YEAR};
+pub use pki::{Ca, Identity, Key, YEAR, key_pair};
 pub use pool::{PoolChange, PoolRecord, PoolRecorder};
 pub use process::{Process, feed, program, run, write_atomically};
 pub use rollout::{Defence, Replacement, Rollout, measure, stop_measuring};

@@ -17,6 +17,12 @@ use super::{program, run, write_atomically};
 
 pub const YEAR: Duration = Duration::from_hours(365 * 24);
 
+/// P-256, as a kubelet's is. rcgen's default, P-384, would cost an apiserver milliseconds in every
+/// request.
+pub fn key_pair() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 /// A private key's algorithm and PEM form.
 #[derive(Clone, Copy, Debug)]
 pub enum Key {
@@ -31,7 +37,7 @@ pub enum Key {
 impl Key {
     fn generate(self) -> (KeyPair, String) {
         let pair = match self {
-            Self::Ec | Self::EcPkcs8 => KeyPair::generate(),
+            Self::Ec | Self::EcPkcs8 => Ok(key_pair()),
             // ring signs with RSA keys but cannot make them.
             Self::Rsa | Self::RsaPkcs8 => KeyPair::from_pem(&run(program("openssl").args([
                 "genpkey",
@@ -80,7 +86,7 @@ impl Ca {
         let mut params = params(name, &[], SystemTime::now() + 10 * YEAR);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate().unwrap();
+        let key = key_pair();
         Self {
             cert: params.self_signed(&key).unwrap().pem(),
             issuer: Arc::new(Issuer::new(params, key)),

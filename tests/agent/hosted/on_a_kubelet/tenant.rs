@@ -34,7 +34,7 @@ pub fn prepare(kubectl: &Kubectl) -> PathBuf {
     };
     let ca = Ca::new("tenant-a");
     let serving = ca.server("kube-apiserver", &["kubernetes", SERVICE_IP]);
-    let signer = rcgen::KeyPair::generate().unwrap();
+    let signer = lab::key_pair();
     named(
         "Secret",
         "tenant-a-ca",
