@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::{Outcome, complain};
+use crate::terminal::{Outcome, complain};
 
 pub fn copy_to(folder: &Path, or_warn: bool) -> Outcome {
     let (copy, draft) = (folder.join("drainward"), folder.join(".drainward.new"));

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::{Outcome, print};
+use super::output::text_or_json;
 use crate::control::Request;
 use crate::control::client::{Client, Unreachable};
 use crate::doctor::{Finding, Level, Report, without_agent};
+use crate::terminal::Outcome;
 
 fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
     let mut client = Client::send(folder, &Request::Examine)?;
@@ -21,11 +22,7 @@ pub fn doctor(folder: &Path, json: bool, strict: bool) -> Outcome {
     let answer = ask(folder);
     let answered = answer.is_ok();
     let report = Report::from(answer.unwrap_or_else(|error| without_agent(&error)));
-    if json {
-        print(&(serde_json::to_string(&report)? + "\n"))
-    } else {
-        print(&report)
-    }?;
+    text_or_json(&report, json)?;
     Ok(ExitCode::from(match report.level {
         _ if !answered => 3,
         Level::Ok => 0,

@@ -4,7 +4,7 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Outcome, print};
+use crate::terminal::{Outcome, print};
 
 pub fn completions(shell: Shell, mut command: Command) -> Outcome {
     let mut script = Vec::new();

@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Outcome, complain, print};
 use crate::config::Config;
 use crate::control::Request;
 use crate::control::client::{Client, Unreachable};
-use crate::decision::Holder;
-use crate::decision::Release;
+use crate::decision::{Holder, Release};
 use crate::report::{Status, Topic};
+use crate::terminal::{Outcome, complain, print};
 
 /// An eviction follows its cordon so closely that the agent may not have seen that yet.
 const CORDON_LAG: Duration = Duration::from_secs(2);
@@ -137,8 +136,8 @@ impl<'a> Waiter<'a> {
             if let Some(release) = reply.release() {
                 return Ok((release, reply.status));
             }
-            let agents = || Instant::now().checked_add(reply.time_left()?);
-            self.deadline = self.deadline.or_else(agents);
+            let agents_deadline = || Instant::now().checked_add(reply.time_left()?);
+            self.deadline = self.deadline.or_else(agents_deadline);
         }
     }
 

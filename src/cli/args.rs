@@ -1,0 +1,152 @@
+//! The commands and their flags. The comments on them are the text of `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::config::{Config, STATE_DIR, Span};
+use crate::decision::Holder;
+
+/// Takes a kube-apiserver out of its load balancer's pool before it stops
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+pub enum Cli {
+    /// Run the agent
+    #[command(after_help = "Each flag is also a key of the file, and a variable: \
+        --check-interval is `check-interval` and DRAINWARD_CHECK_INTERVAL. \
+        Flags outrank variables, which outrank the file.")]
+    Run {
+        /// A YAML file of settings
+        #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
+        config: Option<OsString>,
+    },
+    /// Mark this member, so that it leaves the pool
+    Drain {
+        /// Return once the member is drained, or fail at the deadline
+        #[arg(long)]
+        wait: bool,
+        /// Withdraw even if no other member can serve
+        #[arg(long)]
+        force: bool,
+        /// How long to wait [default: the agent's --hold-timeout]
+        #[arg(long, value_name = "TIME", requires = "wait")]
+        timeout: Option<Span>,
+        /// Why, for status and the log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// End the mark that `drain` made
+    Resume {
+        /// Also drop the stored marks that the API cannot confirm at present
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Show this member's phase, marks and peers
+    Status {
+        /// Print what /status answers
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Exit 0 if the balancer's check passes, 1 if it fails, and 3 if no agent answers
+    Check {
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// The apiserver's preStop hook: withdraw, and return when the balancer has let go
+    Prestop {
+        /// The Pod's terminationGracePeriodSeconds. A third, up to 10s, is left for the stop
+        #[arg(long, value_name = "TIME", default_value_t = Span(Holder::Prestop.usual_grace_period()))]
+        grace_period: Span,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Run as a Pod whose eviction waits until this member is drained
+    Guard {
+        /// The Pod's terminationGracePeriodSeconds
+        #[arg(long, value_name = "TIME", default_value_t = Span(Holder::Guard.usual_grace_period()))]
+        grace_period: Span,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Count what clients of a balancer lose while you replace its members
+    Measure(crate::measure::Options),
+    /// Hold the deletion of Cluster API's Machines until their members are drained
+    Controller(crate::controller::Options),
+    /// Deny the forced deletion of a Pod while its finalizer probe fails
+    Webhook(crate::webhook::Options),
+    /// Wait until a rollout is over, and none of its old Pods is left
+    WaitRollout(crate::rollout::Options),
+    /// Copy this program to DIR/drainward, for a container that has no shell to run `prestop`
+    CopyTo {
+        dir: PathBuf,
+        /// If that fails, warn and succeed
+        #[arg(long)]
+        or_warn: bool,
+    },
+    /// Find what is wired wrongly on this member, and say how to mend it
+    Doctor {
+        /// Print the findings as JSON
+        #[arg(long)]
+        json: bool,
+        /// Also exit 1 for a warning, or for what cannot be judged
+        #[arg(long)]
+        strict: bool,
+        #[command(flatten)]
+        agent: Agent,
+    },
+    /// Print a file that installs drainward, for the settings of `run`
+    Manifest(crate::manifest::Options),
+    /// Remove the gate's nftables table, once the agent is gone
+    RemoveGate {
+        /// The API port that it guarded
+        #[arg(long, default_value_t = 6443)]
+        port: u16,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// Work with the configuration file
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Print the effective configuration, or what is wrong with it
+    Check { file: PathBuf },
+    /// Print the file's JSON schema
+    Schema,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// The agent's state folder
+    #[arg(long, value_name = "DIR", env = "DRAINWARD_STATE_DIR", default_value = STATE_DIR)]
+    state_dir: OsString,
+}
+
+impl Agent {
+    pub fn folder(self) -> PathBuf {
+        given(Some(self.state_dir)).unwrap_or_else(|| STATE_DIR.into())
+    }
+}
+
+/// An empty variable is one that is not set.
+pub fn given(path: Option<OsString>) -> Option<PathBuf> {
+    path.filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+pub fn command() -> clap::Command {
+    Cli::command().mut_subcommands(|command| match command.get_name() {
+        "run" | "manifest" => Config::flags(command),
+        _ => command,
+    })
+}

@@ -1,0 +1,20 @@
+//! Prints the settings that a file and the variables come to.
+
+use std::path::Path;
+
+use crate::config::{Config, ConfigError};
+use crate::terminal::{Outcome, complain, print};
+
+pub fn check(file: &Path) -> Outcome {
+    let variables = Config::flags(clap::Command::new("drainward run")).try_get_matches_from([""]);
+    let config = Config::load(Some(file), &variables.map_err(ConfigError::from)?)?;
+    let (detection, rise) = (config.detection_time(), config.rise_time());
+    if detection > config.hold_timeout.0 {
+        complain("warning: hold-timeout is below the detection time, so holds end too early");
+    }
+    print(&format!(
+        "{}# The balancer lets go within {detection:?} of a withdrawal.\n\
+         # Its peers count on it once it has passed its check for {rise:?}.\n",
+        serde_saphyr::to_string(&config)?
+    ))
+}
