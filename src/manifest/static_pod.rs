@@ -8,6 +8,15 @@ use super::needs::{self, KUBELET_CONF, KUBELET_PKI};
 use super::quote::{argument, yaml, yaml_path};
 use crate::config::{Config, Handoff};
 
+/// For both containers. It ends inside `capabilities`, so that `add` can follow.
+const RESOURCES_AND_SECURITY: &str = "resources:
+        requests: { cpu: 10m, memory: 32Mi }
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop: [ALL]";
+
 /// A path of the host that the agent sees at the same place.
 struct Mount<'a> {
     name: String,
@@ -44,7 +53,6 @@ fn mounts(config: &Config) -> Vec<Mount<'_>> {
     mounts
 }
 
-#[expect(clippy::too_many_lines, reason = "the Pod reads best in one piece")]
 pub fn render(config: &Config, image: &str) -> String {
     let (mut args, mut added, mut mounted, mut volumes) =
         <(String, String, String, String)>::default();
@@ -105,13 +113,7 @@ spec:
       image: {image}
       imagePullPolicy: IfNotPresent
       args: [copy-to, --or-warn, {hook_argument}]
-      resources:
-        requests: {{ cpu: 10m, memory: 32Mi }}
-      securityContext:
-        allowPrivilegeEscalation: false
-        readOnlyRootFilesystem: true
-        capabilities:
-          drop: [ALL]
+      {RESOURCES_AND_SECURITY}
       volumeMounts:
         - {{ name: hook, mountPath: {hook} }}
   containers:
@@ -128,13 +130,7 @@ spec:
         httpGet: {{ host: {host}, port: {port}, path: /livez }}
         periodSeconds: 5
         timeoutSeconds: 5
-      resources:
-        requests: {{ cpu: 10m, memory: 32Mi }}
-      securityContext:
-        allowPrivilegeEscalation: false
-        readOnlyRootFilesystem: true
-        capabilities:
-          drop: [ALL]{added}
+      {RESOURCES_AND_SECURITY}{added}
       volumeMounts:
         - {{ name: state, mountPath: {state} }}
         # What runs in the apiserver's container is not the agent's to change.
