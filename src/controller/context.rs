@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use kube::runtime::reflector::Store;
 use tokio::task::JoinHandle;
 
 use super::decision::{Cluster, Limits};
 use super::kubeconfig::Access;
-use super::machine::Machine;
 use super::management::Management;
 use super::metrics::{Metrics, Trouble};
+use super::standing::Standing;
 
 /// The longest that an exit waits for writes that are under way.
 const FINISH: Duration = Duration::from_secs(3);
@@ -25,18 +24,6 @@ pub struct Context {
     pub memories: Mutex<HashMap<String, Memory>>,
     /// Each write that is under way has a clone.
     writes: Arc<()>,
-}
-
-/// What the health routes report.
-#[derive(Default)]
-pub struct Standing {
-    pub leading: bool,
-    /// Set while the leader's watch works.
-    pub machines: Option<Store<Machine>>,
-    pub watch_problem: Option<String>,
-    /// Whether the Lease has been read at all.
-    pub has_voted: bool,
-    pub lease_problem: Option<String>,
 }
 
 /// What is known of one deletion. Losing it can cost time, but never the deadline.

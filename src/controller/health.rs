@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
-use super::context::{Context, Standing};
+use super::context::Context;
 use crate::respond::serve_each;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
@@ -39,19 +39,8 @@ pub async fn serve(context: Arc<Context>, listener: TcpListener) {
     .await;
 }
 
-/// A standby is ready too, or a Deployment could never roll.
-fn readiness(standing: &Standing) -> Result<&'static str, String> {
-    match (&standing.lease_problem, &standing.watch_problem) {
-        (Some(problem), _) => Err(problem.clone()),
-        (_, Some(problem)) => Err(format!("cannot watch Machines: {problem}")),
-        _ if standing.machines.is_some() => Ok("leading"),
-        _ if standing.leading || !standing.has_voted => Err("starting".into()),
-        _ => Ok("standing by"),
-    }
-}
-
 async fn ready(State(context): State<Arc<Context>>) -> Response {
-    let (status, words) = match readiness(&crate::lock(&context.standing)) {
+    let (status, words) = match crate::lock(&context.standing).readiness() {
         Ok(role) => (StatusCode::OK, role.into()),
         Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem),
     };

@@ -15,11 +15,11 @@ use kube::Api;
 use kube::api::PostParams;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Options;
 use super::context::Context;
 use super::management::{ask, has_status};
 use super::metrics::Trouble;
 use crate::api::Failure;
+use crate::config::Name;
 
 /// Between rounds, so that even a long Lease passes on soon once it is given up.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -38,19 +38,19 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(context: Arc<Context>, options: &Options) -> Self {
+    pub fn new(context: Arc<Context>, namespace: Option<&Name>, name: &Name, seconds: u16) -> Self {
         let client = context.management.client.clone();
         let host = rustix::system::uname();
         let (host, run) = (host.nodename(), RandomState::new().hash_one(()));
         Self {
-            leases: match &options.lease_namespace {
+            leases: match namespace {
                 Some(namespace) => Api::namespaced(client, &namespace.0),
                 None => Api::default_namespaced(client),
             },
             context,
-            name: options.lease_name.to_string(),
+            name: name.to_string(),
             identity: format!("{}_{run:016x}", host.to_string_lossy()),
-            seconds: options.lease_seconds,
+            seconds,
             seen: None,
             renewed: Instant::now(),
         }

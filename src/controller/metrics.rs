@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::context::Standing;
 use super::decision::Hold;
 use super::release::Reason;
+use super::standing::Standing;
 
 /// What a failed request was for.
 #[derive(Clone, Copy, PartialEq, Eq)]

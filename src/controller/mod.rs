@@ -20,6 +20,7 @@ mod management;
 mod metrics;
 mod reconcile;
 mod release;
+mod standing;
 mod uninstall;
 mod watch;
 mod workload;
@@ -109,7 +110,12 @@ async fn serve(options: &Options, management: Management) -> Outcome {
         answer: options.answer_timeout.0,
     };
     let context = Arc::new(Context::new(management, limits, Metrics::new()?));
-    let mut election = Election::new(context.clone(), options);
+    let mut election = Election::new(
+        context.clone(),
+        options.lease_namespace.as_ref(),
+        &options.lease_name,
+        options.lease_seconds,
+    );
     let (version, identity) = (env!("CARGO_PKG_VERSION"), election.identity());
     tracing::info!(version, identity, listen = %options.listen, "started");
 
