@@ -18,8 +18,8 @@ mod server;
 mod token;
 mod verdict;
 
-use std::error::Error;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -35,6 +35,7 @@ use cluster::Cluster;
 use metrics::Metrics;
 use review::Reviewer;
 use rules::{Policy, Scope};
+use server::Webhook;
 use token::Tokens;
 
 const FILE_INTERVAL: Duration = Duration::from_millis(250);
@@ -69,21 +70,12 @@ pub struct Options {
     log_format: LogFormat,
 }
 
-/// What the routes share.
-struct Webhook {
-    certificate: Certificate,
-    tokens: Tokens,
-    reviewer: Reviewer,
-    metrics: Metrics,
-    stopping: AtomicBool,
-}
-
 pub fn run(options: &Options) -> Outcome {
     let _log = log::start(options.log_format);
-    crate::runtime::run(serve(options))?.map(|()| std::process::ExitCode::SUCCESS)
+    crate::runtime::run(serve(options))?
 }
 
-async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
+async fn serve(options: &Options) -> Outcome {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // People send it to reload certificates, which happens anyway. It must not kill.
@@ -121,7 +113,7 @@ async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
         () = stop => {}
     }
     tracing::info!("stopping");
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Files are read on their own thread, since a disk can hang and a review must not.

@@ -15,11 +15,11 @@ use crate::config::Span;
 use crate::signal::{DRAIN, HOLD, is_on};
 
 /// The label that opts in, and the annotation that holds the probe.
-pub const PROBE: &str = "drainward.io/finalizer-probe";
+const PROBE: &str = "drainward.io/finalizer-probe";
 /// Outranks `--hold` for one Pod.
 const SCOPE: &str = "drainward.io/finalizer-probe-holds";
 /// Lets the Pod go whatever its probe says.
-pub const OVERRIDE: &str = "drainward.io/allow-delete";
+const OVERRIDE: &str = "drainward.io/allow-delete";
 /// The time of the first denial.
 const SINCE: &str = "drainward.io/held-since";
 /// How far another replica's clock may be ahead.

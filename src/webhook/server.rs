@@ -1,7 +1,7 @@
 //! The webhook's port and routes. A request's path holds the token, so it is never logged.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -19,11 +19,13 @@ use kube::core::{DynamicObject, Status};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use super::Webhook;
 use super::deletion::Deletion;
+use super::metrics::Metrics;
+use super::review::Reviewer;
+use super::token::Tokens;
 use super::verdict::{Outcome, Verdict};
 use crate::api::OBJECT_LIMIT;
-use crate::respond::serve_each;
+use crate::respond::{Certificate, serve_each};
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the apiserver's 90 s, so that a kept connection is not closed under a review.
@@ -32,6 +34,15 @@ const HEAD_LIMIT: u16 = 16 << 10;
 /// The default and the highest `timeoutSeconds` of a webhook.
 const USUAL_PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the routes share.
+pub struct Webhook {
+    pub certificate: Certificate,
+    pub tokens: Tokens,
+    pub reviewer: Reviewer,
+    pub metrics: Metrics,
+    pub stopping: AtomicBool,
+}
 
 type Shared = State<Arc<Webhook>>;
 

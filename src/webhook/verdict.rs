@@ -22,7 +22,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Each outcome with its name in logs and metrics.
+    /// Each outcome with its name in logs and metrics, in the order of the variants.
     pub const NAMES: [(Self, &'static str); 12] = [
         (Self::Held, "held"),
         (Self::AwaitingBudget, "awaiting-budget"),
