@@ -58,19 +58,7 @@ pub async fn examine(hub: &Hub, status: &Status) -> (Vec<Finding>, Option<Vec<Po
             }
             Err(why) => return blocked(Check::Credential.unknown(why, "mend the findings above")),
         };
-    let left = (credential.client_expiry).map(|end| end - jiff::Timestamp::now().as_second());
-    let accepted = match (notice, left) {
-        (Some(notice), _) => Check::Credential.fault(notice, KUBELETS),
-        (_, Some(left @ ..EXPIRES_SOON)) => {
-            let detail = format!("its certificate expires in {} hours", left / 3600);
-            Check::Credential.warning(
-                detail,
-                "renew it; for a kubelet's, see why it does not rotate",
-            )
-        }
-        _ if is_admin => Check::Credential.warning("it may do anything in the cluster", KUBELETS),
-        _ => Check::Credential.ok("the apiserver accepts it"),
-    };
+    let accepted = accepted(notice, credential.client_expiry, is_admin);
     let node = credential.node_name(config);
     let ask = async {
         let named = node_name(
@@ -93,6 +81,23 @@ pub async fn examine(hub: &Hub, status: &Status) -> (Vec<Finding>, Option<Vec<Po
     {
         Ok((named, rights, pods)) => (vec![accepted, named, rights], pods),
         Err(failure) => blocked(Check::Credential.unknown(failure.to_string(), "try again")),
+    }
+}
+
+/// The finding on a credential that the apiserver accepts. `expiry` is in seconds since the epoch.
+fn accepted(notice: Option<&String>, expiry: Option<i64>, is_admin: bool) -> Finding {
+    let left = expiry.map(|end| end - jiff::Timestamp::now().as_second());
+    match (notice, left) {
+        (Some(notice), _) => Check::Credential.fault(notice, KUBELETS),
+        (_, Some(left @ ..EXPIRES_SOON)) => {
+            let detail = format!("its certificate expires in {} hours", left / 3600);
+            Check::Credential.warning(
+                detail,
+                "renew it; for a kubelet's, see why it does not rotate",
+            )
+        }
+        _ if is_admin => Check::Credential.warning("it may do anything in the cluster", KUBELETS),
+        _ => Check::Credential.ok("the apiserver accepts it"),
     }
 }
 

@@ -100,6 +100,13 @@ fn find(pods: &[Pod]) -> Vec<Hold> {
 
 pub fn examine(config: &Config, status: &Status, pods: Option<&[Pod]>) -> [Finding; 2] {
     let holds = find(pods.unwrap_or_default());
+    [
+        installed(config, status, &holds, pods.is_some()),
+        long_enough(config, &holds),
+    ]
+}
+
+fn installed(config: &Config, status: &Status, holds: &[Hold], sees_pods: bool) -> Finding {
     let mut names: Vec<_> = holds.iter().map(|hold| hold.name).collect();
     names.extend(config.logind.then_some("logind"));
     // Only a copy in the state folder is at the same path for the agent.
@@ -109,7 +116,7 @@ pub fn examine(config: &Config, status: &Status, pods: Option<&[Pod]>) -> [Findi
         program.starts_with(&config.state_dir)
             && rustix::fs::access(*program, rustix::fs::Access::EXEC_OK).is_err()
     };
-    let installed = if let Some(program) = program.filter(unusable) {
+    if let Some(program) = program.filter(unusable) {
         Check::Hold.fault(
             format!(
                 "the preStop hook's {} is missing, or may not be run",
@@ -124,22 +131,24 @@ pub fn examine(config: &Config, status: &Status, pods: Option<&[Pod]>) -> [Findi
         )
     } else if !names.is_empty() {
         Check::Hold.ok(format!("stops are held by {}", names.join(" and ")))
-    } else if pods.is_none() {
+    } else if !sees_pods {
         Check::Hold.unknown(
             "it cannot list the Pods beside it",
             "let it list Pods, or see for yourself",
         )
     } else {
         Check::Hold.warning("no preStop hook, guard or --logind holds a stop; Cluster API's hooks cannot be seen from here", PATCH)
-    };
+    }
+}
 
+fn long_enough(config: &Config, holds: &[Hold]) -> Finding {
     let (detection, limit) = (config.detection_time(), config.hold_timeout.0);
     let mut short: Vec<_> = holds
         .iter()
         .filter_map(|hold| hold.too_short(detection))
         .collect();
     short.extend((limit < detection).then(|| format!("--hold-timeout is {limit:?}")));
-    let time = if short.is_empty() {
+    if short.is_empty() {
         Check::HoldTime.ok(format!(
             "the detection time of {detection:?} fits each hold"
         ))
@@ -152,6 +161,5 @@ pub fn examine(config: &Config, status: &Status, pods: Option<&[Pod]>) -> [Findi
             detail,
             &format!("make the monitor faster, or the hold longer: {PATCH}"),
         )
-    };
-    [installed, time]
+    }
 }

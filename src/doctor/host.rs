@@ -87,8 +87,16 @@ pub async fn ports_and_tls(hub: &Hub) -> [Finding; 2] {
 
 /// Whether the agent may do its handoff, and the apiserver would take it well.
 pub async fn handoff(hub: &Hub, pods: Option<&[Pod]>) -> [Finding; 2] {
-    let (config, port) = (&hub.config, hub.config.apiserver.port);
+    let port = hub.config.apiserver.port;
     let process = crate::kernel::ask(move || Process::listening_on(port)).await;
+    [
+        powers(hub, process.as_ref()),
+        shutdown_flags(process.ok(), pods),
+    ]
+}
+
+fn powers(hub: &Hub, process: Result<&Process, &std::io::Error>) -> Finding {
+    let config = &hub.config;
     let own = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let (mut lacks, restarts) = (Vec::new(), config.handoff == Handoff::Restart);
     // A sidecar's kubelet sends the signal.
@@ -96,7 +104,7 @@ pub async fn handoff(hub: &Hub, pods: Option<&[Pod]>) -> [Finding; 2] {
     if hands_off && config.handoff != Handoff::None && !own.contains(CapabilitySet::NET_ADMIN) {
         lacks.push("it cannot reset connections without CAP_NET_ADMIN".to_owned());
     }
-    match &process {
+    match process {
         _ if !(hands_off && restarts && hub.snapshot().ready) => {}
         Err(error) => lacks.push(format!("it cannot restart the apiserver, since {error}")),
         Ok(process) if !process.may_be_signalled() => {
@@ -106,21 +114,19 @@ pub async fn handoff(hub: &Hub, pods: Option<&[Pod]>) -> [Finding; 2] {
         }
         Ok(_) => {}
     }
-    let powers = if lacks.is_empty() {
+    if lacks.is_empty() {
         Check::Capabilities.ok("it has those that its settings need")
     } else {
         Check::Capabilities.fault(
             lacks.join("; "),
             "grant that, as `drainward manifest` does, or choose another --handoff",
         )
-    };
+    }
+}
 
+fn shutdown_flags(process: Option<Process>, pods: Option<&[Pod]>) -> Finding {
     let declared = || holds::apiserver(pods?).map(|(_, container)| holds::command_line(container));
-    let flags = match process
-        .ok()
-        .map(|process| process.arguments)
-        .or_else(declared)
-    {
+    match process.map(|process| process.arguments).or_else(declared) {
         None => Check::ShutdownFlags.unknown(
             "neither the apiserver's process nor its Pod can be seen",
             &format!("see for yourself that it has {WATCH_GRACE_FLAG}=5s"),
@@ -134,6 +140,5 @@ pub async fn handoff(hub: &Hub, pods: Option<&[Pod]>) -> [Finding; 2] {
             ),
             "apply `drainward manifest kubeadm-patch`, or add the flag with the value 5s",
         ),
-    };
-    [powers, flags]
+    }
 }

@@ -8,6 +8,7 @@ mod balancer;
 mod finding;
 mod holds;
 mod host;
+mod peers;
 
 pub use finding::{Check, Finding, Level, Report};
 pub use host::without_agent;
@@ -19,13 +20,13 @@ pub async fn examine(hub: &Hub) -> Vec<Finding> {
     let ((mut findings, pods), ports, peers) = tokio::join!(
         access::examine(hub, &status),
         host::ports_and_tls(hub),
-        balancer::peers(hub, &status)
+        peers::examine(hub, &status)
     );
     findings.extend(ports);
     findings.push(peers);
     findings.extend(host::handoff(hub, pods.as_deref()).await);
     findings.extend(holds::examine(&hub.config, &status, pods.as_deref()));
-    findings.push(balancer::rhythm(hub));
+    findings.push(balancer::examine(hub));
     findings.push(host::agent(&status));
     findings.sort_by_key(|finding| finding.check);
     findings
