@@ -10,7 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use secrecy::ExposeSecret;
 
 use super::material::{Identity, Material, Remote};
-use super::{Failure, Target, kubeconfig, undated, unverified};
+use super::{Failure, Target, kubeconfig, unverified};
 use crate::config::{Config, Name};
 use crate::file::Sources;
 use crate::pem::{self, Pem};
@@ -150,7 +150,7 @@ impl Credential {
             }
         };
         if let Some(roots) = self.roots.clone().filter(|_| target.is_undated) {
-            undated::trust(&mut tls, roots)?;
+            unverified::ignore_dates(&mut tls, roots)?;
         }
         tls.alpn_protocols = vec![protocol.into()];
         tls.resumption = rustls::client::Resumption::disabled();

@@ -6,7 +6,6 @@ mod kubeconfig;
 pub mod kubectl;
 mod material;
 mod reload;
-mod undated;
 pub mod unverified;
 
 pub use connection::{
