@@ -3,7 +3,6 @@
 //! There is no pool and no proxy: the caller decides which apiserver answers, and a dead
 //! connection takes nothing else with it.
 
-use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +12,6 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
-use rustls::CertificateError;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -23,93 +21,14 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Credential;
-use crate::config::{Config, Server};
-use crate::text::{one_line, root_cause};
+use super::{Credential, Failure, Target};
+use crate::config::Server;
+use crate::text::one_line;
 
 /// The most bytes in one answer or watch event. etcd stores objects of up to 1.5 MiB.
 pub const OBJECT_LIMIT: usize = 4 << 20;
 /// The most bytes in an answer's head.
 const HEAD_LIMIT: usize = 64 << 10;
-
-/// An apiserver, and the name that its certificate must cover.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub server: Server,
-    pub tls_name: String,
-    pub(super) is_undated: bool,
-}
-
-impl Target {
-    pub fn new(server: Server, tls_name: String) -> Self {
-        Self {
-            server,
-            tls_name,
-            is_undated: false,
-        }
-    }
-
-    /// This member's apiserver, or a peer's.
-    pub fn member(server: Server, config: &Config) -> Self {
-        Self::new(server, config.apiserver_name.to_string())
-    }
-
-    /// On loopback, takes a certificate whatever its dates.
-    #[must_use]
-    pub fn undated(mut self) -> Self {
-        self.is_undated = self.server.is_loopback();
-        self
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    #[error("connection refused")]
-    Refused,
-    #[error("its certificate is not trusted: {0}")]
-    Untrusted(String),
-    #[error("no answer in time")]
-    TimedOut,
-    #[error("{0}: {1}")]
-    Status(StatusCode, String),
-    #[error("{0}")]
-    Broken(String),
-}
-
-impl Failure {
-    pub fn broken(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::Broken(root_cause(error))
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(why)) => Self::Untrusted(distrust(why)),
-            _ if error.kind() == io::ErrorKind::ConnectionRefused => Self::Refused,
-            _ => Self::broken(&error),
-        }
-    }
-}
-
-/// rustls's words for a wrong date change every second, and each change would be logged.
-fn distrust(why: &CertificateError) -> String {
-    match why {
-        CertificateError::ExpiredContext { .. } => {
-            "it has expired, or this host's clock is ahead".into()
-        }
-        CertificateError::NotValidYetContext { .. } => {
-            "it is not valid yet, or this host's clock is behind".into()
-        }
-        other => one_line(&other.to_string()),
-    }
-}
-
-impl From<tokio::time::error::Elapsed> for Failure {
-    fn from(_: tokio::time::error::Elapsed) -> Self {
-        Self::TimedOut
-    }
-}
 
 pub async fn dial(
     target: &Target,

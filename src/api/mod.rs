@@ -2,15 +2,18 @@
 
 mod connection;
 mod credential;
+mod failure;
 mod kubeconfig;
 pub mod kubectl;
 mod material;
+mod recipe;
 mod reload;
+mod target;
 pub mod unverified;
 
-pub use connection::{
-    Connection, Failure, OBJECT_LIMIT, Target, dial, first_answer, http1, read_body, refusal,
-};
+pub use connection::{Connection, OBJECT_LIMIT, dial, first_answer, http1, read_body, refusal};
 pub use credential::Credential;
+pub use failure::Failure;
 pub use kubeconfig::parse as parse_kubeconfig;
 pub use reload::Credentials;
+pub use target::Target;

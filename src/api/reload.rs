@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::material::Recipe;
+use super::recipe::Recipe;
 use super::{Credential, Target};
 use crate::config::Config;
 use crate::file::Sources;
