@@ -1,5 +1,6 @@
 //! The agent's settings. Each is a flag, an environment variable and a key of the file.
 
+mod error;
 mod load;
 mod rules;
 mod value;
@@ -12,7 +13,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use load::ConfigError;
+pub use error::ConfigError;
 pub use rules::{CHECKERS, MEMBERS};
 pub use value::{Cidr, Listen, Name, PeerAddress, PodName, Selector, Server, Span};
 

@@ -1,0 +1,110 @@
+//! IP addresses, with their ports or as ranges.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use ipnet::IpNet;
+
+use super::form::text_value;
+
+/// Where to listen. With no address, on all of them in both IP families.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listen {
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+text_value!(Listen, ["string", "integer"], ":6440");
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let port_alone = text.strip_prefix(':').unwrap_or(text).parse();
+        let (ip, port) = match (port_alone, text.parse::<SocketAddr>()) {
+            (Ok(port), _) => (None, port),
+            (_, Ok(address)) => (Some(address.ip()), address.port()),
+            _ => (None, 0),
+        };
+        if port == 0 {
+            return Err(
+                "write a port from 1 to 65535, or IP:PORT, such as 6440, 192.0.2.1:6440 or [::1]:6440"
+                    .into(),
+            );
+        }
+        Ok(Self { ip, port })
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ip {
+            Some(ip) => SocketAddr::new(ip, self.port).fmt(f),
+            None => write!(f, ":{}", self.port),
+        }
+    }
+}
+
+/// A range of addresses, or one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cidr(pub IpNet);
+text_value!(Cidr, "string", "192.0.2.0/28");
+
+impl FromStr for Cidr {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let one = || text.parse().map(|ip: IpAddr| ip.to_canonical().into());
+        match text.parse::<IpNet>().or_else(|_| one()) {
+            Ok(net) if net.prefix_len() == 0 => {
+                Err("that is every client; name the balancer's own addresses".into())
+            }
+            Ok(net) => Ok(Self(net.trunc())),
+            Err(_) => Err("write an IP address or a CIDR, such as 192.0.2.0/28".into()),
+        }
+    }
+}
+
+impl fmt::Display for Cidr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A member's address, with its agent's port if that differs from ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerAddress {
+    pub ip: IpAddr,
+    pub port: Option<u16>,
+}
+text_value!(PeerAddress, "string", "192.0.2.12");
+
+impl FromStr for PeerAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let (ip, port) = match (text.parse(), text.parse::<SocketAddr>()) {
+            (Ok(ip), _) => (ip, None),
+            (_, Ok(address)) if address.port() != 0 => (address.ip(), Some(address.port())),
+            _ => {
+                return Err(
+                    "write IP or IP:PORT, such as 192.0.2.12; a name would need DNS".into(),
+                );
+            }
+        };
+        let ip = IpAddr::to_canonical(&ip);
+        Ok(Self { ip, port })
+    }
+}
+
+impl fmt::Display for PeerAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddr::new(self.ip, port).fmt(f),
+            None => self.ip.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Gives a type that parses from text its serde and schema forms.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::de::{self, Visitor};
+
+macro_rules! text_value {
+    ($name:ident, $json_types:expr, $example:literal) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                $crate::config::value::form::deserialize(from, $example)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": $json_types, "examples": [$example] })
+            }
+        }
+    };
+}
+
+pub(super) use text_value;
+
+pub fn deserialize<'de, D: de::Deserializer<'de>, T: FromStr<Err = String>>(
+    from: D,
+    example: &'static str,
+) -> Result<T, D::Error> {
+    from.deserialize_str(Text(PhantomData, example))
+}
+
+struct Text<T>(PhantomData<T>, &'static str);
+
+impl<T: FromStr<Err = String>> Visitor<'_> for Text<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "one value, such as {}", self.1)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        let refuse = |why| E::custom(format!("invalid value {text:?}: {why}"));
+        text.parse().map_err(refuse)
+    }
+}
