@@ -31,23 +31,17 @@ impl Default for Crowd {
 }
 
 impl Crowd {
-    /// The next connection. Errors are passing ones, such as a lack of descriptors.
+    /// The next connection, for which it makes room if it must.
     pub async fn next<T, F>(&mut self, accept: impl Fn() -> F) -> T
     where
         F: Future<Output = io::Result<T>>,
     {
-        loop {
-            match accept().await {
-                Ok(connection) => return connection,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(_) => {
-                    // Half, since the agent's other parts are then short of descriptors too.
-                    let oldest = self.tasks.drain(..self.tasks.len().div_ceil(2));
-                    oldest.for_each(|task| task.abort());
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                }
-            }
-        }
+        let make_room = || {
+            // Half, since the agent's other parts are then short of descriptors too.
+            let oldest = self.tasks.drain(..self.tasks.len().div_ceil(2));
+            oldest.for_each(|task| task.abort());
+        };
+        next_connection(accept, make_room).await
     }
 
     pub async fn admit(&mut self, serve: impl Future<Output: Send + 'static> + Send + 'static) {
@@ -58,6 +52,23 @@ impl Crowd {
         self.tasks.push_back(tokio::spawn(serve).abort_handle());
         // Lets it be answered before a burst of others could push it out.
         tokio::task::yield_now().await;
+    }
+}
+
+/// Tries until it has one, since errors are passing ones, such as a lack of descriptors.
+pub async fn next_connection<T, F>(accept: impl Fn() -> F, mut make_room: impl FnMut()) -> T
+where
+    F: Future<Output = io::Result<T>>,
+{
+    loop {
+        match accept().await {
+            Ok(connection) => return connection,
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(_) => {
+                make_room();
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Crowd, Port};
+use super::Port;
+use super::crowd::next_connection;
 use crate::hub::Hub;
 use crate::report::Topic;
 
@@ -18,9 +19,9 @@ pub async fn serve(hub: Arc<Hub>, port: Port) {
             continue;
         };
         let accepting = async {
-            let mut nobody = Crowd::default();
             loop {
-                let (_, from) = nobody.next(|| listener.accept()).await;
+                // Each is closed at once, so there is no room to make.
+                let (_, from) = next_connection(|| listener.accept(), || ()).await;
                 hub.count_check("tcp", from.ip());
             }
         };
