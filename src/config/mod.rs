@@ -6,10 +6,12 @@ mod rules;
 mod value;
 pub mod yaml;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -238,6 +240,20 @@ impl Config {
     pub fn rise_time(&self) -> Duration {
         let checks = self.check_interval.0 * self.check_rise;
         checks + (checks / 10).clamp(Duration::from_millis(250), Duration::from_secs(2))
+    }
+
+    /// Whether `--checker` covers this address.
+    pub fn names_checker(&self, ip: IpAddr) -> bool {
+        self.checker.iter().any(|range| range.0.contains(&ip))
+    }
+
+    /// The configured checkers, else with the gate those that it has learnt.
+    pub fn checkers_or(&self, learnt: &[IpAddr]) -> Vec<IpNet> {
+        if self.checker.is_empty() && self.gate {
+            learnt.iter().copied().map(IpNet::from).collect()
+        } else {
+            self.checker.iter().map(|range| range.0).collect()
+        }
     }
 
     /// The JSON schema of the configuration file.

@@ -14,7 +14,7 @@ use crate::kernel;
 use crate::kernel::process::{Process, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::kernel::sockets::{self, Cookie, Socket};
 use crate::report::Topic;
-use crate::signal::sources::Sources;
+use crate::signal::balancer::Balancer;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
 /// A member that is only cordoned can stay in `handing-off` for days.
@@ -90,11 +90,11 @@ impl Drain<'_> {
     }
 
     async fn count(&mut self, phase: Phase) -> io::Result<Vec<Socket>> {
-        let (port, sources) = (self.hub.config.apiserver.port, Sources::of(self.hub));
+        let (port, balancer) = (self.hub.config.apiserver.port, Balancer::of(self.hub));
         let mut remaining = self.remaining.take().filter(|_| phase == Phase::HandingOff);
         // There may be tens of thousands, so nothing looks at each one on the agent's loop.
         let counted = kernel::ask(move || {
-            let mut all = sources.keep(sockets::established(port)?)?;
+            let mut all = balancer.connections_among(sockets::established(port)?)?;
             if phase == Phase::HandingOff {
                 let remaining =
                     remaining.get_or_insert_with(|| all.iter().map(Socket::cookie).collect());

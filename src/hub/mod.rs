@@ -134,9 +134,9 @@ impl Hub {
 
     /// Counts a check, unless it came from somewhere that the balancer is not.
     pub fn count_check(&self, dialect: &str, from: IpAddr) {
-        let (from, checkers) = (from.to_canonical(), &self.config.checker);
-        let unnamed = checkers.is_empty() && !from.is_loopback();
-        if unnamed || checkers.iter().any(|checker| checker.0.contains(&from)) {
+        let from = from.to_canonical();
+        let unnamed = self.config.checker.is_empty() && !from.is_loopback();
+        if unnamed || self.config.names_checker(from) {
             self.metrics.checks.with_label_values(&[dialect]).inc();
             crate::lock(&self.rhythm).record(from, Instant::now());
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::sources::Sources;
+use super::balancer::Balancer;
 use crate::decision::{Observation, Phase};
 use crate::hub::Hub;
 use crate::kernel;
@@ -36,9 +36,9 @@ async fn watch(hub: &Hub, quiet: Duration) -> io::Result<()> {
         known: None,
     };
     while hub.snapshot().phase == Phase::Withdrawing {
-        let sources = Sources::of(hub);
+        let balancer = Balancer::of(hub);
         let arrived;
-        (arrived, lookout) = kernel::ask(move || Ok((lookout.look(&sources)?, lookout))).await?;
+        (arrived, lookout) = kernel::ask(move || Ok((lookout.look(&balancer)?, lookout))).await?;
         if arrived {
             hub.apply(Observation::Arrival { quiet }).await;
         }
@@ -56,8 +56,8 @@ struct Lookout {
 
 impl Lookout {
     /// Whether a connection has arrived since the last look.
-    fn look(&mut self, sources: &Sources) -> io::Result<bool> {
-        let open = sources.keep(sockets::established(self.port)?)?;
+    fn look(&mut self, balancer: &Balancer) -> io::Result<bool> {
+        let open = balancer.connections_among(sockets::established(self.port)?)?;
         let (ended, missed) = self.endings.take(self.port)?;
         let is_first = self.known.is_none();
         let known = self.known.get_or_insert_default();
@@ -67,7 +67,7 @@ impl Lookout {
         for socket in used(open) {
             arrived |= known.insert(socket.cookie());
         }
-        for socket in used(sources.keep(ended)?) {
+        for socket in used(balancer.connections_among(ended)?) {
             arrived |= !known.remove(&socket.cookie());
         }
         Ok(arrived && !is_first)

@@ -11,7 +11,7 @@ use crate::hub::Hub;
 pub fn served(hub: &Hub, from: IpAddr, passed: bool, headers: &HeaderMap) {
     let (config, from) = (&hub.config, from.to_canonical());
     // With the gate, it is not this check that decides.
-    if config.gate || !config.checker.iter().any(|range| range.0.contains(&from)) {
+    if config.gate || !config.names_checker(from) {
         return;
     }
     let state = (headers.get("x-haproxy-server-state")).map(HeaderValue::as_bytes);

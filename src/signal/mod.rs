@@ -1,6 +1,7 @@
 //! Signals: they observe the world, and tell the decision.
 
 pub mod arrivals;
+pub mod balancer;
 pub mod checks;
 pub mod files;
 pub mod listener;
@@ -9,7 +10,6 @@ pub mod peers;
 pub mod pod;
 pub mod readyz;
 pub mod roster;
-pub mod sources;
 pub mod watch;
 
 /// On a Node or Pod, marks the member. Its value is the reason.

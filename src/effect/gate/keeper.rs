@@ -93,10 +93,7 @@ impl Keeper {
     }
 
     fn checkers(&self, now: &Snapshot) -> Vec<IpNet> {
-        let mut checkers: Vec<_> = self.hub.config.checker.iter().map(|cidr| cidr.0).collect();
-        if checkers.is_empty() {
-            checkers.extend(self.learner.checkers().into_iter().map(IpNet::from));
-        }
+        let mut checkers = self.hub.config.checkers_or(&self.learner.checkers());
         let members: Vec<_> = members(now).into_iter().map(IpNet::from).collect();
         checkers.retain(|checker| !members.contains(checker));
         checkers

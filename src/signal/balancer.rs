@@ -8,30 +8,26 @@ use ipnet::IpNet;
 use crate::hub::Hub;
 use crate::kernel::sockets::Socket;
 
-pub struct Sources {
-    balancer: Vec<IpNet>,
+pub struct Balancer {
+    checkers: Vec<IpNet>,
     any_remote: bool,
 }
 
-impl Sources {
+impl Balancer {
     pub fn of(hub: &Hub) -> Self {
-        let config = &hub.config;
-        let mut balancer: Vec<_> = config.checker.iter().map(|range| range.0).collect();
-        if balancer.is_empty() && config.gate {
-            balancer.extend(crate::lock(&hub.learnt).iter().copied().map(IpNet::from));
-        }
+        let checkers = hub.config.checkers_or(&crate::lock(&hub.learnt));
         Self {
-            any_remote: config.passthrough || balancer.is_empty(),
-            balancer,
+            any_remote: hub.config.passthrough || checkers.is_empty(),
+            checkers,
         }
     }
 
     /// It asks the kernel for this host's addresses, so it runs off the agent's loop.
-    pub fn keep(&self, mut sockets: Vec<Socket>) -> io::Result<Vec<Socket>> {
+    pub fn connections_among(&self, mut sockets: Vec<Socket>) -> io::Result<Vec<Socket>> {
         let own = if_addrs::get_if_addrs()?;
         let is_own = |ip: IpAddr| own.iter().any(|interface| interface.ip() == ip);
         sockets.retain(|Socket { remote, .. }| {
-            let named = self.balancer.iter().any(|range| range.contains(remote));
+            let named = self.checkers.iter().any(|range| range.contains(remote));
             !remote.is_loopback() && (named || (self.any_remote && !is_own(*remote)))
         });
         Ok(sockets)
