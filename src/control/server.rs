@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::{Reply, Request, with_socket};
 use crate::config::Span;
 use crate::decision::{Drain, Holder, Observation, Snapshot};
+use crate::doctor::{self, Finding};
 use crate::hub::Hub;
 use crate::respond::Crowd;
 use crate::signal::listener;
@@ -97,7 +98,7 @@ async fn answer(
             return ended;
         }
     }
-    reply(&hub, &mut stream, None).await.map(drop)
+    reply(&hub, &mut stream, None, None).await.map(drop)
 }
 
 /// Replies at each change, and each second to show that the agent lives.
@@ -108,11 +109,8 @@ async fn hold(hub: &Hub, stream: &mut UnixStream, id: &str) -> io::Result<()> {
     };
     loop {
         let before = progress(&hub.snapshot());
-        if reply(hub, stream, Some(id.into()))
-            .await?
-            .release()
-            .is_some()
-        {
+        let sent = reply(hub, stream, Some(id.into()), None).await?;
+        if sent.release().is_some() {
             return Ok(());
         }
         let change = hub.until(|now| progress(now) != before);
@@ -126,41 +124,28 @@ async fn hold(hub: &Hub, stream: &mut UnixStream, id: &str) -> io::Result<()> {
 
 /// Replies each second to show that the agent lives, and then with the findings.
 async fn examine(hub: &Hub, stream: &mut UnixStream) -> io::Result<()> {
-    let mut examination = Box::pin(crate::doctor::examine(hub));
+    let mut examination = Box::pin(doctor::examine(hub));
     loop {
         let findings = timeout(Duration::from_secs(1), &mut examination).await.ok();
-        let (status, hold) = (hub.status(), None);
-        if send(
-            stream,
-            Reply {
-                status,
-                hold,
-                findings,
-            },
-        )
-        .await?
-        .findings
-        .is_some()
-        {
+        let is_over = findings.is_some();
+        reply(hub, stream, None, findings).await?;
+        if is_over {
             return Ok(());
         }
     }
 }
 
-async fn reply(hub: &Hub, stream: &mut UnixStream, hold: Option<String>) -> io::Result<Reply> {
-    let (status, findings) = (hub.status(), None);
-    send(
-        stream,
-        Reply {
-            status,
-            hold,
-            findings,
-        },
-    )
-    .await
-}
-
-async fn send(stream: &mut UnixStream, reply: Reply) -> io::Result<Reply> {
+async fn reply(
+    hub: &Hub,
+    stream: &mut UnixStream,
+    hold: Option<String>,
+    findings: Option<Vec<Finding>>,
+) -> io::Result<Reply> {
+    let reply = Reply {
+        status: hub.status(),
+        hold,
+        findings,
+    };
     let line = serde_json::to_string(&reply)? + "\n";
     timeout(PATIENCE, stream.write_all(line.as_bytes())).await??;
     Ok(reply)

@@ -44,7 +44,7 @@ impl Holds {
     /// An annotation is a hold only while there is a mark, so the two may come in any order.
     pub fn follow_annotations(&mut self, marks: &Marks, limit: Duration) {
         let asked = marks.asked_holds().filter(|_| marks.any());
-        let asked: Vec<_> = asked.map(|(_, id)| annotation_hold(id)).collect();
+        let asked: Vec<_> = asked.map(annotation_hold).collect();
         self.0
             .retain(|id, _| !id.starts_with(ANNOTATION) || asked.contains(id));
         for id in asked {

@@ -79,10 +79,10 @@ impl Marks {
         });
     }
 
-    /// The objects whose annotation asks for a hold, each with its id.
-    pub fn asked_holds(&self) -> impl Iterator<Item = (Object, &String)> {
-        let both = [(Object::Node, &self.node), (Object::Pod, &self.pod)].into_iter();
-        both.filter_map(|(object, tracked)| Some((object, tracked.seen.content.hold.as_ref()?)))
+    /// The id of each hold that an annotation asks for.
+    pub fn asked_holds(&self) -> impl Iterator<Item = &str> {
+        let both = [&self.node, &self.pod].into_iter();
+        both.filter_map(|tracked| tracked.seen.content.hold.as_deref())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Mark> {

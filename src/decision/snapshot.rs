@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Deferral, Hold, Mark, Phase, Pool, Probe, Stage, Standing};
@@ -75,8 +76,14 @@ impl Snapshot {
         reasons
     }
 
+    /// The address of each peer's agent.
+    pub fn peer_agents(&self) -> impl Iterator<Item = SocketAddr> {
+        let peers = self.peers.iter().flatten();
+        peers.filter_map(|peer| peer.address.parse().ok())
+    }
+
     /// What a deferred member waits for.
-    pub fn deferral_text(&self) -> Option<String> {
+    fn deferral_text(&self) -> Option<String> {
         let wanted = format!(
             "waiting for {} other member(s) to be in the pool and stay",
             self.min_peers

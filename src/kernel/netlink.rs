@@ -8,7 +8,7 @@ const AF_NETLINK: i32 = 16;
 const ERROR: u16 = 2;
 const DONE: u16 = 3;
 const REQUEST: u16 = 0x1;
-const HEADER: usize = 16;
+pub const HEADER: usize = 16;
 pub const DUMP: u16 = 0x300;
 pub const NESTED: u16 = 0x8000;
 
@@ -79,11 +79,8 @@ impl Netlink {
                 }
             };
             while let Some((kind, body)) = next_frame(&mut rest) {
-                match (
-                    kind,
-                    body.first_chunk()
-                        .map_or(0, |code| i32::from_ne_bytes(*code)),
-                ) {
+                let code = body.first_chunk().copied().map_or(0, i32::from_ne_bytes);
+                match (kind, code) {
                     (ERROR | DONE, 0..) => {}
                     (ERROR | DONE, code) => {
                         error.get_or_insert(io::Error::from_raw_os_error(code.saturating_neg()));

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::netlink::{DUMP, Netlink, frame, values};
+use super::netlink::{DUMP, HEADER, Netlink, frame, values};
 
 const NETLINK_SOCK_DIAG: i32 = 4;
 const BY_FAMILY: u16 = 20;
@@ -22,7 +22,6 @@ const LISTEN: u32 = 1 << 10;
 const TCP_INFO: u16 = 2;
 /// The groups that are told of each TCP socket's end, for IPv4 and IPv6.
 const ENDINGS: u32 = 0b101;
-const NETLINK_HEADER: usize = 16;
 
 /// The kernel's `inet_diag_sockid`, which ends in a cookie that no other socket ever has.
 type Id = [u8; 48];
@@ -114,7 +113,7 @@ impl Endings {
         for _ in 0..1 << 16 {
             match rustix::io::read(&self.0, &mut buffer) {
                 Ok(length) => {
-                    let socket = buffer.get(NETLINK_HEADER..length).and_then(parse);
+                    let socket = buffer.get(HEADER..length).and_then(parse);
                     ended.extend(socket.filter(|socket| socket.id[..2] == port.to_be_bytes()));
                 }
                 Err(Errno::AGAIN) => return Ok((ended, missed)),

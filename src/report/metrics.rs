@@ -107,8 +107,9 @@ impl Metrics {
 
 struct Gauges(Registry);
 
+/// Not `sum`, which gives -0 for nothing.
 fn count<T>(items: impl Iterator<Item = T>) -> f64 {
-    items.map(|_| 1.0).fold(0.0, |sum, one| sum + one)
+    items.fold(0.0, |count, _| count + 1.0)
 }
 
 impl Gauges {

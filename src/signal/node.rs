@@ -11,6 +11,7 @@ use crate::api::Credential;
 use crate::config::{Config, Selector};
 use crate::decision::{Cause, Content, Mark, Object};
 use crate::report::Topic;
+use crate::text::one_line;
 
 /// Taints that tools put on a Node which they are about to stop.
 const TAINTS: [&str; 4] = [
@@ -87,10 +88,7 @@ impl Watched for Node {
         }
         Content {
             uid: self.uid(),
-            hold: self
-                .annotations()
-                .get(HOLD)
-                .map(|id| crate::text::one_line(id)),
+            hold: self.annotations().get(HOLD).map(|id| one_line(id)),
             marks,
             shadow: self.annotations().get(SHADOW).map(|value| is_on(value)),
         }

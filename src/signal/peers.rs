@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::readyz::Prober;
 use crate::api::{Failure, Target, http1, read_body};
 use crate::config::Server;
-use crate::decision::{Answer, Observation, Pool, Snapshot, Stage, Standing};
+use crate::decision::{Answer, Observation, Pool, Stage, Standing};
 use crate::hub::Hub;
 use crate::text::one_line;
 
@@ -39,14 +39,10 @@ pub struct Account {
 
 /// Keeps one task asking each peer in the snapshot.
 pub async fn follow(hub: Arc<Hub>) {
-    let addresses = |snapshot: &Snapshot| -> Vec<SocketAddr> {
-        let peers = snapshot.peers.iter().flatten();
-        peers.filter_map(|peer| peer.address.parse().ok()).collect()
-    };
     // Dropping a set ends its task.
     let mut askers = BTreeMap::<SocketAddr, JoinSet<()>>::new();
     loop {
-        let peers = addresses(&hub.snapshot());
+        let peers: Vec<_> = hub.snapshot().peer_agents().collect();
         askers.retain(|peer, _| peers.contains(peer));
         for peer in &peers {
             let asker = askers.entry(*peer).or_default();
@@ -54,7 +50,7 @@ pub async fn follow(hub: Arc<Hub>) {
                 asker.spawn(keep_asking(hub.clone(), *peer));
             }
         }
-        hub.until(|now| addresses(now) != peers).await;
+        hub.until(|now| now.peer_agents().ne(peers.iter().copied())).await;
     }
 }
 

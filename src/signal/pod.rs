@@ -11,6 +11,7 @@ use crate::api::Credential;
 use crate::config::Config;
 use crate::decision::{Cause, Content, Mark, Object};
 use crate::report::Topic;
+use crate::text::one_line;
 
 impl Watched for Pod {
     const OBJECT: Object = Object::Pod;
@@ -53,10 +54,7 @@ impl Watched for Pod {
             uid: self.uid().filter(|_| !mirror),
             marks,
             shadow: None,
-            hold: self
-                .annotations()
-                .get(HOLD)
-                .map(|id| crate::text::one_line(id)),
+            hold: self.annotations().get(HOLD).map(|id| one_line(id)),
         }
     }
 }

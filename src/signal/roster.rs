@@ -27,10 +27,9 @@ const KEEP_DELISTED: Duration = Duration::from_mins(10);
 const LISTS_ITSELF_WITHIN: Duration = Duration::from_secs(15);
 
 pub async fn follow(hub: Arc<Hub>) {
-    let remembered = hub.snapshot().peers.clone().into_iter().flatten();
-    let remembered =
-        remembered.filter_map(|peer| Some((peer.address.parse().ok()?, Instant::now())));
-    let last_listed: BTreeMap<_, _> = remembered.collect();
+    let last_listed: BTreeMap<_, _> = (hub.snapshot().peer_agents())
+        .map(|agent| (agent, Instant::now()))
+        .collect();
     let mut finder = Finder {
         is_proven: !last_listed.is_empty(),
         last_listed,

@@ -1,7 +1,7 @@
 //! Keeps the table as the snapshot wants it, and reports when it was not.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -164,7 +164,5 @@ impl Keeper {
 }
 
 fn members(now: &Snapshot) -> Vec<IpAddr> {
-    let peers = now.peers.iter().flatten();
-    let agents = peers.filter_map(|peer| peer.address.parse::<SocketAddr>().ok());
-    agents.map(|agent| agent.ip()).collect()
+    now.peer_agents().map(|agent| agent.ip()).collect()
 }
