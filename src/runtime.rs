@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Enough to look up a few names, and to ask the kernel about sockets.
+/// Enough to look up a few names.
 const BLOCKING_THREADS: usize = 4;
 
 pub fn run<T>(main: impl Future<Output = T>) -> io::Result<T> {
