@@ -26,7 +26,10 @@ pub fn tls(builder: ConfigBuilder<ClientConfig, WantsVerifier>) -> ClientConfig 
 
 /// With a wrong clock the agent would otherwise never learn that its apiserver has failed,
 /// or is back.
-pub(super) fn ignore_dates(tls: &mut ClientConfig, roots: Arc<RootCertStore>) -> Result<(), Failure> {
+pub(super) fn ignore_dates(
+    tls: &mut ClientConfig,
+    roots: Arc<RootCertStore>,
+) -> Result<(), Failure> {
     let provider = tls.crypto_provider().clone();
     let algorithms = provider.signature_verification_algorithms;
     let dated = WebPkiServerVerifier::builder_with_provider(roots, provider).build();

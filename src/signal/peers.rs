@@ -50,7 +50,8 @@ pub async fn follow(hub: Arc<Hub>) {
                 asker.spawn(keep_asking(hub.clone(), *peer));
             }
         }
-        hub.until(|now| now.peer_agents().ne(peers.iter().copied())).await;
+        hub.until(|now| now.peer_agents().ne(peers.iter().copied()))
+            .await;
     }
 }
 
