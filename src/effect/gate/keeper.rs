@@ -1,7 +1,7 @@
 //! Keeps the table as the snapshot wants it, and reports when it was not.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -93,10 +93,7 @@ impl Keeper {
     }
 
     fn checkers(&self, now: &Snapshot) -> Vec<IpNet> {
-        let mut checkers: Vec<_> = self.hub.config.checker.iter().map(|cidr| cidr.0).collect();
-        if checkers.is_empty() {
-            checkers.extend(self.learner.checkers().into_iter().map(IpNet::from));
-        }
+        let mut checkers = self.hub.config.checkers_or(&self.learner.checkers());
         let members: Vec<_> = members(now).into_iter().map(IpNet::from).collect();
         checkers.retain(|checker| !members.contains(checker));
         checkers
@@ -167,7 +164,5 @@ impl Keeper {
 }
 
 fn members(now: &Snapshot) -> Vec<IpAddr> {
-    let peers = now.peers.iter().flatten();
-    let agents = peers.filter_map(|peer| peer.address.parse::<SocketAddr>().ok());
-    agents.map(|agent| agent.ip()).collect()
+    now.peer_agents().map(|agent| agent.ip()).collect()
 }
