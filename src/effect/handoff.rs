@@ -21,6 +21,8 @@ const BUSY_TICK: Duration = Duration::from_millis(100);
 const QUIET_TICK: Duration = Duration::from_secs(1);
 /// An apiserver that is still ready this long after its SIGTERM did not get it.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(3);
+/// A count can fail for a moment, as when descriptors run out, or for good, with no `sock_diag`.
+const COUNT_PATIENCE: Duration = Duration::from_secs(5);
 /// Resets are spread over this many ticks, so that clients do not all reconnect at once.
 const SPREAD: usize = 30;
 const IDLE: Duration = Duration::from_millis(40);
@@ -36,6 +38,7 @@ pub async fn follow(hub: Arc<Hub>) {
             remaining: None,
             began: None,
             resetting: None,
+            uncounted: None,
         };
         drain.run().await;
         hub.until(|now| now.phase != Phase::Drained).await;
@@ -49,6 +52,8 @@ struct Drain<'a> {
     remaining: Option<HashSet<Cookie>>,
     began: Option<Instant>,
     resetting: Option<Instant>,
+    /// Since when every count has failed.
+    uncounted: Option<Instant>,
 }
 
 impl Drain<'_> {
@@ -59,15 +64,11 @@ impl Drain<'_> {
             if !matches!(now.phase, Phase::Withdrawing | Phase::HandingOff) {
                 return;
             }
-            let connections = self.count(now.phase).await.unwrap_or_else(|error| {
-                self.notice(format!(
-                    "cannot count connections, so none is waited for: {error}"
-                ));
-                Vec::new()
-            });
-            hub.apply(Observation::Connections(connections.len())).await;
-            if hub.snapshot().hand_off {
-                self.hand_off(connections).await;
+            if let Some(connections) = self.count_or_give_up(now.phase).await {
+                hub.apply(Observation::Connections(connections.len())).await;
+                if hub.snapshot().hand_off {
+                    self.hand_off(connections).await;
+                }
             }
             let ending = now.detection_left.is_some_and(|left| left < 2 * QUIET_TICK);
             let tick = if now.hand_off || ending {
@@ -87,6 +88,24 @@ impl Drain<'_> {
 
     fn notice(&self, text: String) {
         self.hub.notices.set(Topic::Handoff, Some(text));
+    }
+
+    /// Nothing, while a failure may still pass.
+    async fn count_or_give_up(&mut self, phase: Phase) -> Option<Vec<Socket>> {
+        let error = match self.count(phase).await {
+            Ok(connections) => {
+                if self.uncounted.take().is_some() {
+                    self.hub.notices.set(Topic::Handoff, None);
+                }
+                return Some(connections);
+            }
+            Err(error) => error,
+        };
+        self.notice(format!(
+            "cannot count connections, so after {COUNT_PATIENCE:?} none is waited for: {error}"
+        ));
+        let since = self.uncounted.get_or_insert_with(Instant::now);
+        (since.elapsed() > COUNT_PATIENCE).then(Vec::new)
     }
 
     async fn count(&mut self, phase: Phase) -> io::Result<Vec<Socket>> {

@@ -82,6 +82,13 @@ fn a_hold_outlasts_a_crowd(member: &Member, agent: &Agent) {
         holds.keys().cloned().collect::<Vec<_>>()
     };
     assert_eq!(names(&agent.status()), names(&holds));
+
+    // A count that fails for a moment is not a count of none.
+    agent.wait_phase("handing-off");
+    limit_descriptors(agent, 0);
+    agent.wait_log("cannot count connections");
+    limit_descriptors(agent, 1280);
+    assert_eq!(agent.phase(), "handing-off");
     drop(open);
     waiting.wait().ok();
     agent.cli(&["resume"]).ok();
@@ -128,8 +135,8 @@ fn crowds_of_idle_connections_keep_no_check_or_mark_out() {
         a_hold_outlasts_a_crowd(member, &agent);
         running_out_of_descriptors(member, &agent);
 
-        let mut silent = TcpStream::connect(member.address(AGENT_PORT)).unwrap();
         let opened = Instant::now();
+        let mut silent = TcpStream::connect(member.address(AGENT_PORT)).unwrap();
         silent.set_read_timeout(Some(PATIENCE)).unwrap();
         assert_eq!(silent.read(&mut [0]).unwrap(), 0);
         assert!(opened.elapsed() > 9 * SECOND);
