@@ -38,9 +38,14 @@ pub async fn follow(hub: Arc<Hub>) {
             problem = write(&hub, answer).await.err().or(problem);
         }
         hub.notices.set(Topic::Annotations, problem.clone());
-        match problem {
-            None => written = wanted,
-            Some(_) => sleep(RETRY).await,
+        if problem.is_none() {
+            written = wanted;
+        } else {
+            // Some of it may have been applied, so what the objects say is no longer known.
+            for (.., patch) in &mut written {
+                *patch = Value::Null;
+            }
+            sleep(RETRY).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, Agent, Lab, PATIENCE};
+use crate::lab::{self, Agent, Lab, PATIENCE, wait_until};
 use crate::support::{
     SECOND, keeps_failing, keeps_passing, lone, sees_a_cordon, serving, transitions, wait_marks,
     wait_notice,
@@ -235,10 +235,20 @@ fn marks_on_the_pod_withdraw_a_sidecar() {
         let agent = serving(lone(member).args(&["--pod", "default/api-0"]));
 
         let drain = |value| metadata("annotations", "drainward.io/drain", value);
+        let node_says = |phase: &str| {
+            wait_until(&format!("the Node to say {phase}"), || {
+                lab.api.get(&member.node_path())["metadata"]["annotations"]["drainward.io/phase"]
+                    == phase
+            });
+        };
+        node_says("serving");
         lab.api.patch(&pod, &drain(Some("")));
         wait_marks(&agent, &["pod-drain"]);
+        // A kubelet may not annotate the Pod, and that failure must not leave the Node behind.
+        node_says("withdrawing");
         lab.api.patch(&pod, &drain(None));
         wait_marks(&agent, &[]);
+        node_says("serving");
         let status = format!("{pod}/status");
         lab.api
             .patch(&status, &condition("DisruptionTarget", "True", ""));
