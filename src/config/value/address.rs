@@ -56,8 +56,8 @@ impl FromStr for Cidr {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let one = || text.parse().map(|ip: IpAddr| ip.to_canonical().into());
-        match text.parse::<IpNet>().or_else(|_| one()) {
+        let one = || text.parse::<IpAddr>().map(IpNet::from);
+        match text.parse().or_else(|_| one()).map(canonical) {
             Ok(net) if net.prefix_len() == 0 => {
                 Err("that is every client; name the balancer's own addresses".into())
             }
@@ -65,6 +65,13 @@ impl FromStr for Cidr {
             Err(_) => Err("write an IP address or a CIDR, such as 192.0.2.0/28".into()),
         }
     }
+}
+
+/// Sources are compared as IPv4 addresses, never as their IPv4-mapped forms.
+fn canonical(net: IpNet) -> IpNet {
+    let (ip, length) = (net.addr().to_canonical(), net.prefix_len().checked_sub(96));
+    let length = length.filter(|_| ip != net.addr());
+    (length.and_then(|length| IpNet::new(ip, length).ok())).unwrap_or(net)
 }
 
 impl fmt::Display for Cidr {
