@@ -30,6 +30,8 @@ const PARTIAL: &str = "state.json.partial";
 const QUIET: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// A command's mark is nowhere else, and its caller can wait. Less than the agent takes for a stall.
+const LONGEST_WAIT_FOR_A_COMMAND: Duration = Duration::from_millis(400);
 /// A write that has taken this long may never end.
 const HUNG: Duration = Duration::from_secs(5);
 
@@ -146,7 +148,13 @@ impl Store {
         if !self.is_hung() && self.last.as_ref() != Some(&state) {
             let (done, staged) = oneshot::channel();
             let _ = self.changes.send((state.clone(), done));
-            let _ = tokio::time::timeout(LONGEST_WAIT, staged).await;
+            let limit = match &self.last {
+                Some(last) if last.memory.command != state.memory.command => {
+                    LONGEST_WAIT_FOR_A_COMMAND
+                }
+                _ => LONGEST_WAIT,
+            };
+            let _ = tokio::time::timeout(limit, staged).await;
             self.last = Some(state);
         }
     }
