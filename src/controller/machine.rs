@@ -20,6 +20,16 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// `clusterctl move` deletes the objects that it has copied, while their machines live on.
 const MOVED: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
+/// The reasons of the condition `Deleting` that start no deadline. One that we do not know may be
+/// a new name for waiting on us.
+const BEFORE_PRE_TERMINATE: [&str; 5] = [
+    "Deleting",
+    "InternalError",
+    "WaitingForPreDrainHook",
+    "DrainingNode",
+    "WaitingForVolumeDetach",
+];
+
 /// A version of Cluster API's group.
 pub type Version = &'static str;
 /// The preferred one is first.
@@ -171,7 +181,10 @@ impl Condition {
         match (&*self.r#type, &*self.status, &*self.reason) {
             ("Deleting", "True", "WaitingForPreTerminateHook")
             | ("PreTerminateDeleteHookSucceeded", "False", _) => Progress::AtPreTerminate,
-            ("Deleting", "True", _) | ("PreDrainDeleteHookSucceeded", ..) => Progress::Begun,
+            ("Deleting", "True", reason) if BEFORE_PRE_TERMINATE.contains(&reason) => {
+                Progress::Begun
+            }
+            ("PreDrainDeleteHookSucceeded", ..) => Progress::Begun,
             _ => Progress::Unreported,
         }
     }

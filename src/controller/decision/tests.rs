@@ -53,9 +53,11 @@ fn a_long_node_drain_uses_none_of_the_hold_but_an_unknown_status_cannot_wedge() 
     for status in [json!({"v1beta2": draining}), draining, old] {
         assert_eq!(plan_at(&deleted(PRE_TERMINATE, status), 3600), mark());
     }
-    let unknown = deleted(PRE_TERMINATE, conditions("Deleting", "False", ""));
-    assert_eq!(plan_at(&unknown, 59), mark());
-    assert_eq!(plan_at(&unknown, 60), Plan::Begin);
+    for (status, reason) in [("False", ""), ("True", "ANewNameForWaiting")] {
+        let unknown = deleted(PRE_TERMINATE, conditions("Deleting", status, reason));
+        assert_eq!(plan_at(&unknown, 59), mark());
+        assert_eq!(plan_at(&unknown, 60), Plan::Begin);
+    }
 }
 
 #[test]
