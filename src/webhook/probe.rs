@@ -138,7 +138,8 @@ impl HttpGet {
     }
 }
 
-/// Whoever can write a Pod's status must not be able to aim a probe at a metadata service.
+/// Whoever can write a Pod's status must not be able to aim a probe at the webhook's own host, or at
+/// a link-local metadata service.
 fn own_ip(pod: &Pod) -> Result<IpAddr, &'static str> {
     let ip = (pod.status.as_ref()).and_then(|status| status.pod_ip.as_ref()?.parse().ok());
     let is_link_local = |ip: &IpAddr| match ip {
@@ -146,7 +147,9 @@ fn own_ip(pod: &Pod) -> Result<IpAddr, &'static str> {
         IpAddr::V6(ip) => ip.is_unicast_link_local(),
     };
     (ip.map(|ip: IpAddr| ip.to_canonical()))
-        .filter(|ip| !(ip.is_unspecified() || ip.is_multicast() || is_link_local(ip)))
+        .filter(|ip| {
+            !(ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || is_link_local(ip))
+        })
         .ok_or("status.podIP is not an address that a Pod can have")
 }
 
@@ -219,7 +222,15 @@ mod tests {
             let problem = parse(text, "192.0.2.5").unwrap_err();
             assert!(problem.contains(words), "{text}: {problem}");
         }
-        for ip in ["169.254.0.1", "::ffff:169.254.0.1", "fe80::1", "::", "name"] {
+        for ip in [
+            "169.254.0.1",
+            "::ffff:169.254.0.1",
+            "fe80::1",
+            "::",
+            "127.0.0.1",
+            "::1",
+            "name",
+        ] {
             let problem = parse(r#"{"grpc":{"port":1}}"#, ip).unwrap_err();
             assert!(problem.contains("podIP"), "{ip}: {problem}");
         }
