@@ -21,7 +21,8 @@ fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
 pub fn doctor(folder: &Path, json: bool, strict: bool) -> Outcome {
     let answer = ask(folder);
     let answered = answer.is_ok();
-    let report = Report::from(answer.unwrap_or_else(|error| without_agent(&error)));
+    let report =
+        Report::from(answer.unwrap_or_else(|error| without_agent(&error, error.is_absent())));
     text_or_json(&report, json)?;
     Ok(ExitCode::from(match report.level {
         _ if !answered => 3,

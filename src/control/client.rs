@@ -20,9 +20,23 @@ pub struct Unreachable {
     source: io::Error,
 }
 
+impl Unreachable {
+    /// Whether none is running, as against one that does not answer us.
+    pub fn is_absent(&self) -> bool {
+        is_absence(&self.source)
+    }
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+    )
+}
+
 fn explain(error: &io::Error) -> String {
     match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+        _ if is_absence(error) => {
             "none is running; start `drainward run`, or give its --state-dir".into()
         }
         ErrorKind::PermissionDenied => "permission denied; run this as the agent's user".into(),

@@ -15,11 +15,12 @@ use crate::kernel::process::{Process, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::report::{Status, Topic};
 
 /// What can be said when no agent answers.
-pub fn without_agent(error: &impl ToString) -> Vec<Finding> {
+pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Finding> {
     let fix = "see its log: `crictl logs` for a Pod, `journalctl -u drainward` for a service";
     let port = Config::default().listen.port;
-    let taken = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
-        .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse);
+    let taken = is_absent
+        && TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse);
     let taken = taken.then(|| {
         let detail = format!("port {port} is taken, and an agent that cannot have its port exits");
         let fix = format!("`ss -ltnp sport = {port}` names the program; end it, or give the agent another --listen");

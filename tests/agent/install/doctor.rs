@@ -186,6 +186,9 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         );
         peer.host.nft("delete table inet wall");
 
+        // Its own port is no second fault.
+        agent.freeze();
+        finds(&agent, &[("agent", "fault", "stopped or stuck")]);
         agent.kill();
         finds(&agent, &[("agent", "fault", "none is running")]);
         let squatter = member
