@@ -22,6 +22,7 @@ use crate::effect::store::{self, Store};
 use crate::hub::Hub;
 use crate::report::{Notices, Topic, log};
 use crate::respond::{Certificate, ListenError};
+use crate::runtime::Signals;
 use crate::signal;
 
 use driver::Driver;
@@ -53,7 +54,7 @@ pub fn run(config: Config) -> Result<(), AgentError> {
 }
 
 async fn serve(config: Config) -> Result<(), AgentError> {
-    let stop = stop::Signals::new()?;
+    let signals = Signals::of_a_server()?;
     let notices = Notices::default();
     let lock = folder::lock(&config.state_dir)?;
     let ports = Ports::bind(&config, &notices)?;
@@ -107,7 +108,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
         error = driver.run(inputs) => Err(error.into()),
         // A half-dead agent would mislead the balancer; a dead one is restarted.
         _ = tasks.join_next() => Err(AgentError::TaskEnded),
-        () = stop.wait(&hub) => Ok(()),
+        () = stop::wait(signals, &hub) => Ok(()),
     };
     tracing::info!("stopping");
     // The ports close first, so that the next agent can have them once it has the lock.

@@ -79,8 +79,7 @@ impl Credential {
 
     /// Adds the headers that say who is asking.
     pub fn sign(&self, headers: &mut HeaderMap) {
-        let agent = concat!("drainward/", env!("CARGO_PKG_VERSION"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(agent));
+        headers.insert(USER_AGENT, HeaderValue::from_static(super::USER_AGENT));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*"));
         headers.extend(self.token.clone().map(|token| (AUTHORIZATION, token)));
     }

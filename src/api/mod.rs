@@ -17,3 +17,5 @@ pub use failure::Failure;
 pub use kubeconfig::parse as parse_kubeconfig;
 pub use reload::Credentials;
 pub use target::Target;
+
+pub const USER_AGENT: &str = concat!("drainward/", env!("CARGO_PKG_VERSION"));

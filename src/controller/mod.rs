@@ -30,10 +30,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Listen, LogFormat, Name, Span};
 use crate::respond::Port;
+use crate::runtime::Signals;
 use crate::terminal::Outcome;
 use context::Context;
 use decision::Limits;
@@ -101,8 +101,7 @@ pub fn run(options: &Options) -> Outcome {
 }
 
 async fn serve(options: &Options, management: Management) -> Outcome {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut signals = Signals::of_a_server()?;
     let listener = Port::bind("listen", options.listen)?.listen()?;
     let _log = crate::report::log::start(options.log_format);
     let limits = Limits {
@@ -132,8 +131,7 @@ async fn serve(options: &Options, management: Management) -> Outcome {
     tokio::select! {
         () = lead => {}
         () = health::serve(context.clone(), listener) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        _ = signals.next() => {}
     }
     tracing::info!("stopping");
     context.finish().await;

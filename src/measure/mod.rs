@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep};
 
 use crate::api::{Credential, Target, kubectl};
 use crate::config::{Name, Server, Span};
+use crate::runtime::Signals;
 use load::Load;
 pub use report::Report;
 
@@ -102,8 +102,7 @@ async fn measure(
     load: &Arc<Load>,
     say: &dyn Fn(&str),
 ) -> Result<Report, Box<dyn Error>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    let mut signals = Signals::new()?;
     let prepared = load.create_leases(options.clients).await;
     if prepared.is_ok() {
         let (stop, stopped) = watch::channel(false);
@@ -128,8 +127,7 @@ async fn measure(
         tokio::select! {
             () = progress => {}
             () = sleep(options.duration.0) => {}
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = signals.next() => {}
         }
         say("waiting for the requests under way");
         stop.send_replace(true);

@@ -77,7 +77,8 @@ impl Prober {
         limit: Duration,
     ) -> (Probe, String) {
         if !Arc::ptr_eq(credential, &self.credential) {
-            (self.credential, self.named, self.anonymous) = (credential.clone(), None, None);
+            self.credential = credential.clone();
+            self.disconnect();
         }
         let answer = timeout(limit, self.ask_both()).await;
         let (status, body) = match answer.unwrap_or(Err(Failure::TimedOut)) {

@@ -14,6 +14,7 @@ use crate::api::{Connection, first_answer};
 use crate::config::MEMBERS;
 use crate::decision::{Observation, Roster, Snapshot};
 use crate::hub::{Hub, give_way};
+use crate::kernel;
 use crate::report::Topic;
 
 /// A kubelet may get the Endpoints but not watch them.
@@ -77,7 +78,7 @@ impl Finder {
     async fn find(&mut self) -> (Observation, Option<String>) {
         let hub = self.hub.clone();
         let port = hub.config.listen.port;
-        let interfaces = match if_addrs::get_if_addrs() {
+        let interfaces = match kernel::ask(if_addrs::get_if_addrs).await {
             Ok(interfaces) => interfaces,
             Err(error) => return unknown(&format!("cannot list this host's addresses: {error}")),
         };

@@ -24,12 +24,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::config::{Listen, LogFormat, Span};
 use crate::report::{Notices, log};
 use crate::respond::{Certificate, Port};
+use crate::runtime::{Signals, Stop};
 use crate::terminal::Outcome;
 use cluster::Cluster;
 use metrics::Metrics;
@@ -76,10 +76,7 @@ pub fn run(options: &Options) -> Outcome {
 }
 
 async fn serve(options: &Options) -> Outcome {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    // People send it to reload certificates, which happens anyway. It must not kill.
-    drop(signal(SignalKind::hangup())?);
+    let mut signals = Signals::of_a_server()?;
     let policy = Policy {
         scope: options.hold,
         hold_timeout: options.hold_timeout.0,
@@ -98,15 +95,12 @@ async fn serve(options: &Options) -> Outcome {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %options.listen, "started");
 
     let stop = async {
-        tokio::select! {
-            _ = interrupt.recv() => return,
-            _ = terminate.recv() => webhook.stopping.store(true, Relaxed),
+        if signals.next().await == Stop::Interrupt {
+            return;
         }
+        webhook.stopping.store(true, Relaxed);
         tracing::info!("answering for {SHUTDOWN_DELAY:?} more, or until a second signal");
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = timeout(SHUTDOWN_DELAY, terminate.recv()) => {}
-        }
+        let _ = timeout(SHUTDOWN_DELAY, signals.next()).await;
     };
     tokio::select! {
         () = server::serve(webhook.clone(), listener) => {}

@@ -60,11 +60,10 @@ async fn get(
     *request.uri_mut() = Uri::from(path.clone());
     let headers = request.headers_mut();
     headers.clone_from(given);
-    let agent = concat!("drainward/", env!("CARGO_PKG_VERSION"));
     let host = probe.address.to_string();
     for (name, value) in [
         (HOST, host.as_str()),
-        (USER_AGENT, agent),
+        (USER_AGENT, crate::api::USER_AGENT),
         (ACCEPT, "*/*"),
         (CONNECTION, "close"),
     ] {
