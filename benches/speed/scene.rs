@@ -65,9 +65,6 @@ impl Scene {
         settle(&agent);
         body(&agent);
         drop(agent);
-        self.member()
-            .host
-            .nft("add table inet drainward; delete table inet drainward");
         self.agent.restart();
         settle(&self.agent);
     }

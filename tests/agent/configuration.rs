@@ -162,9 +162,9 @@ fn variables_outrank_the_file_unless_they_are_empty() {
 }
 
 #[test]
-fn flags_outrank_variables_and_the_static_pod_is_one_that_kubernetes_and_the_agent_accept() {
+fn flags_outrank_variables_and_the_file() {
     lab::isolated(|| {
-        let lab = Lab::start();
+        let lab = Lab::builder().stopped("cp1").start();
         let member = lab.member("cp1");
         fs::write(
             member.dir.join("c.yaml"),

@@ -205,14 +205,14 @@ fn a_sidecar_uses_its_service_account_for_its_pod_and_flags_for_its_apiserver() 
             .env("KUBERNETES_SERVICE_PORT", "6443");
 
         let hosted = sidecar.clone().flag("--ca-cert", account.join("ca.crt"));
-        for sidecar in [sidecar, hosted] {
+        for (round, sidecar) in [sidecar, hosted].into_iter().enumerate() {
             let agent = serving(sidecar);
             let drain = |value: Option<&str>| json!({"metadata": {"annotations": {"drainward.io/drain": value}}});
             lab.api.patch(&pod, &drain(Some("")));
             wait_marks(&agent, &["pod-drain"]);
             let events = "/api/v1/namespaces/default/events?fieldSelector=reason=MemberWithdrawing";
             wait_until("an Event about the Pod", || {
-                lab.api.get(events)["items"][0]["involvedObject"]["uid"]
+                lab.api.get(events)["items"][round]["involvedObject"]["uid"]
                     == lab.api.get(&pod)["metadata"]["uid"]
             });
             lab.api.patch(&pod, &drain(None));

@@ -83,8 +83,10 @@ fn checkers_are_learnt_from_their_rhythm_kept_while_closed_and_followed_when_the
         assert_eq!(agent.status()["gate"]["checkers"], serde_json::json!([]));
 
         let ovn = Host::add(103);
-        in_rhythm(|| bare_syn(&ovn, member.host.v4, 40_000));
-        wait_checkers(&agent, &["192.0.2.103/32"]);
+        lab::wait_until("OVN's checker to be learnt", || {
+            in_rhythm(|| bare_syn(&ovn, member.host.v4, 40_000));
+            agent.status()["gate"]["checkers"] == serde_json::json!(["192.0.2.103/32"])
+        });
 
         let balancer = lab.balancer(Monitor::Tcp).start();
         wait_checkers(&agent, &["192.0.2.1/32"]);
@@ -224,7 +226,10 @@ fn members_take_turns_to_close_and_trouble_that_hits_all_closes_no_gate() {
             .members(3)
             .apiserver_flag("--shutdown-delay-duration=90s")
             .start();
-        let agents = all_agents(&lab, &["--gate", "--checker", "192.0.2.1"]);
+        let agents = all_agents(
+            &lab,
+            &["--gate", "--checker=192.0.2.1", "--check-timeout=4s"],
+        );
         let balancer = lab.balancer(Monitor::Tcp).balance("leastconn").start();
         let traffic = lab.traffic(50);
         let leaving = |agent: &lab::Agent| agent.phase() == "withdrawing";
@@ -246,7 +251,10 @@ fn members_take_turns_to_close_and_trouble_that_hits_all_closes_no_gate() {
         wait_all_in(&agents);
         agents[0].cli(&["drain"]).ok();
         agents[0].wait_phase("withdrawing");
-        agents[1].cli(&["drain", "--wait", "--timeout", "4s"]).ok();
+        let hurried = agents[1].spawn_cli(&["drain", "--wait", "--timeout", "7s"]);
+        agents[1].wait_phase("withdrawing");
+        assert!(leaving(&agents[0]));
+        hurried.wait();
         for agent in &agents {
             agent.cli(&["resume"]).ok();
         }

@@ -130,13 +130,15 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
                 .unwrap();
         let mut stream = rustls::Stream::new(&mut unfinished, &mut busy);
         std::io::Write::write_all(&mut stream, b"GET /livez").unwrap();
-        let waiting = agent.spawn_cli(&["drain", "--wait"]);
+        let (began, waiting) = (Instant::now(), agent.spawn_cli(&["drain", "--wait"]));
         assert_eq!(agent.wait_phase("withdrawing")["passing"], false);
         std::io::Write::write_all(&mut stream, b" HTTP/1.1\r\n").unwrap();
         agent.wait_phase("handing-off");
-        let began = Instant::now();
         agent.wait_status("only the busy one", |status| status["connections"] == 1);
-        assert!(began.elapsed() > SECOND / 2, "they were not spread");
+        let spread = began
+            .elapsed()
+            .saturating_sub(lab::Timing::SHORT.detection());
+        assert!(spread > SECOND / 2, "they were not spread");
         stays("it is left alone", SECOND, || {
             agent.status()["connections"] == 1
         });

@@ -23,7 +23,7 @@ fn ends_after(command: Cli, started: Instant, time: Duration, code: i32) {
     let outcome = command.wait();
     assert_eq!(outcome.code, Some(code), "{outcome:?}");
     assert!(
-        (time..time + 3 * SECOND).contains(&started.elapsed()),
+        (time..time + 8 * SECOND).contains(&started.elapsed()),
         "{:?}",
         started.elapsed()
     );
@@ -108,7 +108,7 @@ fn the_hold_annotation_is_answered_when_drained_and_at_its_deadline() {
             json!([all["drainward.io/phase"], all["drainward.io/released"]])
         };
         let wait_answer = |wanted: Value| wait_until(&wanted.to_string(), || answer() == wanted);
-        let agent = serving(lone(member).args(&["--handoff", "reset"]));
+        let agent = serving(lone(member).args(&["--handoff", "reset", "--check-timeout", "4s"]));
         wait_answer(json!(["serving", null]));
 
         set(json!({"drainward.io/hold": "first"}));

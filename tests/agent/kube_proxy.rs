@@ -39,6 +39,7 @@ fn beside_kube_proxy(builder: LabBuilder) {
 
     for mode in ["iptables", "nftables"] {
         assert!(!reaches_service());
+        let repairs = agent.metric("drainward_gate_repairs_total");
         let kubeconfig = lab.admin_kubeconfig(member.address(API_PORT));
         let proxy = lab::kube_proxy(&member.host, "cp1", (mode, "1s"), &kubeconfig);
         wait_until("the Pod to reach the Service", || {
@@ -47,7 +48,6 @@ fn beside_kube_proxy(builder: LabBuilder) {
         });
         assert!(!accepted(pod.connect(member.address(API_PORT))));
 
-        let repairs = agent.metric("drainward_gate_repairs_total");
         agent.cli(&["resume"]).ok();
         wait_gate(&agent, false);
         assert!(accepted(pod.connect(member.address(API_PORT))) && reaches_service());

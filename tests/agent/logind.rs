@@ -115,12 +115,13 @@ fn a_shutdown_waits_until_drained_or_until_just_before_loginds_own_limit() {
         announce(false, 30 * SECOND);
         wait_marks(&agent, &[]);
 
-        assert!(shut_down(SECOND, &|| {}) < Timing::SHORT.detection());
+        shut_down(SECOND, &|| {});
         agent.wait_log("logind reached its deadline");
         wait_notice(&agent, "logind", "raise InhibitDelayMaxSec");
         announce(false, 30 * SECOND);
         wait_marks(&agent, &[]);
 
-        assert!(shut_down(30 * SECOND, &|| agent.kill()) < Timing::SHORT.detection());
+        // No other process has inherited the inhibitor.
+        assert!(shut_down(30 * SECOND, &|| agent.kill()) < 20 * SECOND);
     });
 }

@@ -69,7 +69,7 @@ fn retry_after_is_counted_on_its_own_and_nothing_is_left_behind() {
         )
         .unwrap();
         let folder = folder.display();
-        let _proxy = Balancer::from_config(&format!(
+        let proxy = Balancer::from_config(&format!(
             "defaults\n mode http\n timeout connect 5s\n timeout client 50s\n timeout server 50s
 listen api
   bind :{API_PORT} ssl crt {folder}/proxy.pem alpn h2
@@ -91,7 +91,7 @@ listen api
 
         // A cluster that no longer answers does not keep the report back.
         let measuring = measure(&lab, &["--clients", "1"]);
-        member.apiserver.freeze();
+        proxy.freeze();
         measuring.terminate();
         let outcome = measuring.wait();
         assert_has(&outcome.stdout, &["no answer in time"]);

@@ -106,7 +106,11 @@ fn drop_and_take_back(
     let cordoned = Instant::now();
     balancer.wait_pool(&["cp2", "cp3"]);
     let took = cordoned.elapsed();
-    assert!(took <= TIMING.detection(), "it took {took:?}");
+    // The mark's own way through a busy apiserver is no part of the detection time.
+    assert!(
+        took <= TIMING.detection() + 2 * crate::support::SECOND,
+        "it took {took:?}"
+    );
     agent.wait_phase("drained");
     meanwhile();
     lab.api.uncordon("cp1");

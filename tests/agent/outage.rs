@@ -71,8 +71,9 @@ fn withdrawn_members_return_when_the_last_serving_one_dies() {
 fn restarting_the_agents_moves_nobody_and_the_fallback_outlives_them_all() {
     lab::isolated(|| {
         let lab = Lab::builder().members(3).start();
-        let agents = all_agents(&lab, &[]);
-        let balancer = balancer_with_fallback();
+        // A restart must fit in the monitor's patience, also on a busy machine.
+        let patient = ["--check-fall=8"];
+        let (agents, balancer) = (all_agents(&lab, &patient), balancer_with_fallback(&patient));
         lab.api.cordon("cp1");
         agents[0].wait_phase("drained");
         let (record, traffic) = (balancer.record(), lab.traffic(20));

@@ -128,7 +128,7 @@ fn a_peer_without_an_agent_is_judged_by_its_apiserver() {
         let lab = Lab::builder().members(2).start();
         let (member, other) = (lab.member("cp1"), lab.member("cp2"));
         let agent = serving(member.agent());
-        let balancer = balancer_with_fallback();
+        let balancer = balancer_with_fallback(&[]);
         let (record, traffic) = (balancer.record(), lab.traffic(20));
         lab.api.cordon("cp1");
         agent.wait_phase("drained");

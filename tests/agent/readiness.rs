@@ -124,9 +124,8 @@ fn an_apiserver_that_will_not_say_is_loud_and_ejects_nobody() {
 #[test]
 fn bootstrap_needs_no_balancer_name_node_or_credential_but_a_ca_is_obeyed() {
     lab::isolated(|| {
-        let lab = Lab::builder().without_nodes().start();
+        let lab = Lab::builder().stopped("cp1").start();
         let member = lab.member("cp1");
-        member.apiserver.kill();
         std::fs::remove_file(&member.kubeconfig).unwrap();
         let agent = member.agent().start();
         assert_eq!(agent.phase(), "starting");

@@ -1,7 +1,7 @@
 //! The main job: a real balancer drops a marked member before it stops.
 
 use crate::lab::{self, Defence, Lab, Monitor, Rollout, Timing};
-use crate::support::{all_agents, passes};
+use crate::support::{SECOND, all_agents, assert_lost_nothing, passes};
 
 #[test]
 fn a_cordoned_member_leaves_the_pool_while_it_serves_and_its_stop_fails_no_connection() {
@@ -27,18 +27,14 @@ fn a_cordoned_member_leaves_the_pool_while_it_serves_and_its_stop_fails_no_conne
 
 pub fn with_the_gate() {
     let rollout = Rollout::start(Defence::Gate, Timing::SHORT, &[]);
-    for step in [rollout.replace(0), rollout.restart(1)] {
-        assert_eq!(
-            (step.failed(), step.exit_code),
-            ([0, 0, 0], Some(0)),
-            "{}",
-            step.report["errors"]
-        );
+    for step in [rollout.restart(1), rollout.retire(0)] {
+        assert_lost_nothing(&step);
+        // The benchmark has the tight bound.
         assert!(
-            step.report["watches"]["total"].as_u64() > Some(12),
-            "no watch was moved"
+            step.held <= step.allowed + 3 * SECOND,
+            "held for {:?}",
+            step.held
         );
-        assert!(step.held <= step.allowed, "held for {:?}", step.held);
     }
 }
 

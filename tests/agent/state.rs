@@ -97,7 +97,8 @@ fn an_unusable_file_is_kept_aside_and_a_full_disk_ends_no_check() {
                 .next()
                 .unwrap();
             assert_eq!(fs::read_to_string(aside).unwrap(), text);
-            assert_has(&agent.log(), &["WARN", aside]);
+            agent.wait_log(aside);
+            assert_has(&agent.log(), &["WARN"]);
             agent.wait_phase("serving");
         }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::lab::http::Connection;
-use crate::lab::{Agent, AgentBuilder, Balancer, Lab, Member, Traffic, drainward, run, stays};
+use crate::lab::{
+    Agent, AgentBuilder, Balancer, Lab, Member, Replacement, Traffic, drainward, run, stays,
+};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -129,7 +131,7 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 }
 
 /// What `drainward manifest haproxy` prints, for the lab's timing.
-pub fn balancer_with_fallback() -> Balancer {
+pub fn balancer_with_fallback(args: &[&str]) -> Balancer {
     let mut command = drainward();
     command.args([
         "manifest",
@@ -137,7 +139,7 @@ pub fn balancer_with_fallback() -> Balancer {
         "--check-interval=500ms",
         "--check-rise=2",
     ]);
-    Balancer::from_config(&run(command.arg("--check-timeout=1s")))
+    Balancer::from_config(&run(command.arg("--check-timeout=1s").args(args)))
 }
 
 #[track_caller]
@@ -160,6 +162,14 @@ pub fn assert_none_failed(traffic: Traffic) {
     let tally = traffic.finish();
     println!("{} of {} new connections failed", tally.failed, tally.sent);
     assert_eq!(tally.failed, 0, "{:?}", tally.errors);
+}
+
+#[track_caller]
+pub fn assert_lost_nothing(step: &Replacement) {
+    let found = (step.failed(), step.exit_code);
+    assert_eq!(found, ([0, 0, 0], Some(0)), "{}", step.report["errors"]);
+    let watches = step.report["watches"]["total"].as_u64();
+    assert!(watches > Some(12), "no watch was moved");
 }
 
 /// Whether a connection was accepted or refused. Anything else fails the test.

@@ -113,12 +113,6 @@ impl AgentBuilder {
         self
     }
 
-    /// Where the lab finds the agent on its host, if the test has moved it.
-    pub fn reached_at(mut self, address: impl Into<SocketAddr>) -> Self {
-        self.address = address.into();
-        self
-    }
-
     /// Starts the binary through a command that execs it, such as `setpriv` and its arguments.
     pub fn through(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();

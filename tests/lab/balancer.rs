@@ -33,7 +33,6 @@ pub struct BalancerBuilder {
     timing: Timing,
     algorithm: String,
     redispatch: bool,
-    extra: String,
 }
 
 impl BalancerBuilder {
@@ -45,7 +44,6 @@ impl BalancerBuilder {
             timing: Timing::SHORT,
             algorithm: "roundrobin".to_owned(),
             redispatch: true,
-            extra: String::new(),
         }
     }
 
@@ -62,12 +60,6 @@ impl BalancerBuilder {
 
     pub fn without_redispatch(mut self) -> Self {
         self.redispatch = false;
-        self
-    }
-
-    /// Appends text after the last server line: more servers, or whole sections.
-    pub fn append(mut self, text: &str) -> Self {
-        writeln!(self.extra, "{text}").unwrap();
         self
     }
 
@@ -110,7 +102,7 @@ backend api
             let check = format!("check inter {interval}ms fall {fall} rise {rise}");
             writeln!(config, "  server {name} {address} {check} {server}").unwrap();
         }
-        config + &self.extra
+        config
     }
 }
 

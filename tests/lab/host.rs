@@ -36,10 +36,6 @@ impl Family {
         self.pick(BALANCER_V4, BALANCER_V6)
     }
 
-    pub fn loopback(self) -> IpAddr {
-        self.pick(Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST)
-    }
-
     pub(super) fn pick(self, v4: Ipv4Addr, v6: Ipv6Addr) -> IpAddr {
         match self {
             Self::V4 => v4.into(),

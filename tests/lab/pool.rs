@@ -1,7 +1,5 @@
 //! The pool's history, from HAProxy's own log and counters. Polling could miss a short gap.
 
-use std::time::SystemTime;
-
 use super::Balancer;
 
 pub struct PoolRecorder<'a> {
@@ -23,7 +21,6 @@ pub struct PoolRecord {
 
 #[derive(Debug)]
 pub struct PoolChange {
-    pub at: SystemTime,
     pub server: String,
     /// HAProxy's words, such as "is UP", "is DOWN" or "enters drain state".
     pub what: String,
@@ -69,16 +66,16 @@ impl<'a> PoolRecorder<'a> {
     }
 
     /// Reads `<129>1 TIME ... Server api/cp1 is DOWN, ... 2 active and 0 backup servers left. ...`.
-    /// HAProxy repeats such lines on standard error, where they have no time.
+    /// HAProxy repeats such lines on standard error, with no `<` in front.
     fn parse(&self, line: &str) -> Option<PoolChange> {
-        let time = line.strip_prefix('<')?.split(' ').nth(1)?;
-        let (_, rest) = line.split_once(&format!("Server {}/", self.backend))?;
+        let (_, rest) = line
+            .strip_prefix('<')?
+            .split_once(&format!("Server {}/", self.backend))?;
         let (server, rest) = rest.split_once(' ')?;
         let (before, after) = rest.split_once(" active and ")?;
         let active: usize = before.rsplit(' ').next()?.parse().unwrap();
         let backups: usize = after.split(' ').next()?.parse().unwrap();
         Some(PoolChange {
-            at: time.parse::<jiff::Timestamp>().unwrap().into(),
             server: server.to_owned(),
             what: rest.split([',', '.']).next()?.to_owned(),
             size: active + backups,

@@ -6,7 +6,11 @@ use std::time::{Duration, Instant};
 /// The limit for anything whose speed is not under test. Long, since the machine may be busy.
 pub const PATIENCE: Duration = Duration::from_mins(1);
 
-const POLL: Duration = Duration::from_millis(20);
+/// A costly probe rests for longer, so that waiting does not slow down what is waited for.
+fn rest_after(probed: Instant) {
+    let (least, most) = (Duration::from_millis(20), Duration::from_millis(200));
+    sleep((2 * probed.elapsed()).clamp(least, most));
+}
 
 /// Polls until `probe` gives a value. The last attempt begins after the deadline, so that a stall
 /// of the test itself is not blamed on what it waits for.
@@ -14,12 +18,12 @@ const POLL: Duration = Duration::from_millis(20);
 pub fn wait_for<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + timeout;
     loop {
-        let last_attempt = Instant::now() >= deadline;
+        let began = Instant::now();
         if let Some(value) = probe() {
             return value;
         }
-        assert!(!last_attempt, "waited {timeout:?} in vain for {what}");
-        sleep(POLL);
+        assert!(began < deadline, "waited {timeout:?} in vain for {what}");
+        rest_after(began);
     }
 }
 
@@ -34,11 +38,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn stays(what: &str, duration: Duration, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     loop {
-        let elapsed = start.elapsed();
+        let (began, elapsed) = (Instant::now(), start.elapsed());
         assert!(holds(), "no longer true after {elapsed:.1?}: {what}");
         if elapsed >= duration {
             return;
         }
-        sleep(POLL);
+        rest_after(began);
     }
 }

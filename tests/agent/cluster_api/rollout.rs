@@ -1,15 +1,8 @@
 //! The main job: a Machine's deletion fails no request. Whole rollouts are in the benchmark.
 
 use super::stage::{PRE_DRAIN, PRE_TERMINATE, Replacer};
-use crate::lab::{Defence, Replacement, Timing};
-
-#[track_caller]
-fn assert_lost_nothing(step: &Replacement) {
-    let found = (step.failed(), step.exit_code);
-    assert_eq!(found, ([0, 0, 0], Some(0)), "{}", step.report["errors"]);
-    let watches = step.report["watches"]["total"].as_u64();
-    assert!(watches > Some(12), "no watch was moved");
-}
+use crate::lab::{Defence, Timing};
+use crate::support::assert_lost_nothing;
 
 pub fn by_gate() {
     let cluster = Replacer::start(Defence::Gate, Timing::SHORT, [&[PRE_TERMINATE], &[], &[]]);

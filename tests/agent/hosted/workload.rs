@@ -64,6 +64,6 @@ impl Workload {
     }
 
     pub fn probe(&self) -> Value {
-        json!({"httpGet": {"path": "/idle", "port": self.port}})
+        json!({"httpGet": {"path": "/idle", "port": self.port}, "timeoutSeconds": 5})
     }
 }
