@@ -258,9 +258,13 @@ fn marks_on_the_pod_withdraw_a_sidecar() {
         wait_marks(&agent, &[]);
 
         lab.api.evict("default", "api-0");
-        wait_marks(&agent, &["pod-deleting", "pod-disrupted"]);
+        let mut marks = vec!["pod-deleting"];
+        // An eviction sets the condition from Kubernetes 1.26 on.
+        marks.extend((lab.api.minor_version() >= 26).then_some("pod-disrupted"));
+        wait_marks(&agent, &marks);
         lab.api.delete(&format!("{pod}?gracePeriodSeconds=0"));
-        wait_marks(&agent, &["pod-deleting", "pod-disrupted", "pod-gone"]);
+        marks.push("pod-gone");
+        wait_marks(&agent, &marks);
         member.create_pod("default", "api-0");
         wait_marks(&agent, &[]);
 

@@ -137,12 +137,25 @@ impl Api {
         self.patch_node(node, &json!({"spec": {"unschedulable": null}}));
     }
 
+    /// The 34 of Kubernetes 1.34.
+    pub fn minor_version(&self) -> u32 {
+        let version = self.get("/version")["gitVersion"].take();
+        version
+            .as_str()
+            .unwrap()
+            .split('.')
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
     /// Evicts a Pod as `kubectl drain` does. With no kubelet, it then stays terminating.
     #[track_caller]
     pub fn evict(&self, namespace: &str, pod: &str) {
         self.create(
             &format!("/api/v1/namespaces/{namespace}/pods/{pod}/eviction"),
-            &json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}),
+            &json!({ "metadata": {"name": pod}}),
         );
     }
 
