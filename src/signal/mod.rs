@@ -8,6 +8,7 @@ pub mod listener;
 pub mod node;
 pub mod peers;
 pub mod pod;
+mod prober;
 pub mod readyz;
 pub mod roster;
 pub mod watch;

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::readyz::Prober;
+use super::prober::Prober;
 use crate::api::{Failure, Target, http1, read_body};
 use crate::config::Server;
 use crate::decision::{Answer, Observation, Pool, Stage, Standing};

@@ -108,18 +108,22 @@ impl Deref for Apiserver {
     }
 }
 
-/// The flags of every apiserver. Paths are relative to its certificate folder.
+/// Paths are relative to the folder of certificates.
+pub const ACCESS_FLAGS: [&str; 7] = [
+    "--authorization-mode=Node,RBAC",
+    "--client-ca-file=ca.crt",
+    "--tls-cert-file=apiserver.crt",
+    "--tls-private-key-file=apiserver.key",
+    "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+    "--service-account-key-file=sa.pub",
+    "--service-account-signing-key-file=sa.key",
+];
+
+/// The flags of every member's apiserver.
 pub(super) fn flags(host: &Host, family: Family, etcd: &str) -> Vec<String> {
     let fixed = [
         "--allow-privileged",
-        "--authorization-mode=Node,RBAC",
         "--enable-admission-plugins=NodeRestriction",
-        "--client-ca-file=ca.crt",
-        "--tls-cert-file=apiserver.crt",
-        "--tls-private-key-file=apiserver.key",
-        "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-        "--service-account-key-file=sa.pub",
-        "--service-account-signing-key-file=sa.key",
         "--token-auth-file=tokens.csv",
         "--profiling=false",
     ];
@@ -127,7 +131,8 @@ pub(super) fn flags(host: &Host, family: Family, etcd: &str) -> Vec<String> {
         Family::V4 => "10.96.0.0/16",
         Family::V6 => "fd00:96::/112",
     };
-    let mut flags = fixed.map(String::from).to_vec();
+    let mut flags = ACCESS_FLAGS.map(String::from).to_vec();
+    flags.extend(fixed.map(String::from));
     flags.extend([
         format!("--advertise-address={}", host.ip(family)),
         format!("--service-cluster-ip-range={services}"),

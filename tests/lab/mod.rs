@@ -52,7 +52,7 @@ mod wait;
 
 pub use agent::{Agent, AgentBuilder, drainward};
 pub use api::Api;
-pub use apiserver::Apiserver;
+pub use apiserver::{ACCESS_FLAGS, Apiserver};
 pub use balancer::{Balancer, BalancerBuilder, Monitor, Stat};
 pub use cli::{Cli, Outcome};
 pub use cluster::{Lab, LabBuilder};

@@ -56,6 +56,11 @@ pub fn measure(lab: &Lab, args: &[&str]) -> Cli {
 pub fn stop_measuring(running: Cli) -> (Value, Option<i32>) {
     running.terminate();
     let outcome = running.wait();
+    let leftovers = outcome
+        .stderr
+        .lines()
+        .find(|line| line.contains("cannot clean up"));
+    leftovers.inspect(|line| eprintln!("{line}"));
     let report = serde_json::from_str(&outcome.stdout);
     (
         report.unwrap_or_else(|_| panic!("{outcome:?}")),

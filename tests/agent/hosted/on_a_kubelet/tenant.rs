@@ -89,24 +89,19 @@ pub fn deployment(node: &Kubeadm, kubectl: &Kubectl, defence: Defence) -> Value 
 
 fn apiserver(node: &Kubeadm) -> Value {
     let get = json!({"scheme": "HTTPS", "port": API_PORT, "path": "/readyz"});
+    let mut args = vec![
+        format!("--etcd-servers={}", node.etcd.url()),
+        format!("--advertise-address={SERVICE_IP}"),
+        "--etcd-prefix=/tenant-a".into(),
+        "--etcd-compaction-interval=0".into(),
+        "--service-cluster-ip-range=10.96.0.0/16".into(),
+    ];
+    args.extend(lab::ACCESS_FLAGS.map(String::from));
     json!({
         "name": "kube-apiserver",
         "image": format!("lab.local/kube-apiserver:{}", node.version),
         "workingDir": "/pki",
-        "args": [
-            format!("--etcd-servers={}", node.etcd.url()),
-            format!("--advertise-address={SERVICE_IP}"),
-            "--etcd-prefix=/tenant-a",
-            "--etcd-compaction-interval=0",
-            "--authorization-mode=Node,RBAC",
-            "--service-cluster-ip-range=10.96.0.0/16",
-            "--client-ca-file=ca.crt",
-            "--tls-cert-file=apiserver.crt",
-            "--tls-private-key-file=apiserver.key",
-            "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-            "--service-account-key-file=sa.pub",
-            "--service-account-signing-key-file=sa.key",
-        ],
+        "args": args,
         "env": [{"name": "GOGC", "value": "400"}],
         "startupProbe": {"httpGet": get, "periodSeconds": 1, "failureThreshold": 180},
         // Kamaji's period. These connections must not keep the hook waiting.
