@@ -21,11 +21,13 @@ const SLOW: Timing = Timing {
     timeout: Duration::from_secs(5),
     ..Timing::USUAL
 };
-/// Twenty times the connections and watches, and a kubelet's pace of writes.
-const MANY: &[&str] = &["--rate=200", "--clients=240", "--write-interval=10s"];
+/// Twenty times the long-lived connections and watches, at a kubelet's pace of writes.
+const MANY: &[&str] = &["--rate=100", "--clients=240", "--write-interval=10s"];
+/// Five times all of it, which two cores can still carry.
+const HEAVY: &[&str] = &["--rate=50", "--clients=60"];
 
 /// Each with its name, its number of runs and its load.
-const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
+const CASES: [(&str, Defence, Timing, usize, &[&str]); 8] = [
     ("tcp", Defence::Tcp, Timing::USUAL, 1, &[]),
     ("readyz", Defence::Readyz, Timing::USUAL, 1, &[]),
     (
@@ -39,6 +41,7 @@ const CASES: [(&str, Defence, Timing, usize, &[&str]); 7] = [
     ("gate", Defence::Gate, Timing::USUAL, 10, &[]),
     ("slow-monitor", Defence::Gate, SLOW, 1, &[]),
     ("many-clients", Defence::SidePort, Timing::USUAL, 1, MANY),
+    ("heavy", Defence::SidePort, Timing::USUAL, 1, HEAVY),
 ];
 
 const LEADER: &str =
