@@ -13,7 +13,7 @@ mod lab;
 
 use std::time::Duration;
 
-use lab::{Defence, Process, Replacement, Rollout, Timing, wait_for};
+use lab::{Defence, Lab, LabBuilder, Process, Replacement, Rollout, Timing, wait_for};
 
 const SLOW: Timing = Timing {
     interval: Duration::from_secs(30),
@@ -21,10 +21,22 @@ const SLOW: Timing = Timing {
     timeout: Duration::from_secs(5),
     ..Timing::USUAL
 };
-/// Twenty times the long-lived connections and watches, at a kubelet's pace of writes.
-const MANY: &[&str] = &["--rate=100", "--clients=240", "--write-interval=10s"];
-/// Five times all of it, which two cores can still carry.
-const HEAVY: &[&str] = &["--rate=50", "--clients=60"];
+/// Multiples of the default load.
+const TENFOLD: &[&str] = &["--rate=100", "--clients=120"];
+const TWENTYFOLD: &[&str] = &["--rate=200", "--clients=240"];
+/// With these savings in the apiservers and etcd, two cores can just carry the larger.
+const LEAN_FLAGS: [&str; 3] = [
+    "--enable-priority-and-fairness=false",
+    "--max-requests-inflight=0",
+    "--max-mutating-requests-inflight=0",
+];
+const LEAN_ENV: [(&str, &str); 5] = [
+    ("GOMAXPROCS", "1"),
+    ("GOGC", "600"),
+    ("GODEBUG", "madvdontneed=0"),
+    ("ETCD_UNSAFE_NO_FSYNC", "true"),
+    ("ETCD_BACKEND_BATCH_INTERVAL", "1s"),
+];
 
 /// Each with its name, its number of runs and its load.
 const CASES: [(&str, Defence, Timing, usize, &[&str]); 8] = [
@@ -40,8 +52,14 @@ const CASES: [(&str, Defence, Timing, usize, &[&str]); 8] = [
     ("side-port", Defence::SidePort, Timing::USUAL, 10, &[]),
     ("gate", Defence::Gate, Timing::USUAL, 10, &[]),
     ("slow-monitor", Defence::Gate, SLOW, 1, &[]),
-    ("many-clients", Defence::SidePort, Timing::USUAL, 1, MANY),
-    ("heavy", Defence::SidePort, Timing::USUAL, 1, HEAVY),
+    ("tenfold", Defence::SidePort, Timing::USUAL, 1, TENFOLD),
+    (
+        "twentyfold",
+        Defence::SidePort,
+        Timing::USUAL,
+        1,
+        TWENTYFOLD,
+    ),
 ];
 
 const LEADER: &str =
@@ -112,30 +130,43 @@ fn row(name: &str, steps: &[Replacement]) {
     );
 }
 
-fn main() {
-    let wanted: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with("--"))
-        .collect();
-    if wanted.len() != 1 {
-        // A lab lasts as long as its process, so each case has its own.
-        println!("| case | stops | new connections | writes | watches | retried | longest hold |");
-        let cases = CASES.iter().map(|case| case.0.to_owned());
-        for case in cases.filter(|case| wanted.is_empty() || wanted.contains(case)) {
-            let status = std::process::Command::new(std::env::current_exe().unwrap())
-                .arg(case)
-                .status();
-            assert!(status.unwrap().success());
+/// A lab lasts as long as its process, so each case has its own.
+fn run_each(wanted: &[String]) {
+    for name in wanted {
+        assert!(CASES.iter().any(|case| case.0 == name), "no case {name}");
+    }
+    println!("| case | stops | new connections | writes | watches | retried | longest hold |");
+    for (name, .., load) in CASES {
+        if wanted.is_empty() || wanted.iter().any(|one| one == name) {
+            let mut case = std::process::Command::new(std::env::current_exe().unwrap());
+            if load == TWENTYFOLD {
+                case.envs(LEAN_ENV);
+            }
+            assert!(case.args(["--case", name]).status().unwrap().success());
         }
-        return;
+    }
+}
+
+fn main() {
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args()
+        .skip(1)
+        .partition(|arg| arg.starts_with("--"));
+    if flags != ["--case"] {
+        return run_each(&wanted);
     }
     let case = CASES.into_iter().find(|case| case.0 == wanted[0]);
-    let (name, defence, timing, runs, load) = case.expect("no such case");
+    let (name, defence, timing, runs, load) = case.unwrap();
+    let mut builder = Lab::builder();
+    if load == TWENTYFOLD {
+        builder = LEAN_FLAGS
+            .into_iter()
+            .fold(builder, LabBuilder::apiserver_flag);
+    }
     let other = std::env::var("DRAINWARD_TEST_LOAD").ok();
     let other: Option<Vec<_>> = other.as_ref().map(|flags| flags.split(' ').collect());
     let load = other.as_deref().unwrap_or(load);
     lab::isolated_main(Duration::from_hours(1), || {
-        let mut rollout = Rollout::start(defence, timing, load);
+        let mut rollout = Rollout::start_on(builder, defence, timing, load);
         let leader = controller_manager(&rollout);
         if !load.is_empty() {
             carries(&rollout, load);

@@ -63,7 +63,8 @@ impl Apiserver {
         let mut command = self.host.command("kube-apiserver");
         command.current_dir(&self.pki).args(&self.flags).args(flags);
         // Collecting garbage less often makes it cheaper to start, for more memory.
-        self.process.start(command.env("GOGC", "400"));
+        let growth = std::env::var("GOGC").unwrap_or("400".into());
+        self.process.start(command.env("GOGC", growth));
     }
 
     /// Its answer to /readyz, asked on its own host, or nothing if it gives none.

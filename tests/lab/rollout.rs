@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Agent, Balancer, Cli, Lab, Member, Monitor, Timing, wait_for};
+use super::{Agent, Balancer, Cli, Lab, LabBuilder, Member, Monitor, Timing, wait_for};
 
 const GRACE: &str = "--shutdown-watch-termination-grace-period=5s";
 /// From the removal of the etcd member to the end of the machine.
@@ -82,7 +82,11 @@ pub struct Rollout {
 
 impl Rollout {
     pub fn start(defence: Defence, timing: Timing, load: &[&str]) -> Self {
-        let builder = Lab::builder().members(3).stacked_etcd();
+        Self::start_on(Lab::builder(), defence, timing, load)
+    }
+
+    pub fn start_on(builder: LabBuilder, defence: Defence, timing: Timing, load: &[&str]) -> Self {
+        let builder = builder.members(3).stacked_etcd();
         let delay = format!(
             "--shutdown-delay-duration={}ms",
             timing.detection().as_millis()
