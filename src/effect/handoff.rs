@@ -178,9 +178,9 @@ impl Drain<'_> {
         let impatient = self.resetting.get_or_insert_with(Instant::now).elapsed() > IDLE_PATIENCE;
         let at_first = self.remaining.as_ref().map_or(1, HashSet::len);
         kernel::ask(move || {
-            connections.retain(|socket| impatient || (socket.answered && socket.idle >= IDLE));
+            connections.retain(|socket| impatient || (socket.answered && socket.idle() >= IDLE));
             // The one that fell idle last is the furthest from its next periodic request.
-            connections.sort_unstable_by_key(|socket| socket.idle);
+            connections.sort_unstable_by_key(Socket::idle);
             connections.truncate(at_first.div_ceil(SPREAD));
             connections.iter().try_for_each(Socket::reset)
         })

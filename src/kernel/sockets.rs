@@ -22,19 +22,22 @@ const LISTEN: u32 = 1 << 10;
 const TCP_INFO: u16 = 2;
 /// The groups that are told of each TCP socket's end, for IPv4 and IPv6.
 const ENDINGS: u32 = 0b101;
+/// A list that outgrows `FEW` gets over 32 MiB of room at once. glibc maps a block of that size by
+/// itself and gives it back whole, where smaller ones stay resident. Unused room costs nothing.
+const FEW: usize = 1 << 10;
+const ROOM: usize = 600_000;
 
 /// The kernel's `inet_diag_sockid`, which ends in a cookie that no other socket ever has.
 type Id = [u8; 48];
 pub type Cookie = [u8; 8];
 
+/// Kept small, since there may be tens of thousands.
 #[derive(Clone, Debug)]
 pub struct Socket {
     family: u8,
     id: Id,
-    pub remote: IpAddr,
     pub inode: u32,
-    /// How long nothing has been queued, sent or received.
-    pub idle: Duration,
+    idle_ms: u32,
     /// The last data was ours, so no request waits for its answer.
     pub answered: bool,
     /// Its peer has sent data, which a TCP check never does.
@@ -50,19 +53,14 @@ fn parse(body: &[u8]) -> Option<Socket> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
     let (family, id): (_, Id) = (*body.first()?, *body.get(4..)?.first_chunk()?);
-    let remote = match family {
-        INET => IpAddr::from(*id[20..].first_chunk::<4>()?),
-        _ => IpAddr::from(*id[20..].first_chunk::<16>()?).to_canonical(),
-    };
     let info = values(body.get(72..)?, TCP_INFO).next().unwrap_or_default();
     let (sent, received) = (number(info, 44).unwrap_or(0), number(info, 52).unwrap_or(0));
     let queued = number(body, 56)? > 0 || number(body, 60)? > 0;
     Some(Socket {
         family,
         id,
-        remote,
         inode: number(body, 68)?,
-        idle: Duration::from_millis(if queued { 0 } else { sent.min(received).into() }),
+        idle_ms: if queued { 0 } else { sent.min(received) },
         answered: sent <= received,
         is_used: number(info, 152).is_none_or(|segments| segments > 0),
     })
@@ -73,7 +71,12 @@ fn on_port(port: u16, states: u32) -> io::Result<Vec<Socket>> {
     id[..2].copy_from_slice(&port.to_be_bytes());
     for family in [INET, INET6] {
         let dump = frame(BY_FAMILY, DUMP, &request(family, states, &id));
-        netlink.for_each_reply(&dump, |body| all.extend(parse(body)))?;
+        netlink.for_each_reply(&dump, |body| {
+            if all.len() == FEW {
+                let _ = all.try_reserve(ROOM);
+            }
+            all.extend(parse(body));
+        })?;
     }
     Ok(all)
 }
@@ -126,6 +129,19 @@ impl Endings {
 }
 
 impl Socket {
+    pub fn remote(&self) -> IpAddr {
+        let address: [u8; 16] = std::array::from_fn(|at| self.id[20 + at]);
+        match (self.family, address) {
+            (INET, [a, b, c, d, ..]) => IpAddr::from([a, b, c, d]),
+            _ => IpAddr::from(address).to_canonical(),
+        }
+    }
+
+    /// How long nothing has been queued, sent or received.
+    pub fn idle(&self) -> Duration {
+        Duration::from_millis(self.idle_ms.into())
+    }
+
     /// The same while it is open and when it has ended, unlike the rest of its id.
     pub fn cookie(&self) -> Cookie {
         self.id.last_chunk().copied().unwrap_or_default()

@@ -26,9 +26,10 @@ impl Balancer {
     pub fn connections_among(&self, mut sockets: Vec<Socket>) -> io::Result<Vec<Socket>> {
         let own = if_addrs::get_if_addrs()?;
         let is_own = |ip: IpAddr| own.iter().any(|interface| interface.ip() == ip);
-        sockets.retain(|Socket { remote, .. }| {
-            let named = self.checkers.iter().any(|range| range.contains(remote));
-            !remote.is_loopback() && (named || (self.any_remote && !is_own(*remote)))
+        sockets.retain(|socket| {
+            let remote = socket.remote();
+            let named = self.checkers.iter().any(|range| range.contains(&remote));
+            !remote.is_loopback() && (named || (self.any_remote && !is_own(remote)))
         });
         Ok(sockets)
     }
