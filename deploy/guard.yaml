@@ -42,7 +42,7 @@ spec:
                   app.kubernetes.io/name: drainward-guard
       containers:
         - name: guard
-          image: localhost/drainward:0.1.0
+          image: localhost/drainward:0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - guard

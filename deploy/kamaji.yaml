@@ -64,7 +64,7 @@ spec:
       additionalContainers:
         - name: drainward
           # Build it with scripts/image, and name your copy here and below.
-          image: localhost/drainward:0.1.0
+          image: localhost/drainward:0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -131,7 +131,7 @@ spec:
           emptyDir: {}
       additionalInitContainers:
         - name: drainward-copy
-          image: localhost/drainward:0.1.0
+          image: localhost/drainward:0.2.0
           imagePullPolicy: IfNotPresent
           args: [copy-to, /opt/drainward]
           securityContext: *restricted

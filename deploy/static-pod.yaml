@@ -22,7 +22,7 @@ spec:
   initContainers:
     # The copy that the apiserver's preStop hook runs. A full disk must not keep the agent down.
     - name: copy
-      image: localhost/drainward:0.1.0
+      image: localhost/drainward:0.2.0
       imagePullPolicy: IfNotPresent
       args: [copy-to, --or-warn, /var/lib/drainward/bin]
       resources:
@@ -36,7 +36,7 @@ spec:
         - { name: hook, mountPath: /var/lib/drainward/bin }
   containers:
     - name: drainward
-      image: localhost/drainward:0.1.0
+      image: localhost/drainward:0.2.0
       imagePullPolicy: IfNotPresent
       args:
         - run
