@@ -1,7 +1,7 @@
 //! Takes a kube-apiserver out of its load balancer's pool before it stops.
 //!
 //! This library is the inside of the `drainward` binary, and not an interface of its own.
-//! `docs/architecture.md` says how its parts fit together.
+//! `docs/internals/architecture.md` says how its parts fit together.
 
 mod agent;
 mod api;

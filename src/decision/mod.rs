@@ -1,7 +1,7 @@
 //! The decision: observations and elapsed time in, a snapshot and the next deadline out.
 //!
 //! There is no clock, I/O, tokio or kube in here, so that it can be simulated and
-//! model-checked. `docs/decision.md` gives the rules as tables.
+//! model-checked. `docs/internals/decision.md` gives the rules as tables.
 //! `src/simulation` runs several decisions as a cluster, and `model/` builds the model check.
 
 mod balancer;

@@ -2,7 +2,7 @@
 //!
 //! A failing check moves only new connections, so long-lived clients would stay on the sick member.
 //! Cutting them off is right only if they have somewhere better to go, so any doubt forbids it.
-//! `docs/stops.md` gives the rules in words.
+//! `docs/internals/stops.md` gives the rules in words.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -1,5 +1,5 @@
 //! A real control plane for tests, benchmarks and the demo: etcd, kube-apiserver and HAProxy in
-//! namespaces of their own, with no root and no containers. docs/lab.md has the picture.
+//! namespaces of their own, with no root and no containers. docs/internals/lab.md has the picture.
 //!
 //! ```ignore
 //! lab::isolated(|| {

@@ -1,5 +1,5 @@
 //! All judgement of the balancer: who checks, whether the member is in the pool, and whether it
-//! has been let go. `docs/evidence.md` gives the rules in words.
+//! has been let go. `docs/internals/evidence.md` gives the rules in words.
 
 mod admission;
 mod canaries;

@@ -1,5 +1,5 @@
 //! Checks promises 1 to 3 and 6 on the real decision, in every order of events that a scenario
-//! allows. `docs/promises.md` states what the model assumes.
+//! allows. `docs/internals/promises.md` states what the model assumes.
 
 mod agents;
 mod scenarios;

@@ -82,7 +82,7 @@ fn excess_seconds(guarded: &Cluster, plain: &Cluster) -> u64 {
 }
 
 /// Checks that each history which lost more with agents `is_excused`, and that at most
-/// `per_thousand` did. docs/promises.md lists these exceptions.
+/// `per_thousand` did. docs/internals/promises.md lists these exceptions.
 fn compare(has_failures: bool, per_thousand: u64, is_excused: fn(&Setup, &History, u64) -> bool) {
     let (mut totals, mut worse, mut longest) = ([0, 0], 0, 0);
     sweep(has_failures, |guarded, plain, history| {

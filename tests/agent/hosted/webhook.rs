@@ -19,9 +19,9 @@ pub const SECRET: &str = "/run/secrets/drainward";
 pub const NAME: &str = "drainward-webhook.drainward.svc";
 const ACCOUNT: &str = "/run/secrets/kubernetes.io/serviceaccount";
 
-/// Runs the commands of docs/webhook.md.
+/// Runs the commands of docs/internals/webhook.md.
 pub fn install(kubectl: &Kubectl) {
-    let page = include_str!("../../../docs/webhook.md");
+    let page = include_str!("../../../docs/internals/webhook.md");
     let script = page.split("```sh").nth(1).unwrap().split("```").next();
     let mut shell = program("sh");
     shell.args(["-eu", "-c", script.unwrap()]);

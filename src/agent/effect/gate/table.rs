@@ -1,4 +1,4 @@
-//! The gate's nftables table. `docs/gate.md` lists its rules.
+//! The gate's nftables table. `docs/internals/gate.md` lists its rules.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
