@@ -1,4 +1,4 @@
-//! `scripts/demo`: cordons one of three members behind HAProxy, and tells what happens.
+//! `scripts/demo`: replaces a member without drainward and then with it, and prints what each cost.
 
 #![allow(
     clippy::unwrap_used,
@@ -8,61 +8,55 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
-use std::time::{Duration, Instant};
+use std::env;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
 
-use lab::{Lab, Monitor, Timing, wait_until};
+use lab::{Defence, Lab, Replacement, Rollout, Timing};
 
-fn main() {
-    lab::isolated_main(Duration::from_mins(5), || {
-        println!(
-            "Starting etcd, three kube-apiservers with their agents, and HAProxy (1 s x 3)..."
-        );
-        let lab = Lab::builder().members(3).start();
-        let balancer = lab.balancer(Monitor::Http).timing(Timing::FAST).start();
-        let start = |member: &lab::Member| member.agent().without_timing().start();
-        let agents: Vec<_> = lab.members.iter().map(start).collect();
-        for agent in &agents {
-            agent.wait_status("a place in the pool", |status| status["pool"] == "in");
-        }
-        let (member, agent) = (lab.member("cp1"), &agents[0]);
-        let traffic = lab.traffic(20);
+/// Names the row that this process prints.
+const ROW: &str = "DRAINWARD_DEMO_ROW";
 
-        println!("\n  time  what happened                cp1's check  cp1's apiserver  pool");
-        let started = Instant::now();
-        let tell = |what: &str| {
-            let time = started.elapsed().as_secs_f64();
-            let check = if agent.is_running() {
-                agent.get("/healthz").0.to_string()
-            } else {
-                "-".into()
-            };
-            let apiserver = if member.apiserver.is_running() && member.apiserver.is_ready() {
-                "serving"
-            } else {
-                "off"
-            };
-            let pool = balancer.pool().join(" ");
-            println!("{time:5.1}s  {what:27}  {check:11}  {apiserver:15}  {pool}");
-        };
-        tell("cordoning cp1");
-        lab.api.cordon("cp1");
-        wait_until("cp1 to fail its check", || agent.get("/healthz").0 == 503);
-        tell("cp1 is withdrawing");
-        balancer.wait_pool(&["cp2", "cp3"]);
-        tell("HAProxy dropped cp1");
-        assert!(member.apiserver.is_ready());
-        agent.wait_phase("drained");
-        tell("cp1 is drained");
-        member.power_off();
-        agent.kill();
-        tell("cp1 is powered off");
-        traffic.wait_more(60);
+fn main() -> ExitCode {
+    if let Ok(row) = env::var(ROW) {
+        lab::isolated_main(Duration::from_mins(5), || replace_a_member(&row));
+        return ExitCode::SUCCESS;
+    }
+    println!("Three kube-apiservers run behind HAProxy, under load. One is drained, leaves etcd");
+    println!("and is powered off. These requests failed:\n");
+    print_row(
+        "",
+        ["new connections", "writes", "watches", "the stop waited"],
+    );
+    // A lab takes over its process, so each has its own.
+    let has_run = |row| {
+        let mut lab = Command::new(env::current_exe().unwrap());
+        lab.env(ROW, row).status().unwrap().success()
+    };
+    ExitCode::from(u8::from(!(has_run("without") && has_run("with"))))
+}
 
-        let tally = traffic.finish();
-        println!(
-            "\n{} of {} new connections failed.",
-            tally.failed, tally.sent
-        );
-        assert_eq!(tally.failed, 0, "{:?}", tally.errors);
+fn replace_a_member(row: &str) {
+    let has_agents = row == "with";
+    let defence = if has_agents {
+        Defence::SidePort
+    } else {
+        Defence::Readyz
+    };
+    let step = Rollout::untold(Lab::builder(), defence, Timing::FAST, &[]).retire(0);
+    let [connections, writes, watches] = Replacement::KINDS.map(|kind| {
+        let tally = &step.report[kind];
+        format!("{} of {}", tally["failed"], tally["total"])
     });
+    let held = format!("{:.1} s", step.held.as_secs_f64());
+    print_row(
+        &format!("{row} drainward"),
+        [&connections, &writes, &watches, &held],
+    );
+    let has_lost_nothing = step.failed() == [0; 3];
+    assert_eq!(has_lost_nothing, has_agents, "{}", step.report["errors"]);
+}
+
+fn print_row(name: &str, [connections, writes, watches, held]: [&str; 4]) {
+    println!("{name:17}  {connections:>15}  {writes:>10}  {watches:>8}  {held:>15}");
 }
