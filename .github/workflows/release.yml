@@ -20,7 +20,10 @@ jobs:
           persist-credentials: false
       - run: scripts/release check "$GITHUB_REF_NAME"
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Take the glibc whose source the archive still has
+        run: sudo apt-get update && sudo apt-get install --yes libc6-dev
       - run: scripts/release build target/files
+      - run: scripts/release sources target/files
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
