@@ -33,7 +33,7 @@ fn run_rows(options: &Options, balancer_name: &str, provider: Provider) {
     let cluster: Box<dyn Cluster> = match members {
         Members::Bare => Box::new(Processes::start(&*balancer)),
         Members::Processes => Box::new(Processes::start_in_full(&*balancer)),
-        Members::Kubeadm => Box::new(KubeadmNodes::start(&*balancer)),
+        Members::Kubeadm => Box::new(KubeadmNodes::start_with_proxy(&*balancer, &options.proxy)),
     };
     let mut update = RollingUpdate::new(balancer, cluster, timing);
     update.reload = options.reload();

@@ -29,6 +29,9 @@ pub struct Options {
     members: Option<Members>,
     #[arg(long, default_value = "provider")]
     pub monitor: Monitor,
+    /// kube-proxy's mode on kubeadm nodes
+    #[arg(long, value_name = "MODE", default_value = "nftables", value_parser = ["iptables", "nftables"])]
+    pub proxy: String,
     /// What the agents are told about the balancer
     #[arg(long, default_value = "nothing")]
     told: Told,
@@ -89,7 +92,7 @@ enum Told {
 pub enum Row {
     /// The monitor alone.
     Control,
-    /// drainward with the gate, and its guard.
+    /// drainward with the gate, its guard and the Service policy.
     Gate,
 }
 

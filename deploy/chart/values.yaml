@@ -24,12 +24,17 @@ agent:
 # Holds `kubectl drain`, and Cluster API's drain.
 guard:
   enabled: true
-  # How many members there are. One more Pod than that is made, and stays Pending.
+  # How many members there are. Each gets one Pod.
   members: 3
   # For the members' other taints. Never tolerate a cordon.
   extraTolerations: []
   resources:
     requests: { cpu: 1m, memory: 16Mi }
+
+# Keeps a drained member out of the `kubernetes` Service, which protects Pods. It needs Kubernetes
+# 1.30, and the flags of `drainward manifest kubeadm-patch` on the apiservers.
+servicePolicy:
+  enabled: false
 
 # For a Cluster API management cluster.
 controller:

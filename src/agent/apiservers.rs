@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use super::handle::DecisionHandle;
 use super::local_apiserver::LocalApiserver;
 use crate::api::{Credentials, Target};
@@ -18,6 +20,8 @@ pub struct Apiservers {
     decision: DecisionHandle,
     pub credentials: Arc<Credentials>,
     pub local: LocalApiserver,
+    /// The address of the cluster's endpoint, if it has only one. Such an address may float.
+    pub sole_endpoint: watch::Sender<Option<SocketAddr>>,
 }
 
 impl Apiservers {
@@ -28,6 +32,7 @@ impl Apiservers {
     ) -> Self {
         Self {
             local: LocalApiserver::new(config.clone()),
+            sole_endpoint: watch::Sender::default(),
             config,
             decision,
             credentials,

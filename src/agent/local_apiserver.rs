@@ -13,12 +13,25 @@ pub struct LocalApiserver {
     config: Arc<Config>,
     /// `None` until `signal::locator` has had its first try.
     address: watch::Sender<Option<SocketAddr>>,
+    /// Its `--advertise-address`, once it has told it.
+    advertised: watch::Sender<Option<IpAddr>>,
 }
 
 impl LocalApiserver {
     pub fn new(config: Arc<Config>) -> Self {
-        let address = watch::Sender::default();
-        Self { config, address }
+        Self {
+            config,
+            address: watch::Sender::default(),
+            advertised: watch::Sender::default(),
+        }
+    }
+
+    pub fn advertised(&self) -> Option<IpAddr> {
+        *self.advertised.borrow()
+    }
+
+    pub fn set_advertised(&self, address: IpAddr) {
+        self.advertised.send_replace(Some(address));
     }
 
     /// The address in `--apiserver`. For a host name, loopback stands in until it is resolved.

@@ -139,6 +139,9 @@ fn policy(config: &Config, credentials: &Credentials) -> Policy {
         has_node: credentials.objects().node_name(config).is_some(),
         hold_timeout: config.hold_timeout.0,
         gate_lease: config.gate.then_some(gate::LEASE),
+        service_margin: (config.handoff == Handoff::Restart && config.pod.is_none())
+            .then_some(config.service_margin.0),
+        node_proxies: config.node_proxies,
         sheds: config.shed_when_sick && config.handoff != Handoff::None,
         shadow: config.shadow,
         timeouts: Timeouts::default(),

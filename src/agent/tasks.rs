@@ -12,12 +12,15 @@ use super::control::ControlServer;
 use super::doctor::Doctor;
 use super::effect::annotations::Annotator;
 use super::effect::events::{EventPoster, Events};
+use super::effect::floating::FloatingAddress;
 use super::effect::gate::{self, Gate, GateHandles};
 use super::effect::handoff::{self, ConnectionMover};
 use super::effect::journal::Journal;
 use super::effect::logind::ShutdownInhibitor;
+use super::effect::restart;
 use super::effect::shedding::Shedder;
 use super::effect::store::StoreHandle;
+use super::effect::unlisting::Unlister;
 use super::folder::StateFolder;
 use super::handle::DecisionHandle;
 use super::ports::Ports;
@@ -35,7 +38,7 @@ use super::signal::roster::{self, RosterPoller};
 use super::signal::tls_checks::TlsCheckWatcher;
 use super::signal::watch::{ObjectWatcher, follow};
 use super::signal::well_peers::PeerVerifier;
-use super::signal::{Warmup, listener};
+use super::signal::{Warmup, listener, service};
 use crate::api::Credentials;
 use crate::config::Config;
 use crate::protocol::status::GateStatus;
@@ -139,6 +142,9 @@ impl Parts {
             notices: self.notices.clone(),
             identity: self.identity.clone(),
         }));
+        if self.config.pod.is_none() {
+            tasks.spawn(service::follow(self.api.clone(), self.decision.clone()));
+        }
         let peers = PeerPoller {
             config: self.config.clone(),
             credentials: self.credentials.clone(),
@@ -189,6 +195,23 @@ impl Parts {
             decision: self.decision.clone(),
             notices: self.notices.clone(),
         }));
+        tasks.spawn(restart::end_streams(
+            self.config.clone(),
+            self.api.local.clone(),
+            self.decision.clone(),
+        ));
+        let floating = FloatingAddress {
+            config: self.config.clone(),
+            api: self.api.clone(),
+            decision: self.decision.clone(),
+        };
+        tasks.spawn(floating.run());
+        let unlister = Unlister {
+            config: self.config.clone(),
+            api: self.api.clone(),
+            decision: self.decision.clone(),
+        };
+        tasks.spawn(unlister.run());
         let shedder = Shedder {
             local: self.api.local.clone(),
             config: self.config.clone(),

@@ -145,6 +145,13 @@ pub struct Config {
     /// How to move the connections that remain when a stop is waiting
     #[arg(long, value_name = "HOW", help_heading = "Handing off")]
     pub handoff: Handoff,
+    /// How long an apiserver that has left the kubernetes Service goes on serving, so that every
+    /// kube-proxy hears of it
+    #[arg(long, value_name = "TIME", help_heading = "Handing off")]
+    pub service_margin: Span,
+    /// Each node has a proxy that checks nothing. Once out of the Service, refuse all but the members
+    #[arg(long, action = ArgAction::Set, help_heading = "Handing off")]
+    pub node_proxies: bool,
     /// Reset the clients' connections when this member is not ready and all others are
     #[arg(long, action = ArgAction::Set, help_heading = "Handing off")]
     pub shed_when_sick: bool,
@@ -241,6 +248,8 @@ impl Default for Config {
             peer: Vec::new(),
             hold_timeout: Span(Duration::from_mins(5)),
             handoff: Handoff::Restart,
+            service_margin: Span(Duration::from_secs(5)),
+            node_proxies: false,
             shed_when_sick: true,
             passthrough: false,
             logind: false,

@@ -1,6 +1,6 @@
 //! Checks of the settings that parsing each value cannot make: ranges, and combinations.
 
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, Handoff};
 
 /// The most members that one agent keeps track of.
 pub const MEMBERS: usize = 64;
@@ -30,6 +30,10 @@ impl Config {
         rule(paired, "client-key", "set client-cert as well")?;
         let paired = self.tls_cert.is_some() || self.tls_key.is_none();
         rule(paired, "tls-key", "set tls-cert as well")?;
+
+        let can_refuse = !self.node_proxies || (self.gate && self.handoff == Handoff::Restart);
+        let fix = "it needs the gate and the handoff `restart`; set gate as well";
+        rule(can_refuse, "node-proxies", fix)?;
 
         let mut statuses = self.mark_condition.iter().flat_map(|mark| &mark.value);
         let known = statuses.all(|status| ["True", "False", "Unknown"].contains(&status.as_str()));

@@ -21,7 +21,7 @@ pub struct Memory {
     pub withdrawn: Option<Phase>,
     /// A hold let its stop go ahead, so the member must not return, and nobody may count on it.
     pub released: bool,
-    /// The apiserver has had its one SIGTERM of this drain.
+    /// The apiserver has had its one SIGTERM.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub signalled: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,6 +45,12 @@ pub struct Memory {
     /// This member or a peer has lately shed its clients.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shed_lately: bool,
+    /// A kubelet still remembers the handoff's last restart of the apiserver.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarted_lately: bool,
+    /// The cluster had the Service policy when it was last asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub service_policy: bool,
     /// When each annotation's hold expires, in seconds since the epoch. The decision has no
     /// clock, so the agent's loop fills this in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -60,7 +66,7 @@ impl Memory {
     /// Drops what a reboot ends.
     pub fn after_reboot(&mut self) {
         (self.ready, self.prestop, self.logind) = (false, None, false);
-        self.unready = false;
+        (self.unready, self.restarted_lately) = (false, false);
         (self.node.content.marks).retain(|mark| mark.cause != Cause::HostShutdown);
     }
 }

@@ -22,6 +22,8 @@ mod policy;
 #[cfg(test)]
 mod properties;
 mod readiness;
+mod restarts;
+mod service;
 mod shedding;
 mod snapshot;
 mod standing;
@@ -45,6 +47,8 @@ use phase::{Health, Trigger};
 pub use phase::{InvalidTransition, Phase};
 pub use policy::{Policy, Timeouts};
 pub use readiness::Probe;
+pub use restarts::Restart;
+pub use service::ServiceView;
 pub use shedding::{Restraint, Shed};
 pub use snapshot::{PeerView, Snapshot};
 pub use standing::{Pool, Stage, Standing};

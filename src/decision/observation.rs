@@ -28,10 +28,16 @@ pub enum Observation {
     /// Whether logind is preparing for a shutdown.
     Logind(bool),
     Balancer(Evidence),
-    /// How many of the balancer's connections remain.
+    /// How many of the clients' connections remain.
     Connections(usize),
     /// The apiserver is about to get its one SIGTERM.
     Signalling,
+    /// The apiserver cannot be restarted, so its connections are reset instead.
+    CannotRestart,
+    /// Whether the cluster has the Service policy.
+    ServicePolicy(bool),
+    /// Whether this host has the cluster's endpoint, as an address that floats between the members.
+    HoldsAddress(bool),
     /// The other members, or `None` when they cannot be found out.
     Roster(Option<Roster>),
     /// The list of members that was in use turned out not to be one.

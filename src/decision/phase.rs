@@ -41,6 +41,8 @@ pub enum Trigger {
     LetGo,
     /// None of its connections remains.
     HandedOff,
+    /// The `kubernetes` Service lists it again.
+    Relisted,
     /// The balancer may have taken the member back, so it has to let go again.
     Readmitted,
     /// The withdrawal ended; the apiserver's readiness gives the phase.
@@ -72,7 +74,7 @@ impl Phase {
             (Serving, Trigger::Unready) => Unready,
             (Starting | Serving | Unready, Trigger::Withdraw)
             | (Withdrawing | HandingOff | Drained, Trigger::Readmitted) => Withdrawing,
-            (Withdrawing, Trigger::LetGo) => HandingOff,
+            (Withdrawing, Trigger::LetGo) | (Drained, Trigger::Relisted) => HandingOff,
             (HandingOff, Trigger::HandedOff) => Drained,
             (Withdrawing | HandingOff | Drained, Trigger::Return(health)) => health.into(),
             (phase, trigger) => return Err(InvalidTransition { phase, trigger }),

@@ -26,6 +26,10 @@ pub struct Policy {
     pub hold_timeout: Duration,
     /// With the gate, how long it stays closed after its agent died.
     pub gate_lease: Option<Duration>,
+    /// How long kube-proxy is given to hear of an unlisting. `None` if the handoff cannot unlist.
+    pub service_margin: Option<Duration>,
+    /// Each node has a proxy that makes no check.
+    pub node_proxies: bool,
     /// A sick member may reset its clients' connections.
     pub sheds: bool,
     /// Shadow mode, unless the Node or the local file says otherwise.

@@ -166,6 +166,8 @@ fn event() -> impl Strategy<Value = Event> {
         Observation::Roster(None),
         Observation::RosterVoid,
         Observation::Listed(false),
+        Observation::Listed(true),
+        Observation::CannotRestart,
         Observation::WellPeers(PEERS.map(String::from).into()),
         Observation::Sigterm,
         Observation::NewApiserver,

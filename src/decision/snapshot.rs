@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{
-    BalancerView, Deferral, Hold, LetGo, Mark, Memory, Phase, Pool, Probe, Restraint, Shed, Stage,
-    Standing, Stuck,
+    BalancerView, Deferral, Hold, LetGo, Mark, Memory, Phase, Pool, Probe, Restart, Restraint,
+    ServiceView, Shed, Stage, Standing, Stuck,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,10 +34,18 @@ pub struct Snapshot {
     pub peers: Option<Vec<PeerView>>,
     pub min_peers: usize,
     pub holds: BTreeMap<String, Hold>,
-    /// The balancer's connections, while withdrawn.
+    /// The clients' connections, while withdrawn.
     pub connections: Option<usize>,
     /// The remaining connections are to be moved now.
     pub hand_off: bool,
+    pub restart: Restart,
+    pub service: ServiceView,
+    /// The closed gate is to refuse every host but the members.
+    pub refuses_nodes: bool,
+    /// This host has the cluster's floating address. That is known only while it is marked.
+    pub holds_address: bool,
+    /// A stop waits for that address to move.
+    pub move_address: bool,
     /// The member is sick, and these connections are to be reset. In shadow mode, they would be.
     pub shed: Option<Shed>,
     pub shed_restraint: Option<Restraint>,
@@ -85,6 +93,8 @@ impl Snapshot {
         if let Some(stuck) = self.stuck {
             let (cause, fix) = stuck.explain(self.standing.gate);
             reasons.push(format!("{cause}; {fix}"));
+        } else if self.holds_address && self.phase == Phase::Withdrawing {
+            reasons.push("the cluster's floating address is still here".into());
         } else if self.arriving {
             reasons.push("new connections still arrive".into());
         }
@@ -98,7 +108,16 @@ impl Snapshot {
             reasons.push("the guard waits until the Node can be read".into());
         }
         if self.phase == Phase::HandingOff && !self.hand_off && !self.standing.must_stop {
-            reasons.push("connections remain, and no stop is waiting for a handoff".into());
+            let what = if self.connections == Some(0) {
+                "Pods can still reach it"
+            } else {
+                "connections remain"
+            };
+            reasons.push(format!("{what}, and no stop is waiting for a handoff"));
+        } else if self.service.is_awaited {
+            reasons.push("it is leaving the kubernetes Service".into());
+        } else if self.phase == Phase::Drained && self.service.is_listed {
+            reasons.push("Pods can still reach it through the kubernetes Service".into());
         }
         if !self.ready {
             let probe = self.last_probe.map_or("not probed yet", Into::into);

@@ -32,7 +32,7 @@ pub struct Status {
     pub shadow: bool,
     pub reasons: Vec<String>,
     pub seconds_until_let_go: Option<f64>,
-    /// The balancer's connections, while withdrawn.
+    /// The clients' connections, while withdrawn.
     pub connections: Option<usize>,
     pub seconds_since_check: Option<f64>,
     /// `None` while they are unknown.
@@ -48,6 +48,21 @@ pub struct Status {
     pub stuck: Option<String>,
     #[serde(default)]
     pub balancer: BalancerStatus,
+    #[serde(default)]
+    pub service: ServiceStatus,
+    /// Since the agent itself last answered a balancer's check. Checks at the gate do not count.
+    #[serde(default)]
+    pub seconds_since_side_port_check: Option<f64>,
+}
+
+/// The member's place in the `kubernetes` Service.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceStatus {
+    /// Whether the cluster has the Service policy, if that is known.
+    pub policy: Option<bool>,
+    /// The Endpoints were last seen to list the member.
+    pub listed: bool,
 }
 
 /// What the agent has found out about the balancer.
@@ -166,7 +181,7 @@ fn seconds(time: Duration) -> f64 {
 impl Status {
     pub fn new(
         snapshot: &Snapshot,
-        since_check: Option<Duration>,
+        [since_check, since_side_port_check]: [Option<Duration>; 2],
         gate: Option<GateStatus>,
         notices: BTreeMap<String, String>,
     ) -> Self {
@@ -192,6 +207,11 @@ impl Status {
             seconds_until_let_go: snapshot.detection_left.map(seconds),
             connections: snapshot.connections,
             seconds_since_check: since_check.map(seconds),
+            seconds_since_side_port_check: since_side_port_check.map(seconds),
+            service: ServiceStatus {
+                policy: snapshot.service.has_policy,
+                listed: snapshot.service.is_listed,
+            },
             peers: (snapshot.peers.as_ref()).map(|peers| peers.iter().map(Into::into).collect()),
             holds: holds.collect(),
             gate,

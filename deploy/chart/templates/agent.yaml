@@ -11,6 +11,9 @@
 {{- if or $settings.gate (ne $handoff "none") }}
   {{- $capabilities = append $capabilities "NET_ADMIN" }}
 {{- end }}
+{{- if ne $handoff "none" }}
+  {{- $capabilities = append $capabilities "NET_RAW" }}
+{{- end }}
 {{- range pick $settings "listen" "tcp-listen" "agent-check-listen" }}
   {{- if lt (int .) 1024 }}
     {{- $capabilities = append $capabilities "NET_BIND_SERVICE" | uniq }}

@@ -15,8 +15,7 @@ kind: Deployment
 metadata:
   {{- include "drainward.metadata" $part | nindent 2 }}
 spec:
-  # The spare is for a member that a rollout adds before the old one goes.
-  replicas: {{ add1 .Values.guard.members }}
+  replicas: {{ .Values.guard.members }}
   selector:
     matchLabels:
       {{- include "drainward.selector" $part | nindent 6 }}

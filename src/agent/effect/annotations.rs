@@ -88,19 +88,34 @@ impl Annotator {
             .collect()
     }
 
-    async fn write(&self, (collection, name, patch): &Answer) -> Result<(), String> {
-        let send = |mut connection: Connection| async move {
-            let request =
-                Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-            match connection.json::<serde::de::IgnoredAny>(request).await {
-                Err(failure) if is_about_a_vanished_object(&failure, name) => Ok(()),
-                outcome => outcome.map(drop),
-            }
-        };
-        let targets = self.api.object_targets();
-        let outcome = first_answer(targets, &self.api.credentials.objects(), TIMEOUT, send).await;
+    async fn write(&self, (collection, name, change): &Answer) -> Result<(), String> {
+        let outcome = patch(&self.api, collection, name, change).await;
         outcome.map_err(|failures| format!("cannot set {PHASE} on {name}: {failures}"))
     }
+}
+
+/// Merges `change` into the member's Node or Pod. An object that has gone is no error.
+pub async fn patch(
+    api: &Apiservers,
+    collection: &str,
+    name: &str,
+    change: &Value,
+) -> Result<(), String> {
+    let send = |mut connection: Connection| async move {
+        let request =
+            Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(change));
+        match connection.json::<serde::de::IgnoredAny>(request).await {
+            Err(failure) if is_about_a_vanished_object(&failure, name) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    };
+    first_answer(
+        api.object_targets(),
+        &api.credentials.objects(),
+        TIMEOUT,
+        send,
+    )
+    .await
 }
 
 /// Whether the object is gone or has been replaced, which the watch will report. An admission

@@ -1,4 +1,4 @@
-//! Counts the balancer's remaining connections, and moves them when a stop is waiting.
+//! Counts the clients' remaining connections, and moves them when a stop is waiting.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
+use super::restart::restart;
 use crate::agent::handle::DecisionHandle;
 use crate::agent::local_apiserver::LocalApiserver;
 use crate::agent::signal::sources::Sources;
-use crate::base::kernel::process::{ApiserverProcess, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::base::kernel::sockets::{Cookie, Socket};
 use crate::base::kernel::{self, listeners};
 use crate::config::Config;
@@ -22,8 +22,9 @@ use crate::service::Topic;
 const BUSY_TICK: Duration = Duration::from_millis(100);
 /// A member that is only cordoned can stay in `handing-off` for days.
 const QUIET_TICK: Duration = Duration::from_secs(1);
-/// An apiserver that is still ready this long after its SIGTERM did not get it.
-const SIGNAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// An apiserver that is still ready this long after its SIGTERM did not get it. A kubelet that is to
+/// send it takes a few seconds.
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// A count can fail for a moment, as when descriptors run out, or for good, with no `sock_diag`.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Resets are spread over this many ticks, so that clients do not all reconnect at once.
@@ -48,7 +49,7 @@ pub async fn follow(mover: ConnectionMover) {
         let mut drain = Drain {
             mover: &mover,
             remaining: None,
-            began: None,
+            signalled: None,
             resetting: None,
             uncounted: None,
         };
@@ -65,7 +66,8 @@ struct Drain<'a> {
     mover: &'a ConnectionMover,
     /// Those that were open when the balancer let go. Later ones did not come through it.
     remaining: Option<HashSet<Cookie>>,
-    began: Option<Instant>,
+    /// Since when the present apiserver is known to have had its SIGTERM.
+    signalled: Option<Instant>,
     resetting: Option<Instant>,
     /// Since when every count has failed.
     uncounted: Option<Instant>,
@@ -89,7 +91,8 @@ impl Drain<'_> {
                 }
             }
             let ending = now.detection_left.is_some_and(|left| left < 2 * QUIET_TICK);
-            let tick = if now.hand_off || ending {
+            let is_leaving = now.phase == Phase::HandingOff && now.memory.signalled;
+            let tick = if now.hand_off || ending || is_leaving {
                 BUSY_TICK
             } else {
                 QUIET_TICK
@@ -127,14 +130,15 @@ impl Drain<'_> {
     }
 
     async fn count(&mut self, phase: Phase) -> io::Result<Vec<Socket>> {
-        let (address, sources) = (
+        let (address, now) = (
             self.mover.local.address().await,
-            Sources::to_hand_off(
-                &self.mover.decision.snapshot(),
-                self.mover.config.checker_ranges(),
-            ),
+            self.mover.decision.snapshot(),
         );
-        let mut remaining = self.remaining.take().filter(|_| phase == Phase::HandingOff);
+        let sources = Sources::to_hand_off(&now, &self.mover.config);
+        // Pods go on arriving until kube-proxy has caught up, and the same GOAWAY moves them.
+        let takes_new = now.last_probe == Some(Probe::ShuttingDown) || now.service.is_awaited;
+        let mut remaining =
+            (self.remaining.take()).filter(|_| phase == Phase::HandingOff && !takes_new);
         // There may be tens of thousands, so nothing looks at each one on the agent's loop.
         let counted = kernel::ask(move || {
             let mut all = listeners::connections(address)?;
@@ -152,27 +156,29 @@ impl Drain<'_> {
     }
 
     async fn hand_off(&mut self, connections: Vec<Socket>) {
-        let mover = self.mover;
+        let (mover, now) = (self.mover, self.mover.decision.snapshot());
         // An apiserver that is stopping is moving its clients already.
-        if mover.config.handoff == Handoff::None
-            || mover.decision.snapshot().last_probe == Some(Probe::ShuttingDown)
-        {
+        if mover.config.handoff == Handoff::None || now.last_probe == Some(Probe::ShuttingDown) {
             return;
         }
-        let began = *self.began.get_or_insert_with(Instant::now);
         if mover.config.handoff == Handoff::Restart && self.resetting.is_none() {
-            let signalled = mover.decision.snapshot().memory.signalled;
-            let problem = if signalled {
-                let ignored = began.elapsed() > SIGNAL_TIMEOUT
-                    && mover.decision.snapshot().last_probe == Some(Probe::Ready);
-                ignored.then(|| "it has had its one SIGTERM of this drain".into())
+            let problem = if now.last_probe == Some(Probe::Refused) {
+                None
+            } else if now.memory.signalled {
+                let since = self.signalled.get_or_insert_with(Instant::now).elapsed();
+                let ignored = since > SIGNAL_TIMEOUT && now.last_probe == Some(Probe::Ready);
+                ignored.then(|| "it has had its one SIGTERM".into())
             } else {
-                self.restart().await.err().map(|error| error.to_string())
+                self.signalled = None;
+                let outcome = restart(&mover.local, &mover.decision).await;
+                outcome.err().map(|error| error.to_string())
             };
             let Some(problem) = problem else { return };
             self.notice(format!(
-                "the apiserver is not restarted, since {problem}; resetting its connections instead"
+                "the apiserver is not restarted, since {problem}; resetting its connections \
+                 instead, which leaves it in the kubernetes Service"
             ));
+            mover.decision.apply(Observation::CannotRestart).await;
         }
         if let Err(error) = self.reset(connections).await {
             self.notice(format!(
@@ -180,24 +186,6 @@ impl Drain<'_> {
                  CAP_NET_ADMIN, and a kernel with CONFIG_INET_DIAG_DESTROY"
             ));
         }
-    }
-
-    async fn restart(&self) -> io::Result<()> {
-        let address = self.mover.local.address().await;
-        let apiserver = kernel::ask(move || ApiserverProcess::listening_on(address)).await?;
-        if !ends_its_watches(&apiserver.arguments) {
-            return Err(io::Error::other(format!(
-                "it runs without {WATCH_GRACE_FLAG}=5s"
-            )));
-        }
-        apiserver.check_signallable()?;
-        // Store this first, or a restarted agent would send a second signal, which kills it.
-        self.mover.decision.apply(Observation::Signalling).await;
-        if self.mover.decision.snapshot().hand_off {
-            tracing::info!("sending the apiserver SIGTERM, to move its clients");
-            apiserver.terminate()?;
-        }
-        Ok(())
     }
 
     async fn reset(&mut self, mut connections: Vec<Socket>) -> io::Result<()> {

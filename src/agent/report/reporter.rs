@@ -21,7 +21,7 @@ impl StatusReporter {
     pub fn status(&self) -> Status {
         Status::new(
             &self.decision.snapshot(),
-            self.checks.since_last(),
+            [self.checks.since_last(), self.checks.since_answered()],
             self.gate.borrow().clone(),
             self.notices.all(),
         )

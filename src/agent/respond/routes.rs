@@ -52,7 +52,7 @@ pub fn respond<B>(routes: &Routes, from: IpAddr, request: &Request<B>) -> Respon
         return with(ALLOW, "GET,HEAD,OPTIONS", refusal);
     }
     match request.uri().path() {
-        "/" | "/healthz" | "/readyz" | "*" => check(routes, from, request.headers()),
+        "/" | "/healthz" | "/readyz" | "*" => check(routes, from, request),
         "/livez" => yes_or_no(
             routes.decision.is_live(),
             "live\n",
@@ -111,17 +111,19 @@ fn json(value: &impl serde::Serialize) -> Response {
     rendered("application/json", line)
 }
 
-fn check(routes: &Routes, from: IpAddr, headers: &HeaderMap) -> Response {
+fn check<B>(routes: &Routes, from: IpAddr, request: &Request<B>) -> Response {
     let now = routes.decision.snapshot();
+    let wants_404 =
+        || routes.config.withdrawn_status == 404 || request.uri().query() == Some("withdrawn=404");
     let status = if now.passing {
         StatusCode::OK
-    } else if routes.config.withdrawn_status == 404 && now.phase.is_withdrawn() && now.ready {
+    } else if now.phase.is_withdrawn() && now.ready && wants_404() {
         // 404 keeps a server up for HAProxy, so only a working apiserver may say it.
         StatusCode::NOT_FOUND
     } else {
         StatusCode::SERVICE_UNAVAILABLE
     };
-    let header = headers.get("x-haproxy-server-state");
+    let header = request.headers().get("x-haproxy-server-state");
     let reported = header.and_then(|header| {
         server_state(
             header.as_bytes(),

@@ -60,7 +60,7 @@ impl ArrivalReporter {
                 return Ok(());
             }
             let balancers = Sources::strangers_in(&now.balancer.client_sources, &now);
-            let all = Sources::to_hand_off(&now, self.config.checker_ranges());
+            let all = Sources::may_be_balancer(&now, self.config.checker_ranges());
             let poll = move || {
                 let (arrived, missed) = watcher.poll()?;
                 let from_balancer = arrived.iter().filter({

@@ -20,6 +20,8 @@ const THROTTLE: Duration = Duration::from_millis(50);
 struct Recent {
     /// The last check that counts as a balancer's.
     counted: Option<Instant>,
+    /// The last of those that the agent answered itself.
+    answered: Option<Instant>,
     forwarded: BTreeMap<(IpAddr, &'static str), Instant>,
 }
 
@@ -60,6 +62,7 @@ impl CheckRecorder {
                 .contains_key(&source)
         {
             self.count(dialect);
+            lock(&self.recent).answered = Some(Instant::now());
         }
         if self.may_forward((source, dialect)) {
             let (kind, age) = (CheckKind::Answered(dialect), Duration::ZERO);
@@ -113,6 +116,10 @@ impl CheckRecorder {
 
     pub fn since_last(&self) -> Option<Duration> {
         lock(&self.recent).counted.map(|at| at.elapsed())
+    }
+
+    pub fn since_answered(&self) -> Option<Duration> {
+        lock(&self.recent).answered.map(|at| at.elapsed())
     }
 
     /// The time since the last check, or since the agent started.

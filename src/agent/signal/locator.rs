@@ -157,17 +157,22 @@ impl Locator {
             return Match::Certain;
         }
         // An apiserver tells its advertised address, which is not that of a balancer before it.
-        let request = http::Request::get("/api").body(Vec::new());
-        let request = request.map_err(kube::core::request::Error::BuildRequest);
-        let versions = connection
-            .json::<APIVersions>(request)
-            .await
-            .unwrap_or_default();
-        let advertised = versions.server_address_by_client_cidrs.first();
-        match advertised.and_then(|one| one.server_address.parse::<SocketAddr>().ok()) {
-            Some(advertised) if advertised.ip() == address.ip() => Match::Certain,
+        match advertised_address(&mut connection).await {
+            Some(advertised) if advertised == address.ip() => Match::Certain,
             Some(_) => Match::No,
             None => Match::Possible,
         }
     }
+}
+
+/// The `--advertise-address` of the apiserver that answers.
+pub async fn advertised_address(connection: &mut Connection) -> Option<IpAddr> {
+    let request = http::Request::get("/api").body(Vec::new());
+    let request = request.map_err(kube::core::request::Error::BuildRequest);
+    let versions: APIVersions = connection.json(request).await.ok()?;
+    let server = &versions
+        .server_address_by_client_cidrs
+        .first()?
+        .server_address;
+    server.parse::<SocketAddr>().ok().map(|server| server.ip())
 }

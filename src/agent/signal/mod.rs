@@ -13,6 +13,7 @@ pub mod pod;
 mod prober;
 pub mod readyz;
 pub mod roster;
+pub mod service;
 pub mod sources;
 pub mod tls_checks;
 pub mod watch;

@@ -18,12 +18,15 @@ use crate::api::{Connection, first_answer};
 use crate::base::kernel;
 use crate::config::Config;
 use crate::config::MEMBERS;
-use crate::decision::{Observation, Roster, Snapshot};
+use crate::decision::{Observation, Phase, Roster, Snapshot, Stage};
 use crate::service::Notices;
 use crate::service::Topic;
 
 /// A kubelet may get the Endpoints but not watch them.
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
+/// While a stop waits for the member to leave the Service, or is about to happen.
+const LEAVING_INTERVAL: Duration = Duration::from_millis(200);
+const STOPPING_INTERVAL: Duration = Duration::from_millis(500);
 /// When idle they are read every ten checks, within these bounds. A mark triggers a read at once.
 const IDLE_INTERVAL: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(30)];
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -70,12 +73,26 @@ pub async fn follow(poller: RosterPoller) {
         poller.notices.set(Topic::Peers, notice.filter(|_| matters));
         poller.decision.observe(observation);
         let idle = (before.balancer.timing.interval * 10).clamp(IDLE_INTERVAL[0], IDLE_INTERVAL[1]);
-        let interval = if busy { BUSY_INTERVAL } else { idle };
+        let usual = if busy { BUSY_INTERVAL } else { idle };
+        let interval = service_interval(&before).unwrap_or(usual);
         let changed = |now: &Snapshot| {
-            now.marks.is_empty() != before.marks.is_empty() || now.ready != before.ready
+            now.marks.is_empty() != before.marks.is_empty()
+                || now.ready != before.ready
+                || service_interval(now) != service_interval(&before)
         };
         let _ = timeout(interval, poller.decision.until(changed)).await;
         yield_to_checks().await;
+    }
+}
+
+/// How often to look while a stop depends on whether the Service lists this member.
+fn service_interval(now: &Snapshot) -> Option<Duration> {
+    let has_stop = now.standing.must_stop || !now.holds.is_empty();
+    match now.phase {
+        _ if !(now.service.keeps_out && has_stop) => None,
+        Phase::HandingOff if now.memory.signalled => Some(LEAVING_INTERVAL),
+        Phase::HandingOff | Phase::Drained => Some(STOPPING_INTERVAL),
+        _ => None,
     }
 }
 
@@ -106,6 +123,12 @@ impl Finder {
             (here && agent.port() == port) || aliases.contains(agent)
         };
         if !poller.config.peer.is_empty() {
+            if poller.decision.snapshot().service.has_policy == Some(true)
+                && let Ok(listed) = self.endpoints().await
+            {
+                let is_listed = listed.iter().any(|ip| is_self(&(*ip, port).into()));
+                poller.decision.observe(Observation::Listed(is_listed));
+            }
             let agents = poller.config.peer.iter();
             let agents = agents.map(|peer| SocketAddr::new(peer.ip, peer.port.unwrap_or(port)));
             let others = agents.filter(|agent| !is_self(agent));
@@ -131,9 +154,12 @@ impl Finder {
         };
         let is_listed = listed.iter().any(is_self);
         poller.decision.observe(Observation::Listed(is_listed));
+        let now = poller.decision.snapshot();
         if is_listed {
             (self.unlisted_since, self.is_proven, self.has_been_listed) = (None, true, true);
-        } else if poller.decision.snapshot().ready {
+        } else if now.service.keeps_out && self.is_proven {
+            self.unlisted_since = None;
+        } else if now.ready {
             self.unlisted_since.get_or_insert_with(Instant::now);
         }
         let is_overdue =
@@ -158,8 +184,12 @@ impl Finder {
             // An apiserver has just answered, so this does not show that the peers are gone.
             return (Observation::Roster(None), None);
         }
-        self.last_listed
-            .extend(listed.iter().map(|agent| (*agent, Instant::now())));
+        // The Service policy can keep a peer unlisted for days, and it is still a member.
+        let withdrawn = (now.peers.iter().flatten())
+            .filter(|peer| peer.member.is_some() && peer.stage == Stage::Left)
+            .filter_map(|peer| peer.address.parse().ok());
+        let members = listed.iter().copied().chain(withdrawn);
+        (self.last_listed).extend(members.map(|agent| (agent, Instant::now())));
         (self.last_listed).retain(|agent, at| !is_self(agent) && at.elapsed() < KEEP_DELISTED);
         let agents = self.last_listed.keys();
         let roster: Roster = agents

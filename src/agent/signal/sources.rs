@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::base::kernel::sockets::Socket;
+use crate::config::{Config, Handoff};
 use crate::decision::Snapshot;
 
 pub struct Sources {
@@ -17,8 +18,17 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Those whose connections a handoff has to move.
-    pub fn to_hand_off(now: &Snapshot, configured: Vec<IpNet>) -> Self {
+    /// Those whose connections a handoff has to move: the balancer's, Pods' and any other host's.
+    /// With `--handoff=none` only the balancer's are waited for, since a Pod's may never end.
+    pub fn to_hand_off(now: &Snapshot, config: &Config) -> Self {
+        match config.handoff {
+            Handoff::None => Self::may_be_balancer(now, config.checker_ranges()),
+            _ => Self::other_hosts(config.checker_ranges()),
+        }
+    }
+
+    /// The balancer's if it is known to be a proxy, and otherwise every other host's.
+    pub fn may_be_balancer(now: &Snapshot, configured: Vec<IpNet>) -> Self {
         Self {
             ranges: now.balancer.handoff_sources.clone(),
             configured,
@@ -28,7 +38,7 @@ impl Sources {
 
     /// The balancer's, as far as they can be told from those of the `kubernetes` Service.
     pub fn of_balancer(now: &Snapshot, configured: Vec<IpNet>) -> Self {
-        let mut sources = Self::to_hand_off(now, configured);
+        let mut sources = Self::may_be_balancer(now, configured);
         let (proxies, is_proxy) = (&now.balancer.proxies, !now.balancer.passthrough);
         if sources.ranges.is_none() && is_proxy && !proxies.is_empty() {
             sources.ranges = Some(proxies.iter().copied().map(IpNet::from).collect());

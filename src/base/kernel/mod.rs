@@ -4,6 +4,7 @@ pub mod listeners;
 pub mod netlink;
 pub mod process;
 pub mod sockets;
+pub mod tickle;
 
 use std::io;
 

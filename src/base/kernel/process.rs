@@ -1,4 +1,4 @@
-//! The kube-apiserver process that listens on an address.
+//! Finds and signals processes, above all the kube-apiserver that listens on an address.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -14,11 +14,74 @@ use crate::base::text::one_line;
 pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
 const NAME: &str = "kube-apiserver";
 
-pub struct ApiserverProcess {
+/// A running process that can be signalled.
+pub struct Process {
     /// Refers to this process and no other, even when its id is reused.
     pidfd: OwnedFd,
     pid: Pid,
+}
+
+pub struct ApiserverProcess {
+    pub process: Process,
     pub arguments: Vec<String>,
+    /// It is the first process of a PID namespace of its own.
+    pub is_in_container: bool,
+}
+
+/// Each process with its folder in /proc and its name.
+fn all() -> io::Result<impl Iterator<Item = (Pid, PathBuf, String)>> {
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let name = fs::read_to_string(entry.path().join("comm")).ok()?;
+        Some((pid, entry.path(), name.trim_end().to_owned()))
+    }))
+}
+
+/// A line of a process's status, such as `PPid:`.
+fn status(folder: &Path, field: &str) -> Option<String> {
+    let text = fs::read_to_string(folder.join("status")).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field));
+    value.map(|value| value.trim().to_owned())
+}
+
+fn namespace(folder: &Path, kind: &str) -> Option<PathBuf> {
+    fs::read_link(folder.join("ns").join(kind)).ok()
+}
+
+impl Process {
+    /// The first that has this name, and whose folder in /proc is accepted.
+    fn find(name: &str, is_it: impl Fn(&Path) -> bool) -> io::Result<Option<Self>> {
+        for (pid, folder, _) in all()?.filter(|(.., found)| found == name) {
+            // Opened first, in case the id is reused meanwhile.
+            if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty())
+                && is_it(&folder)
+            {
+                return Ok(Some(Self { pidfd, pid }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One with this name, in the agent's own network namespace.
+    pub fn in_this_network(name: &str) -> io::Result<Option<Self>> {
+        let own = namespace(Path::new("/proc/self"), "net");
+        Self::find(name, |folder| {
+            own.is_some() && namespace(folder, "net") == own
+        })
+    }
+
+    pub fn check_signallable(&self) -> io::Result<()> {
+        test_kill_process(self.pid).map_err(|error| match error {
+            rustix::io::Errno::PERM => {
+                io::Error::other("it is another user's, and the agent lacks CAP_KILL")
+            }
+            other => other.into(),
+        })
+    }
+
+    pub fn terminate(&self) -> io::Result<()> {
+        Ok(pidfd_send_signal(&self.pidfd, Signal::TERM)?)
+    }
 }
 
 impl ApiserverProcess {
@@ -36,16 +99,7 @@ impl ApiserverProcess {
         let socket = PathBuf::from(format!("socket:[{}]", super::listeners::inode(address)?));
         let mut problem = "its process cannot be seen; the agent needs hostPID".to_owned();
         let mut is_explained = false;
-        for entry in fs::read_dir("/proc")?.flatten() {
-            let pid = entry
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok());
-            let Some(pid) = pid.and_then(Pid::from_raw) else {
-                continue;
-            };
-            let folder = entry.path();
-            let name = fs::read_to_string(folder.join("comm")).unwrap_or_default();
+        for (pid, folder, name) in all()? {
             match (name.starts_with(NAME), has_open(&folder, &socket)) {
                 (true, Ok(true)) => {
                     let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
@@ -54,10 +108,11 @@ impl ApiserverProcess {
                     if has_open(&folder, &socket) == Ok(true) {
                         let line = String::from_utf8_lossy(&line);
                         let arguments = line.split('\0').map(str::to_owned).collect();
+                        let ids = status(&folder, "NSpid:").unwrap_or_default();
                         return Ok(Self {
-                            pidfd,
-                            pid,
+                            process: Process { pidfd, pid },
                             arguments,
+                            is_in_container: ids.ends_with("\t1"),
                         });
                     }
                 }
@@ -76,16 +131,15 @@ impl ApiserverProcess {
     }
 
     pub fn check_signallable(&self) -> io::Result<()> {
-        test_kill_process(self.pid).map_err(|error| match error {
-            rustix::io::Errno::PERM => {
-                io::Error::other("it is another user's, and the agent lacks CAP_KILL")
-            }
-            other => other.into(),
-        })
+        self.process.check_signallable()
     }
 
-    pub fn terminate(&self) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.pidfd, Signal::TERM)?)
+    /// The process that holds its Pod's namespaces. containerd starts both from one parent.
+    pub fn sandbox(&self) -> io::Result<Process> {
+        let pod = |folder: &Path| status(folder, "PPid:").zip(namespace(folder, "ipc"));
+        let own = pod(Path::new(&format!("/proc/{}", self.process.pid)));
+        let found = Process::find("pause", |folder| own.is_some() && pod(folder) == own)?;
+        found.ok_or_else(|| io::Error::other("its Pod's sandbox has no process that can be seen"))
     }
 }
 

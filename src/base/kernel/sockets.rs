@@ -84,6 +84,7 @@ fn on_port(port: u16, states: u32) -> io::Result<Vec<Socket>> {
     Ok(all)
 }
 
+/// With port 0, those of every port.
 pub fn established(port: u16) -> io::Result<Vec<Socket>> {
     on_port(port, ESTABLISHED)
 }
@@ -131,6 +132,10 @@ impl Socket {
 
     pub fn remote(&self) -> IpAddr {
         self.address_at(20)
+    }
+
+    pub fn local_port(&self) -> u16 {
+        u16::from_be_bytes([self.id[0], self.id[1]])
     }
 
     pub fn remote_port(&self) -> u16 {

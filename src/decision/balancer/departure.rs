@@ -47,6 +47,8 @@ pub enum Stuck {
     NotChecked,
     /// It sends clients after far more failed checks than any monitor needs.
     ChecksIgnored,
+    /// It is an address that floats between the members, and it stays on this one.
+    AddressStays,
 }
 
 impl Stuck {
@@ -64,6 +66,10 @@ impl Stuck {
             (Self::ChecksIgnored, _) => (
                 "the balancer still sends clients, although its checks have long been failing",
                 "see that its monitor expects status 200, and that its pool has another member",
+            ),
+            (Self::AddressStays, _) => (
+                "the cluster's floating address stays on this member",
+                "have keepalived track keepalived-check.sh, or move the address yourself",
             ),
         }
     }

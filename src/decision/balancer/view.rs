@@ -34,7 +34,7 @@ pub struct BalancerView {
     pub client_sources: Vec<IpNet>,
     /// Short TLS connections from these may be checks that the gate has to learn.
     pub tls_check_sources: Vec<IpNet>,
-    /// Whose connections are handed off. `None` means every other host's.
+    /// Where its clients' connections come from. `None` means any other host.
     pub handoff_sources: Option<Vec<IpNet>>,
 }
 

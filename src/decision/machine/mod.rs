@@ -1,5 +1,6 @@
 //! The state machine that joins marks, readiness, peers and holds.
 
+mod paths;
 mod rules;
 mod views;
 
@@ -13,6 +14,8 @@ use super::object::Tracked;
 use super::peer::{Judge, Peer};
 use super::peers::Peers;
 use super::readiness::Readiness;
+use super::restarts::Restarts;
+use super::service::Service;
 use super::shedding::Shedding;
 use super::timer::Timer;
 use super::{
@@ -48,7 +51,12 @@ pub struct Decision {
     holds: Holds,
     /// A hold has let its stop go ahead.
     released: bool,
-    signalled: bool,
+    restarts: Restarts,
+    service: Service,
+    /// This host has the cluster's floating address.
+    holds_address: bool,
+    /// Runs while a stop waits for that address to move.
+    address_wait: Timer,
     connections: usize,
     pub(super) balancer: Balancer,
     let_go: Option<LetGo>,
@@ -104,7 +112,13 @@ impl Decision {
             let_go: matches!(withdrawn, Some(Phase::HandingOff | Phase::Drained)).then_some(let_go),
             awaits_node: false,
             holds: Holds::default(),
-            signalled: memory.signalled,
+            restarts: Restarts::remembering(memory.signalled, memory.restarted_lately),
+            service: Service::remembering(
+                memory.service_policy,
+                (policy.service_margin).filter(|_| withdrawn == Some(Phase::HandingOff)),
+            ),
+            holds_address: false,
+            address_wait: Timer::STOPPED,
             // Some remain until they are counted.
             connections: (withdrawn == Some(Phase::HandingOff)).into(),
             rescue: Timer::STOPPED,
@@ -125,6 +139,7 @@ impl Decision {
         match observation {
             Observation::Probe { probe, took } => {
                 self.marks.probe(probe);
+                self.restarts.see_probe(probe);
                 self.readiness.observe(probe, took, &self.policy.timeouts);
             }
             Observation::Read(object, reading) => {
@@ -146,10 +161,20 @@ impl Decision {
             Observation::Logind(preparing) => self.marks.logind = preparing,
             Observation::Balancer(evidence) => self.weigh(&evidence)?,
             Observation::Connections(count) => self.connections = count,
-            Observation::Signalling => self.signalled = true,
+            Observation::Signalling => {
+                self.restarts.signal();
+                // The apiserver unlists itself at SIGTERM. A later read corrects this if it did not.
+                self.service.see_listing(false, self.policy.service_margin);
+            }
+            Observation::CannotRestart => self.service.cannot_leave = true,
+            Observation::ServicePolicy(is_there) => self.service.has_policy = Some(is_there),
+            Observation::HoldsAddress(holds) => self.holds_address = holds,
             Observation::Roster(roster) => self.peers.discover(roster),
             Observation::RosterVoid => self.peers.void(),
-            Observation::Listed(is_listed) => self.shedding.see_listing(is_listed),
+            Observation::Listed(is_listed) => {
+                self.shedding.see_listing(is_listed);
+                (self.service).see_listing(is_listed, self.policy.service_margin);
+            }
             Observation::Shedding => self.shedding.see_resets(),
             Observation::WellPeers(well) => self.shedding.see_well_peers(well),
             Observation::Answer {
@@ -192,6 +217,9 @@ impl Decision {
         let checks_can_pass = self.is_passing() && self.readiness.is_steady();
         self.balancer.advance(elapsed, checks_can_pass);
         self.rescue.advance(elapsed);
+        self.restarts.advance(elapsed);
+        self.service.margin.advance(elapsed);
+        self.address_wait.advance(elapsed);
         self.shedding.advance(elapsed);
         if let Intent::Announced(round) = &mut self.intent {
             round.advance(elapsed);
@@ -209,8 +237,9 @@ impl Decision {
             Intent::Announced(round) => round,
             _ => Timer::STOPPED,
         };
-        let timers = [self.rescue, round]
+        let timers = [self.rescue, round, self.service.margin, self.address_wait]
             .into_iter()
+            .chain(self.restarts.timers())
             .chain(self.readiness.timers())
             .chain(self.shedding.timers());
         let timers = timers.chain(self.peers.all.values().flat_map(Peer::timers));
@@ -329,7 +358,8 @@ impl Decision {
         if self.phase == Phase::Withdrawing {
             self.balancer.begin_departure(&self.policy);
         }
-        self.let_go = self.let_go.filter(|_| self.phase == Phase::Drained);
+        self.let_go =
+            (self.let_go).filter(|_| matches!(self.phase, Phase::HandingOff | Phase::Drained));
         Ok(())
     }
 

@@ -20,15 +20,7 @@ impl Decision {
         }
         self.follow_marks()?;
         self.balancer.follow(self.situation(), &self.policy);
-        if self.phase == Phase::Withdrawing
-            && let Some(how) = self.balancer.let_go()
-        {
-            self.take(Trigger::LetGo)?;
-            self.let_go = Some(how);
-        }
-        if self.phase == Phase::HandingOff && self.connections == 0 {
-            self.take(Trigger::HandedOff)?;
-        }
+        self.follow_paths()?;
         self.released |= self.holds.release(self.progress()) && self.marks.any();
         self.follow_sickness();
         self.balancer.follow(self.situation(), &self.policy);
@@ -71,7 +63,8 @@ impl Decision {
         }
         if !marked {
             self.intent = Intent::None;
-            (self.released, self.signalled) = (false, false);
+            (self.released, self.service.cannot_leave) = (false, false);
+            self.restarts.end_drain();
         } else if !self.phase.is_withdrawn() && self.may_withdraw() {
             self.take(Trigger::Withdraw)?;
         }

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::{Decision, Intent};
-use crate::decision::{
-    Cause, Health, LetGo, Memory, PeerView, Phase, Pool, Snapshot, Stage, Standing,
-};
+use crate::decision::{Health, LetGo, Memory, PeerView, Phase, Pool, Snapshot, Stage, Standing};
 
 const BUSY_POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -24,16 +22,6 @@ impl Decision {
         } else {
             BUSY_POLL
         }
-    }
-
-    /// A bare mark may be taken back, so only a stop that is sure to come disturbs connections.
-    fn wants_handoff(&self) -> bool {
-        let has = |wanted: fn(Cause) -> bool| self.marks.causes().any(wanted);
-        let deleted = has(|cause| matches!(cause, Cause::NodeDeleting | Cause::NodeGone));
-        self.phase == Phase::HandingOff
-            && !self.shadow
-            && !has(Cause::is_signalled_by_kubelet)
-            && (deleted || self.holds.waiting().next().is_some())
     }
 
     pub(super) fn is_passing(&self) -> bool {
@@ -101,13 +89,18 @@ impl Decision {
             holds: self.holds.all().clone(),
             connections: self.phase.is_withdrawn().then_some(self.connections),
             hand_off: self.wants_handoff(),
+            restart: self.restarts.next(),
+            service: self.service_view(),
+            refuses_nodes: self.refuses_nodes(),
+            holds_address: self.holds_address,
+            move_address: self.wants_address_moved(),
             shed: self.shedding.order(),
             shed_restraint: self.shedding.restraint(),
             verifies_peers: self.may_be_sick(),
             detection_left: self.balancer.time_until_let_go().filter(|_| withdrawing),
             arriving: withdrawing && self.balancer.clients_arrive(),
             let_go: self.let_go,
-            stuck: self.balancer.stuck(),
+            stuck: self.stuck(),
             balancer: self.balancer.view(&self.policy),
             wants_node_read: self.awaits_node && !self.marks.any(),
             idle: self.is_idle(),
@@ -123,7 +116,9 @@ impl Decision {
             command: self.marks.command.clone(),
             withdrawn: (self.phase.is_withdrawn() && !self.shadow).then_some(self.phase),
             released: self.released,
-            signalled: self.signalled,
+            signalled: self.restarts.signalled,
+            restarted_lately: self.restarts.are_recent(),
+            service_policy: self.service.has_policy == Some(true),
             prestop: self.marks.prestop,
             logind: self.marks.logind,
             ready: self.readiness.health() == Health::Ready,

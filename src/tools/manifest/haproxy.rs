@@ -1,10 +1,12 @@
-//! An HAProxy that checks the agents, with the monitor of the `--check-` settings or the default one.
+//! An HAProxy that checks the agents, with the monitor of the `--check-` settings or a quick one.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::quote::time;
 use crate::config::{Config, PeerAddress};
+use crate::decision::{Monitor, Timing};
 
 const DEFAULTS: &str = "global
   # After a start or a reload, each server counts as up until its first check fails. So check all
@@ -28,12 +30,15 @@ defaults
   srvtcpka-cnt 4
 ";
 
-/// HAProxy accepts only one unit in a duration: `90s`, and not `1m30s`.
-fn time(time: Duration) -> String {
-    match time.subsec_nanos() {
-        0 => format!("{}s", time.as_secs()),
-        _ => format!("{}ms", time.as_millis()),
-    }
+/// A check a second is cheap for the agent, and is most of what a drain waits for.
+fn timing(config: &Config) -> Timing {
+    let given = config.monitor();
+    let monitor = Monitor {
+        interval: given.interval.or(Some(Duration::from_secs(1))),
+        rise: given.rise.or(Some(2)),
+        ..given
+    };
+    monitor.timing(None)
 }
 
 pub fn render(config: &Config) -> String {
@@ -69,15 +74,17 @@ pub fn render(config: &Config) -> String {
         let _ = write!(plain, "\n  server cp{number}-tcp {api}");
     }
     // HAProxy wants it in both backends, or in neither.
-    let draining = match (config.withdrawn_status, config.gate) {
-        (404, false) => "\n  http-check disable-on-404",
-        _ => "",
+    let draining = if config.gate {
+        ""
+    } else {
+        "\n  http-check disable-on-404"
     };
     let pool = if config.gate {
         format!("# The gate fails these TCP checks.{servers}")
     } else {
         format!(
-            "option httpchk GET /readyz
+            "# A withdrawn member answers 404, which takes it out at once. Other failures have to repeat.
+  option httpchk GET /readyz?withdrawn=404
   http-check expect status 200{draining}
   # Tells each agent whether its member is in the pool.
   http-check send-state
@@ -89,7 +96,7 @@ pub fn render(config: &Config) -> String {
   option allbackups{backups}"
         )
     };
-    let timing = config.monitor().timing(None);
+    let timing = timing(config);
     let (interval, timeout) = (time(timing.interval), time(timing.timeout));
     let (fall, rise) = (timing.fall, timing.rise);
     let monitor = format!(

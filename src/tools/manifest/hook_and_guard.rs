@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::needs;
-use super::quote::{argument, yaml, yaml_path};
+use super::quote::{argument, time, yaml, yaml_path};
 use crate::config::{Config, Span};
 
 /// For the query of the peers before a withdrawal, and the apiserver's exit after it.
@@ -38,7 +38,7 @@ pub fn patch(config: &Config) -> String {
     // another has withdrawn, restarted and been admitted to the pool again.
     let turn = config.detection_time() + RESTART + config.rise_time();
     let grace = seconds((turn + withdrawal(config)).min(MAX_GRACE));
-    let state = yaml_path(&config.state_dir);
+    let (state, delay) = (yaml_path(&config.state_dir), time(config.service_margin.0));
     // Unlike a container's arguments, a hook's are not expanded.
     let program = yaml_path(&needs::hook_folder(config).join("drainward"));
     let state_flag = yaml(&format!("--state-dir={}", config.state_dir.display()));
@@ -53,6 +53,8 @@ spec:
       # kubeadm's own flags are all in `command`, which a patch could only replace.
       args:
         - --shutdown-watch-termination-grace-period=5s
+        # It leaves the `kubernetes` Service at SIGTERM, and serves until kube-proxy knows that.
+        - --shutdown-delay-duration={delay}
       lifecycle:
         preStop:
           exec:
@@ -89,14 +91,9 @@ spec:
     )
 }
 
-pub fn guard(config: &Config, image: &str) -> String {
+pub fn guard(config: &Config, image: &str, members: usize) -> String {
     let grace = seconds(config.hold_timeout.0.max(withdrawal(config)));
-    let members = if config.peer.is_empty() {
-        3
-    } else {
-        config.peer.len()
-    };
-    let (replicas, image, state) = (members + 1, yaml(image), yaml_path(&config.state_dir));
+    let (image, state) = (yaml(image), yaml_path(&config.state_dir));
     let state_flag = argument(&format!("--state-dir={}", config.state_dir.display()));
     format!(
         "# From `drainward manifest guard`.
@@ -108,9 +105,8 @@ metadata:
   name: drainward-guard
   namespace: kube-system
 spec:
-  # The number of members, plus one so that a member which is added in a rollout has its guard
-  # before the old one goes. The spare stays Pending.
-  replicas: {replicas}
+  # One for each member. An evicted guard's successor is Pending until a member has room for it.
+  replicas: {members}
   selector:
     matchLabels:
       app.kubernetes.io/name: drainward-guard

@@ -9,13 +9,19 @@ mod systemd;
 
 use std::ffi::OsString;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
+pub use hook_and_guard::patch as kubeadm_patch;
+pub use needs::{check_state_dir, flags, for_a_node};
+pub use static_pod::render as static_pod;
+
+const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
 
 /// The name that `scripts/image` gives. No public registry is asked for it.
-const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));
+pub const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));
 
 #[derive(Args)]
 pub struct ManifestArgs {
@@ -26,6 +32,9 @@ pub struct ManifestArgs {
     /// With kubeadm-patch: print the patch that takes it out again
     #[arg(long)]
     undo: bool,
+    /// With guard and cluster: how many members there are [default: as many as are known, else 3]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
+    pub members: Option<usize>,
     /// A YAML file of settings, which become flags in the output
     #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
     pub config: Option<OsString>,
@@ -33,14 +42,18 @@ pub struct ManifestArgs {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum ManifestKind {
+    /// All the objects for the cluster: the guard and the Service policy
+    Cluster,
     /// The agent, for /etc/kubernetes/manifests
     StaticPod,
-    /// The apiserver's preStop hook, grace period and shutdown flag
+    /// The apiserver's preStop hook, grace period and shutdown flags
     KubeadmPatch,
     /// The agent as a service of the host
     Systemd,
     /// The Pods whose eviction holds a drain of the node
     Guard,
+    /// What keeps a withdrawn member out of the kubernetes Service
+    ServicePolicy,
     /// A balancer for the members that --peer names
     Haproxy,
 }
@@ -69,12 +82,17 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
     for warning in warnings {
         complain(&format!("warning: {warning}"));
     }
+    let named = Some(config.peer.len()).filter(|count| *count > 0);
+    let members = options.members.or(named).unwrap_or(3);
+    let guard = || hook_and_guard::guard(&config, &options.image, members);
     Ok(match options.kind {
+        ManifestKind::Cluster => format!("{}---\n{SERVICE_POLICY}", guard()),
+        ManifestKind::ServicePolicy => SERVICE_POLICY.into(),
         ManifestKind::StaticPod => static_pod::render(&config, &options.image),
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),
         ManifestKind::KubeadmPatch => hook_and_guard::patch(&config),
         ManifestKind::Systemd => systemd::render(&config),
-        ManifestKind::Guard => hook_and_guard::guard(&config, &options.image),
+        ManifestKind::Guard => guard(),
         ManifestKind::Haproxy => haproxy::render(&config),
     })
 }

@@ -114,6 +114,11 @@ pub fn capabilities(config: &Config) -> Vec<(&'static str, &'static str)> {
             "NET_ADMIN",
             "the gate, or resetting connections",
         ),
+        (
+            config.handoff != Handoff::None,
+            "NET_RAW",
+            "ending the connections to a floating address that has moved",
+        ),
         (low_port, "NET_BIND_SERVICE", "a port below 1024"),
         (
             restarts,

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::time::Duration;
 
 /// Whether it needs no quotes: a path or a flag, which no parser takes for a number or a boolean.
 fn is_plain(text: &str) -> bool {
@@ -27,6 +28,14 @@ pub fn yaml(text: &str) -> String {
         };
     }
     out + "\""
+}
+
+/// A duration with one unit, which both Go and HAProxy read: `90s`, and not `1m30s`.
+pub fn time(time: Duration) -> String {
+    match time.subsec_nanos() {
+        0 => format!("{}s", time.as_secs()),
+        _ => format!("{}ms", time.as_millis()),
+    }
 }
 
 pub fn yaml_path(path: &Path) -> String {

@@ -69,7 +69,7 @@ fn values_reach_their_objects_as_they_were_written() {
                 "registry.example:5000/d:1.0"
             );
         }
-        assert_eq!(guard["spec"]["replicas"], 6);
+        assert_eq!(guard["spec"]["replicas"], 5);
         assert_eq!(pod(guard)["tolerations"][1], taint);
         assert_eq!(pod(webhook)["tolerations"][0], taint);
         assert!(args(pod(webhook)).contains(&"--hold=all"));

@@ -24,6 +24,7 @@ fn deploy_has_what_the_command_prints() {
         ("systemd", "drainward.service"),
         ("guard", "guard.yaml"),
         ("haproxy", "haproxy.cfg"),
+        ("service-policy", "service-policy.yaml"),
     ] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("deploy")
@@ -43,9 +44,15 @@ fn a_privilege_comes_only_with_the_feature_that_needs_it() {
         (
             &["--handoff=restart"][..],
             true,
-            &["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"][..],
+            &[
+                "NET_ADMIN",
+                "NET_RAW",
+                "SYS_PTRACE",
+                "DAC_READ_SEARCH",
+                "KILL",
+            ][..],
         ),
-        (&["--handoff=reset"], false, &["NET_ADMIN"]),
+        (&["--handoff=reset"], false, &["NET_ADMIN", "NET_RAW"]),
         (&["--handoff=none", "--gate"], false, &["NET_ADMIN"]),
         (
             &["--handoff=none", "--listen=443"],

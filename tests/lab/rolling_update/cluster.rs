@@ -40,7 +40,7 @@ pub trait Cluster {
     /// An administrator's, for the endpoint.
     fn kubeconfig(&self) -> &Path;
 
-    /// Installs the agent with these flags, and its guard, on present and future members.
+    /// Installs the agent with these flags, its guard and the Service policy, on present and future members.
     fn install(&mut self, flags: &[String]);
 
     /// Prepares a machine that is not yet a member.

@@ -38,6 +38,7 @@ pub struct KubeadmNodes {
     nodes: HashMap<String, Node>,
     /// These are plain processes, since their image would need nft and its libraries.
     proxies: HashMap<String, (Host, Process)>,
+    proxy_mode: String,
     images: Vec<Image>,
     static_pod: Option<String>,
     kubeconfig: PathBuf,
@@ -47,6 +48,11 @@ pub struct KubeadmNodes {
 impl KubeadmNodes {
     /// This takes minutes.
     pub fn start(balancer: &dyn LoadBalancer) -> Self {
+        Self::start_with_proxy(balancer, "nftables")
+    }
+
+    /// With kube-proxy in this mode.
+    pub fn start_with_proxy(balancer: &dyn LoadBalancer, proxy_mode: &str) -> Self {
         let version = run(program("kubeadm").args(["version", "-o", "short"]));
         let etcd = run(program("etcd").arg("--version"));
         let (version, etcd) = (version.trim(), etcd.split_whitespace().nth(2).unwrap());
@@ -57,6 +63,7 @@ impl KubeadmNodes {
             members: Vec::new(),
             nodes: HashMap::new(),
             proxies: HashMap::new(),
+            proxy_mode: proxy_mode.to_owned(),
             images,
             static_pod: None,
             kubeconfig: scratch("admin").join("admin.conf"),
@@ -122,7 +129,7 @@ impl KubeadmNodes {
     }
 
     fn start_proxy(&mut self, name: &str, host: &Host) {
-        let proxy = kube_proxy(host, name, ("nftables", "30s"), &self.kubeconfig);
+        let proxy = kube_proxy(host, name, (&self.proxy_mode, "30s"), &self.kubeconfig);
         self.proxies.insert(name.to_owned(), (host.clone(), proxy));
     }
 
@@ -170,7 +177,7 @@ impl Cluster for KubeadmNodes {
                 .system
                 .write(STATIC_POD, static_pod);
         }
-        self.apply(&self.members[0], &manifest("guard", &[]));
+        self.apply(&self.members[0], &manifest("cluster", &[]));
         self.members
             .iter()
             .for_each(|member| self.wait_for_guard(member));

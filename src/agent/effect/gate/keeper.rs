@@ -129,6 +129,7 @@ impl Keeper {
     fn converge(&mut self, now: &Snapshot) -> io::Result<()> {
         let layout = Layout {
             members: members(now),
+            refuses_nodes: now.refuses_nodes,
             // In shadow mode the table only watches, so that status can show what it learns.
             checkers: if now.shadow {
                 Vec::new()
@@ -173,6 +174,9 @@ impl Keeper {
 
     fn report(&self, now: &Snapshot, error: Option<io::Error>) {
         let checkers = checkers(now);
+        let answered = self.handles.checks.since_answered();
+        let needs_no_checker = self.handles.config.node_proxies
+            || answered.is_some_and(|since| since < now.balancer.timing.detection_time());
         let notice = match error {
             Some(error) => Some(format!("cannot keep the gate's nftables table: {error}")),
             None if now.balancer.gate_has_hurt => Some(format!(
@@ -181,7 +185,7 @@ impl Keeper {
                  and remove --gate",
                 self.handles.config.listen.port
             )),
-            None => checkers.is_empty().then(|| {
+            None => (checkers.is_empty() && !needs_no_checker).then(|| {
                 "no checker is known, so the gate does nothing; if none is learnt within four \
                  checks, name the monitor's address with --checker"
                     .into()
@@ -189,7 +193,7 @@ impl Keeper {
         };
         self.handles.notices.set(Topic::Gate, notice);
         self.handles.status.send_replace(Some(GateStatus {
-            closed: self.renewed.is_some() && !checkers.is_empty(),
+            closed: self.renewed.is_some() && (!checkers.is_empty() || now.refuses_nodes),
             checkers: checkers.iter().map(ToString::to_string).collect(),
             learning: self.handles.config.checker.is_empty(),
         }));

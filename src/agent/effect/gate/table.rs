@@ -36,6 +36,8 @@ const SEEN_FOR: Duration = Duration::from_secs(10);
 pub struct Layout {
     pub members: Vec<IpAddr>,
     pub checkers: Vec<IpNet>,
+    /// The closed gate refuses everybody else too.
+    pub refuses_nodes: bool,
 }
 
 pub struct Table {
@@ -90,6 +92,9 @@ impl Table {
                 refused.count().reset(),
             ]);
         }
+        // These are not counted, since a node's proxy goes on trying for ever.
+        let others = rule().tcp_flags(SYN | ACK, SYN).port_in(LEASE_SET);
+        rules.extend(layout.refuses_nodes.then(|| others.reset()));
         rules
     }
 

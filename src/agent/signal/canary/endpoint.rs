@@ -39,7 +39,7 @@ pub async fn follow(config: &Config, api: &Apiservers, report: impl Fn(Vec<Socke
         }
         for _ in 0..RESOLUTIONS {
             match &endpoint {
-                Some(server) => usable_addresses(server, config)
+                Some(server) => usable_addresses(server, config, api)
                     .await
                     .into_iter()
                     .for_each(&report),
@@ -87,9 +87,18 @@ fn published_server(info: ConfigMap) -> Option<Server> {
 }
 
 /// `None` if the name cannot be resolved at present.
-async fn usable_addresses(server: &Server, config: &Config) -> Option<Vec<SocketAddr>> {
+async fn usable_addresses(
+    server: &Server,
+    config: &Config,
+    api: &Apiservers,
+) -> Option<Vec<SocketAddr>> {
     let lookup = crate::base::dns::resolve(&server.host, server.port);
     let mut addresses = timeout(TIMEOUT, lookup).await.ok()?.ok()?;
+    // One family is enough, and the resolver puts one that this host can reach first.
+    let is_ipv4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
+    addresses.retain(|address| address.is_ipv4() == is_ipv4);
+    let sole = addresses.first().filter(|_| addresses.len() == 1);
+    api.sole_endpoint.send_replace(sole.copied());
     let own = kernel::ask(if_addrs::get_if_addrs).await.ok()?;
     // These would be answered by this host itself, whatever the balancer thinks of it.
     addresses.retain(|address| {
@@ -104,9 +113,6 @@ async fn usable_addresses(server: &Server, config: &Config) -> Option<Vec<Socket
             || is_link_local
             || is_own_apiserver)
     });
-    // One family is enough, and the resolver puts one that this host can reach first.
-    let is_ipv4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
-    addresses.retain(|address| address.is_ipv4() == is_ipv4);
     addresses.sort_unstable();
     addresses.truncate(MOST_ADDRESSES);
     Some(addresses)
