@@ -7,9 +7,8 @@ metadata:
   name: drainward-guard
   namespace: kube-system
 spec:
-  # The number of members, plus one so that a member which is added in a rollout has its guard
-  # before the old one goes. The spare stays Pending.
-  replicas: 4
+  # One for each member. An evicted guard's successor is Pending until a member has room for it.
+  replicas: 3
   selector:
     matchLabels:
       app.kubernetes.io/name: drainward-guard

@@ -8,6 +8,8 @@ spec:
       # kubeadm's own flags are all in `command`, which a patch could only replace.
       args:
         - --shutdown-watch-termination-grace-period=5s
+        # It leaves the `kubernetes` Service at SIGTERM, and serves until kube-proxy knows that.
+        - --shutdown-delay-duration=5s
       lifecycle:
         preStop:
           exec:

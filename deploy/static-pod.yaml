@@ -56,6 +56,7 @@ spec:
           drop: [ALL]
           add:
             - NET_ADMIN # For the gate, or resetting connections.
+            - NET_RAW # For ending the connections to a floating address that has moved.
             - SYS_PTRACE # For seeing which process has the API port.
             - DAC_READ_SEARCH # For seeing the sockets of another user's apiserver.
             - KILL # For signalling another user's apiserver.

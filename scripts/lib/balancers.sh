@@ -70,3 +70,12 @@ CONF
     apt-get -qq -c "$apt/apt.conf" install --download-only --no-install-recommends ovn-central ovn-host >&2 ||
         die "could not download OVN; check the network"
 }
+
+# nginx with its module for TCP, which is a package of its own.
+need_nginx() {
+    local module=$programs/root/usr/lib/nginx/modules/ngx_stream_module.so
+    if [[ ${DRAINWARD_TEST_NGINX_STREAM:-} ]]; then return; fi
+    # Both come from one source, since a module fits only its own version.
+    if [[ ! -f $module ]]; then from_apt nginx libnginx-mod-stream; fi
+    export DRAINWARD_TEST_NGINX_STREAM=$module
+}

@@ -13,8 +13,10 @@ pub const PHASE: &str = "drainward.io/phase";
 /// Names the hold that may go ahead. A phase alone may be left over from an earlier drain.
 pub const RELEASED: &str = "drainward.io/released";
 
-/// On a withdrawn member's Node: a time, and the addresses that the Service policy keeps out until then.
+/// On a member's Node: a time, and the addresses that the Service policy keeps out until then.
 pub const UNLIST: &str = "drainward.io/unlist";
+/// Among those addresses, this stands for the Node's own.
+pub const UNLIST_SELF: &str = "self";
 
 /// Reads a switch that is on by being there, unless it plainly says that it is off.
 pub fn is_on(text: &str) -> bool {

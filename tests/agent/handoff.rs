@@ -118,7 +118,9 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
         let api = member.address(API_PORT);
         let proxied = || lone(member).args(&["--checker", "192.0.2.1"]);
         let balancers = || open_connection(&lab, TcpStream::connect(api));
-        let mut direct = open_connection(&lab, lab.client.connect(api));
+        // As a Pod's, which does not come through the balancer.
+        let pods = || open_connection(&lab, lab.client.connect(api));
+        let mut direct = pods();
 
         // The default is `restart`, and this apiserver lacks the flag for it.
         let agent = serving(proxied());
@@ -154,12 +156,12 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
                 "resetting",
             ],
         );
-        assert!(outcome.success() && !idle.iter_mut().any(works) && works(&mut direct));
+        assert!(outcome.success() && !idle.iter_mut().any(works) && !works(&mut direct));
         agent.cli(&["resume"]).ok();
         drop(agent);
 
         let agent = serving(proxied().args(&["--handoff", "none"]));
-        let mut connection = balancers();
+        let (mut connection, mut direct) = (balancers(), pods());
         let late = agent.cli(&["drain", "--wait", "--timeout", "4s"]);
         assert_has(
             &late.stderr,

@@ -1,5 +1,8 @@
 //! What the benchmarks share: their arguments, and how they print losses.
 
+use std::cell::RefCell;
+use std::process::Command;
+
 use serde_json::Value;
 
 use super::Replacement;
@@ -24,4 +27,63 @@ pub fn losses(report: &Value) -> String {
         )
     });
     counts.join(", ")
+}
+
+/// Prints each target as met or missed, and fails the benchmark at its end if one was missed.
+#[derive(Default)]
+pub struct Targets(RefCell<Vec<String>>);
+
+impl Targets {
+    pub fn judge(&self, target: &str, is_met: bool) {
+        println!("  {}: {target}", if is_met { "met" } else { "MISSED" });
+        self.0
+            .borrow_mut()
+            .extend((!is_met).then(|| target.to_owned()));
+    }
+
+    pub fn at_most(&self, what: &str, value: f64, most: f64, unit: &str) {
+        let ratio = value / most;
+        let text = format!("{what}: {value:.2}{unit}, {ratio:.2} x the target of {most}{unit}");
+        self.judge(&text, value <= most);
+    }
+
+    pub fn none_failed(&self, whose: &str, report: &Value) {
+        let is_met = Replacement::KINDS
+            .iter()
+            .all(|kind| report[kind]["failed"] == 0);
+        self.judge(&format!("{whose} lose nothing: {}", losses(report)), is_met);
+        if !is_met {
+            println!("    {}", report["errors"]);
+        }
+    }
+
+    pub fn conclude(&self) {
+        let missed = self.0.take();
+        if !missed.is_empty() {
+            // No panic, which would print every program's log.
+            eprintln!("\ntargets missed: {}", missed.join("; "));
+            std::process::exit(1);
+        }
+    }
+}
+
+/// A lab lasts as long as its process, so this runs the program again for each case that the
+/// command line asks for. `run` gets the name of one.
+pub fn each_case(cases: &[&str], run: impl FnOnce(&str)) {
+    let named: Vec<_> = case_names().collect();
+    if let Some(unknown) = named.iter().find(|name| !cases.contains(&name.as_str())) {
+        eprintln!("there is no case {unknown:?}; the cases are {cases:?}");
+        std::process::exit(2);
+    }
+    if let [case] = &named[..] {
+        return run(case);
+    }
+    let (is_wanted, program) = (wanted_cases(), std::env::current_exe().unwrap());
+    let fails = |case: &&&str| {
+        println!("\n{case}");
+        !Command::new(&program).arg(case).status().unwrap().success()
+    };
+    let wanted = cases.iter().filter(|case| is_wanted(case));
+    let failed: Vec<_> = wanted.filter(fails).collect();
+    assert!(failed.is_empty(), "these cases fell short: {failed:?}");
 }

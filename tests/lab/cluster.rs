@@ -9,11 +9,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rcgen::KeyPair;
 use rustls::ClientConfig;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     API_PORT, Api, BalancerBuilder, Ca, Etcd, Family, Host, Member, Monitor, Traffic, cluster_info,
-    scratch, turn, wait_until,
+    drainward, run, scratch, turn, wait_until,
 };
 
 /// A running control plane. The next one can start when this one and its agents are dropped.
@@ -39,6 +39,7 @@ impl Lab {
             members: 1,
             family: Family::V4,
             endpoint: None,
+            endpoint_port: API_PORT,
             stacked_etcd: false,
             nodes: true,
             stopped: Vec::new(),
@@ -82,6 +83,7 @@ impl Lab {
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
             "clusters": [{"name": "lab", "cluster": {
                 "server": format!("https://{server}"),
+                "tls-server-name": server.ip().is_loopback().then_some("kubernetes"),
                 "certificate-authority-data": BASE64_STANDARD.encode(&self.ca.cert),
             }}],
             "users": [{"name": "admin", "user": {
@@ -92,6 +94,17 @@ impl Lab {
         let path = scratch("admin").join("admin.conf");
         fs::write(&path, config.to_string()).unwrap();
         path
+    }
+
+    /// Applies `drainward manifest service-policy`.
+    pub fn apply_service_policy(&self) {
+        let manifest = run(drainward().args(["manifest", "service-policy"]));
+        for object in serde_saphyr::from_multiple::<Value>(&manifest).unwrap() {
+            let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap());
+            let plural = format!("{kind}s").to_lowercase().replace("ys", "ies");
+            self.api
+                .create(&format!("/apis/{version}/{plural}"), &object);
+        }
     }
 
     /// Waits until Endpoints `default/kubernetes` lists every member whose apiserver runs.
@@ -108,6 +121,7 @@ pub struct LabBuilder {
     members: u8,
     family: Family,
     endpoint: Option<IpAddr>,
+    endpoint_port: u16,
     stacked_etcd: bool,
     nodes: bool,
     stopped: Vec<String>,
@@ -132,6 +146,11 @@ impl LabBuilder {
         self
     }
 
+    pub fn endpoint_port(mut self, port: u16) -> Self {
+        self.endpoint_port = port;
+        self
+    }
+
     /// Each member runs an etcd of its own, instead of all sharing one on another host.
     pub fn stacked_etcd(mut self) -> Self {
         self.stacked_etcd = true;
@@ -151,6 +170,16 @@ impl LabBuilder {
 
     pub fn apiserver_flag(mut self, flag: &str) -> Self {
         self.apiserver_flags.push(flag.to_owned());
+        self
+    }
+
+    /// Gives the apiservers the flags of `drainward manifest kubeadm-patch`. They do nothing until
+    /// an apiserver is signalled.
+    pub fn patched(mut self) -> Self {
+        let patch = run(drainward().args(["manifest", "kubeadm-patch"]));
+        let words = patch.split([' ', '"', '\'', ',', '\n', ']']);
+        let flags = words.filter(|word| word.starts_with("--shutdown-") && word.contains('='));
+        self.apiserver_flags.extend(flags.map(String::from));
         self
     }
 
@@ -211,7 +240,7 @@ impl LabBuilder {
             ca: ca.clone(),
             client: client.clone(),
             family: self.family,
-            endpoint: SocketAddr::new(endpoint, API_PORT),
+            endpoint: SocketAddr::new(endpoint, self.endpoint_port),
             apiserver_flags: self.apiserver_flags.clone(),
             service_account_key: super::key_pair(),
             names: names.clone(),

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog};
 
-use super::{Agent, Member, Process, drainward, scratch};
+use super::{API_PORT, Agent, Member, Process, drainward, scratch};
 
 pub fn keepalived(member: &Member, agent: &Agent, address: &str) -> Process {
     let folder = scratch("keepalived-files");
@@ -45,15 +45,25 @@ vrrp_instance api {{
     );
     fs::write(&config, text).unwrap();
     let mut command = member.host.command("keepalived");
-    command.args([
-        "--dont-fork",
-        "--log-console",
-        "--no-syslog",
-        "--vrrp",
-        "--use-file",
-    ]);
-    ignore_setgroups(command.arg(config));
+    command.args(["--dont-fork", "--log-console", "--no-syslog", "--vrrp"]);
+    for (flag, file) in [("--pid", "pid"), ("--vrrp_pid", "vrrp.pid")] {
+        command.arg(flag).arg(folder.join(file));
+    }
+    ignore_setgroups(command.arg("--use-file").arg(config));
     Process::spawn("keepalived", &mut command)
+}
+
+/// HAProxy on a member, on this port of all its addresses, as in kubeadm's guide.
+pub fn haproxy_on(member: &Member, port: u16, recipe: &str) -> Process {
+    let config = scratch("haproxy-files").join("haproxy.cfg");
+    let recipe = recipe.replace(&format!("bind :{API_PORT}"), &format!("bind :{port}"));
+    fs::write(
+        &config,
+        format!("global\n  nbthread 1\n  maxconn 450\n{recipe}"),
+    )
+    .unwrap();
+    let mut command = member.host.command("haproxy");
+    Process::spawn("haproxy", command.args(["-db", "-f"]).arg(config))
 }
 
 /// keepalived runs no script unless `setgroups` succeeds, which it never does in the lab's

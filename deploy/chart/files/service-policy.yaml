@@ -23,7 +23,7 @@ spec:
     - name: default-namespace
       expression: request.namespace == 'default'
   variables:
-    # A withdrawn member's agent writes a time, and the addresses to keep out until then.
+    # An agent writes a time, and the addresses to keep out until then. `self` is its Node's.
     - name: words
       expression: params.metadata.?annotations[?'drainward.io/unlist'].orValue('').split(' ')
     # A policy has no clock, but each write is dated. So a dead agent's annotation lapses.
@@ -33,7 +33,9 @@ spec:
         object.metadata.managedFields.all(write, timestamp(write.time) < timestamp(variables.words[0])) &&
         object.metadata.managedFields.exists(write, timestamp(write.time) + duration('5m') > timestamp(variables.words[0]))
     - name: withdrawn
-      expression: variables.words + params.status.?addresses.orValue([]).map(one, one.address)
+      expression: >-
+        variables.words +
+        params.status.?addresses.orValue([]).map(one, 'self' in variables.words, one.address)
     - name: before
       expression: oldObject.?subsets[?0].?addresses.orValue([]).map(one, one.ip)
     - name: after

@@ -21,7 +21,7 @@ pub struct Hold {
 
 impl Hold {
     /// `is_up` must be read last, so that a member which is listed was up after the release.
-    pub(super) fn observe(&mut self, now: Duration, has_ended: bool, status: &Value, is_up: bool) {
+    pub fn observe(&mut self, now: Duration, has_ended: bool, status: &Value, is_up: bool) {
         self.length = now;
         self.released_in_pool |= is_up && (has_ended || status["phase"] == "drained");
         self.balancer_let_go = (!is_up).then(|| self.balancer_let_go.unwrap_or(now));
@@ -39,6 +39,11 @@ impl Hold {
     /// Seconds from the balancer's letting go to the agent's knowing it. Negative if it was early.
     pub fn lag(&self) -> Option<f64> {
         Some(self.agent_let_go?.as_secs_f64() - self.balancer_let_go?.as_secs_f64())
+    }
+
+    /// The balancer's own time to let go.
+    pub fn balancer_time(&self) -> Option<Duration> {
+        self.balancer_let_go
     }
 
     pub fn was_seen(&self) -> bool {

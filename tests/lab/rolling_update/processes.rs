@@ -3,21 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use serde_json::json;
 
 use super::{Cluster, Machine, Measuring};
 use crate::lab::apiserver::service_ip;
 use crate::lab::{
-    API_PORT, Agent, Cli, Etcd, Family, Host, Lab, LoadBalancer, Member, Process, VIP, WAIT_LIMIT,
-    kube_proxy, wait_for, wait_until,
+    API_PORT, Agent, Cli, Etcd, Family, Host, Lab, LoadBalancer, Member, Process, Restarter, VIP,
+    WAIT_LIMIT, kube_proxy, wait_for, wait_until,
 };
 
-/// What `drainward manifest kubeadm-patch` adds. It does nothing until the apiserver is signalled.
-const WATCH_GRACE: &str = "--shutdown-watch-termination-grace-period=5s";
 /// Aims `drainward measure` at the `kubernetes` Service.
 pub const SERVICE_SERVER: &str = "--server=https://10.96.0.1:443";
 const API_SERVICE_PORT: u16 = 443;
@@ -52,7 +47,7 @@ impl Processes {
 
     fn start_with(balancer: &dyn LoadBalancer, in_full: bool) -> Self {
         let builder = Lab::builder().members(3).stacked_etcd().endpoint(VIP);
-        let mut lab = builder.apiserver_flag(WATCH_GRACE).start();
+        let mut lab = builder.patched().start();
         let members = std::mem::take(&mut lab.members);
         for member in &members {
             balancer.add(&member.name, &member.host);
@@ -132,6 +127,9 @@ impl Cluster for Processes {
     }
 
     fn install(&mut self, flags: &[String]) {
+        if self.worker.is_some() {
+            self.lab.apply_service_policy();
+        }
         for running in &mut self.members {
             let agent = running.agent.insert(start_agent(&running.member, flags));
             running.guard = Some(start_guard(agent));
@@ -194,40 +192,5 @@ impl Cluster for Processes {
 
     fn failed_heartbeats(&self) -> Vec<(String, u64)> {
         Vec::new()
-    }
-}
-
-/// Starts a member's programs again within a second of their exit, as a kubelet does.
-struct Restarter {
-    stop: mpsc::Sender<()>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Restarter {
-    /// With a kubeconfig, it also runs a controller-manager.
-    fn start(member: Arc<Member>, kubeconfig: Option<PathBuf>) -> Self {
-        let (stop, stopped) = mpsc::channel();
-        let thread = thread::spawn(move || {
-            let manager = Process::new(&format!("{}-controller-manager", member.name));
-            while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                if !member.apiserver.is_running() {
-                    member.apiserver.spawn(&[]);
-                }
-                if let Some(kubeconfig) = kubeconfig.as_ref().filter(|_| !manager.is_running()) {
-                    let mut command = member.host.command("kube-controller-manager");
-                    command.args(["--controllers=namespace", "--secure-port=0", "--kubeconfig"]);
-                    manager.start(command.arg(kubeconfig));
-                }
-            }
-        });
-        let thread = Some(thread);
-        Self { stop, thread }
-    }
-}
-
-impl Drop for Restarter {
-    fn drop(&mut self) {
-        let _ = self.stop.send(());
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

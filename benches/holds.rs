@@ -1,0 +1,137 @@
+//! How long a stop is held, beside the time that the balancer itself needs to let go. Pods are
+//! protected throughout, and the agents are told no number. Arguments pick cases.
+
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how the lab reports a failure"
+)]
+
+#[path = "../tests/lab/mod.rs"]
+mod lab;
+
+use std::time::{Duration, Instant};
+
+use lab::{
+    Balancer, Lab, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for,
+};
+
+const CASES: [&str; 7] = [
+    "haproxy",
+    "amphora",
+    "ovn",
+    "recipe",
+    "five-members",
+    "tenfold-load",
+    "fixed-delay",
+];
+/// Both paths together then have ten times the default load of `drainward measure`.
+const TENFOLD: [&str; 2] = ["--rate=50", "--clients=120"];
+/// The members that are drained, in turn. kube-proxy uses the last one.
+const DRAINS: [usize; 3] = [0, 1, 0];
+
+/// The longest of each, over several drains, in seconds.
+#[derive(Default)]
+struct Longest {
+    hold: f64,
+    beyond_balancer: f64,
+    resume_beyond_balancer: f64,
+}
+
+fn drain_and_resume(
+    targets: &Targets,
+    site: &Protected,
+    load: &[&str],
+    is_up: impl Fn(&str) -> bool,
+) -> Longest {
+    site.wait_whole();
+    let (clients, pods) = (site.clients(&site.lab.client, load), site.pods(load));
+    let mut longest = Longest::default();
+    for index in DRAINS {
+        let name = &site.members[index].name;
+        let hold = site.drain(index, || is_up(name));
+        assert!(!hold.released_in_pool, "{hold}");
+        let [held, needed] = [hold.length, hold.balancer_time().unwrap()].map(|t| t.as_secs_f64());
+        site.uncordon(index);
+        let (resumed, mut admitted, mut known) = (Instant::now(), None, None);
+        let (admitted, known) = wait_for("the member to be back", 2 * WAIT_LIMIT, || {
+            let now = || resumed.elapsed().as_secs_f64();
+            admitted = admitted.or_else(|| is_up(name).then(now));
+            known = known.or_else(|| (site.agents[index].status()["pool"] == "in").then(now));
+            admitted.zip(known)
+        });
+        println!(
+            "  {hold}; {:.1} x the balancer's time. Back in {admitted:.1} s, known in {known:.1} s",
+            held / needed
+        );
+        longest.hold = longest.hold.max(held);
+        longest.beyond_balancer = longest.beyond_balancer.max(held - needed);
+        longest.resume_beyond_balancer = longest.resume_beyond_balancer.max(known - admitted);
+        site.wait_back(index);
+    }
+    targets.none_failed("the balancer's clients", &clients.finish());
+    targets.none_failed("Pods", &pods.finish());
+    let resume = longest.resume_beyond_balancer;
+    targets.at_most("resume, less the balancer's time", resume, 2.0, " s");
+    longest
+}
+
+/// With the gate, behind a TCP monitor of 2 s x 3.
+fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
+    let balancer = provider.start(Timing::USUAL);
+    let site = Protected::start(Lab::builder().members(members).endpoint(VIP), &["--gate"]);
+    for member in &site.members {
+        balancer.add(&member.name, &member.host);
+    }
+    balancer.wait_pool(&site.names());
+    site.wait_checkers();
+    let longest = drain_and_resume(targets, &site, load, |name| balancer.has_in_pool(name));
+    targets.at_most(
+        "hold, less the balancer's time",
+        longest.beyond_balancer,
+        7.0,
+        " s",
+    );
+}
+
+fn behind_the_recipe(targets: &Targets) {
+    let site = Protected::start(Lab::builder().members(3), &[]);
+    let balancer = Balancer::from_config(&site.recipe());
+    let is_up = |name: &str| balancer.pool().iter().any(|one| one == name);
+    let longest = drain_and_resume(targets, &site, &[], is_up);
+    targets.at_most("whole hold", longest.hold, 8.0, " s");
+}
+
+/// No agent: a /readyz monitor of 2 s x 3, and OpenShift's delay.
+fn with_a_fixed_delay() {
+    let builder = Lab::builder().members(2).patched();
+    let lab = builder
+        .apiserver_flag("--shutdown-delay-duration=70s")
+        .start();
+    let balancer = lab.balancer(Monitor::Readyz).timing(Timing::USUAL).start();
+    balancer.wait_pool(&["cp1", "cp2"]);
+    let (apiserver, began) = (&lab.member("cp1").apiserver, Instant::now());
+    apiserver.terminate();
+    balancer.wait_pool(&["cp2"]);
+    let needed = began.elapsed();
+    apiserver.wait_exit(2 * WAIT_LIMIT);
+    let (held, ratio) = (began.elapsed(), began.elapsed().div_duration_f64(needed));
+    println!("  held {held:.1?}; let go by the balancer: {needed:.1?}; {ratio:.1} x its time");
+}
+
+fn main() {
+    lab::each_case(&CASES, |case| {
+        lab::isolated_main(Duration::from_mins(15), || {
+            let targets = &Targets::default();
+            match case {
+                "haproxy" => behind(targets, Provider::Haproxy, 3, &[]),
+                "amphora" => behind(targets, Provider::Amphora, 3, &[]),
+                "ovn" => behind(targets, Provider::Ovn, 3, &[]),
+                "five-members" => behind(targets, Provider::Haproxy, 5, &[]),
+                "tenfold-load" => behind(targets, Provider::Haproxy, 3, &TENFOLD),
+                "recipe" => behind_the_recipe(targets),
+                _ => with_a_fixed_delay(),
+            }
+            targets.conclude();
+        });
+    });
+}
