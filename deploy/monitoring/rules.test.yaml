@@ -16,7 +16,7 @@ tests:
           - exp_labels: { severity: critical, namespace: a }
             exp_annotations:
               summary: "No agent is seen to pass the balancer's check."
-              runbook_url: docs/monitoring.md#drainwardnomemberpasses
+              runbook_url: docs/troubleshooting.md#drainwardnomemberpasses
 
   - name: all agents vanish
     interval: 1m
@@ -30,7 +30,7 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: "No agent is seen to pass the balancer's check."
-              runbook_url: docs/monitoring.md#drainwardnomemberpasses
+              runbook_url: docs/troubleshooting.md#drainwardnomemberpasses
 
   - name: a restart is no outage, and other jobs are not ours
     interval: 1m
@@ -46,7 +46,7 @@ tests:
           - exp_labels: { severity: warning, job: drainward, instance: cp1 }
             exp_annotations:
               summary: "The agent on cp1 does not answer."
-              runbook_url: docs/monitoring.md#drainwardagentdown
+              runbook_url: docs/troubleshooting.md#drainwardagentdown
 
   - name: only a member that passes must be checked
     interval: 1m
@@ -65,7 +65,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp1 }
             exp_annotations:
               summary: "No balancer is checking cp1."
-              runbook_url: docs/monitoring.md#drainwardnotchecked
+              runbook_url: docs/troubleshooting.md#drainwardnotchecked
 
   - name: a notice or a stale watch is blindness, and both are one alert
     interval: 1m
@@ -86,15 +86,15 @@ tests:
           - exp_labels: { severity: warning, instance: cp1, topic: node }
             exp_annotations:
               summary: "The agent on cp1 is blind: node."
-              runbook_url: docs/monitoring.md#drainwardblind
+              runbook_url: docs/troubleshooting.md#drainwardblind
           - exp_labels: { severity: warning, instance: cp2, topic: peers }
             exp_annotations:
               summary: "The agent on cp2 is blind: peers."
-              runbook_url: docs/monitoring.md#drainwardblind
+              runbook_url: docs/troubleshooting.md#drainwardblind
           - exp_labels: { severity: warning, instance: cp4, topic: pod }
             exp_annotations:
               summary: "The agent on cp4 is blind: pod."
-              runbook_url: docs/monitoring.md#drainwardblind
+              runbook_url: docs/troubleshooting.md#drainwardblind
 
   - name: every other notice is an impairment
     interval: 1m
@@ -112,7 +112,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp3, topic: gate }
             exp_annotations:
               summary: "A part of the agent on cp3 does not work: gate."
-              runbook_url: docs/monitoring.md#drainwardimpaired
+              runbook_url: docs/troubleshooting.md#drainwardimpaired
 
   - name: a deferral counts across its reasons, and a turn is none
     interval: 1m
@@ -128,7 +128,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp1 }
             exp_annotations:
               summary: "cp1 is marked, and stays in the pool."
-              runbook_url: docs/monitoring.md#drainwarddeferred
+              runbook_url: docs/troubleshooting.md#drainwarddeferred
 
   - name: an expiry is reported for an hour, though its member is gone
     interval: 1m
@@ -143,7 +143,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp1 }
             exp_annotations:
               summary: "A hold on cp1 met its deadline before the member was drained."
-              runbook_url: docs/monitoring.md#drainwardholdexpired
+              runbook_url: docs/troubleshooting.md#drainwardholdexpired
       - { alertname: DrainwardHoldExpired, eval_time: 70m, exp_alerts: [] }
 
   - name: 13 days are too few for an agent, and 15 enough
@@ -161,7 +161,7 @@ tests:
           - exp_labels: { severity: warning, job: drainward, instance: cp1, certificate: client }
             exp_annotations:
               summary: "The client certificate on cp1 has under 14 days left."
-              runbook_url: docs/monitoring.md#drainwardcertificateexpires
+              runbook_url: docs/troubleshooting.md#drainwardcertificateexpires
 
   - name: 13 days are too few for the webhook, and 15 enough
     interval: 1m
@@ -178,7 +178,7 @@ tests:
           - exp_labels: { severity: warning, job: drainward-webhook, instance: w1, certificate: serving }
             exp_annotations:
               summary: "The certificate of w1 has under 14 days left."
-              runbook_url: docs/monitoring.md#drainwardwebhookcertificateexpires
+              runbook_url: docs/troubleshooting.md#drainwardwebhookcertificateexpires
 
   - name: a standby does not serve
     interval: 1m
@@ -193,7 +193,7 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: "No controller serves drainward's hooks, so a Machine that has one cannot be deleted."
-              runbook_url: docs/monitoring.md#drainwardcontrollerdown
+              runbook_url: docs/troubleshooting.md#drainwardcontrollerdown
 
   - name: a drained Machine is no news
     interval: 1m
@@ -209,7 +209,7 @@ tests:
           - exp_labels: { severity: warning, reason: Deadline }
             exp_annotations:
               summary: "A Machine was released before it was drained: Deadline."
-              runbook_url: docs/monitoring.md#drainwardmachinenotdrained
+              runbook_url: docs/troubleshooting.md#drainwardmachinenotdrained
       - { alertname: DrainwardMachineNotDrained, eval_time: 70m, exp_alerts: [] }
 
   - name: one replica of the webhook is enough
@@ -226,7 +226,7 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations:
               summary: "No webhook answers, so no Pod's deletion is held."
-              runbook_url: docs/monitoring.md#drainwardwebhookdown
+              runbook_url: docs/troubleshooting.md#drainwardwebhookdown
 
   - name: a deletion that is held is no news
     interval: 1m
@@ -242,5 +242,5 @@ tests:
           - exp_labels: { severity: warning, outcome: deadline }
             exp_annotations:
               summary: "A Pod was deleted without passing its probe: deadline."
-              runbook_url: docs/monitoring.md#drainwarddeletionnotheld
+              runbook_url: docs/troubleshooting.md#drainwarddeletionnotheld
       - { alertname: DrainwardDeletionNotHeld, eval_time: 70m, exp_alerts: [] }

@@ -1,17 +1,35 @@
-//! The manual leads nowhere that does not exist, and leaves no command out.
+//! The manual is short, leads nowhere that does not exist, and leaves no command out.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::lab::{drainward, run};
 
+/// What an operator may have to read: the README, and docs/ without its subfolders.
+const MOST_WORDS: usize = 9000;
+
+fn root() -> PathBuf {
+    fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries.map(|entry| entry.unwrap().path())
+}
+
+fn pages_in(folder: &Path) -> Vec<PathBuf> {
+    let is_page = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "md");
+    entries(folder).filter(is_page).collect()
+}
+
+fn pages_below(folder: &Path) -> Vec<PathBuf> {
+    let subfolders = entries(folder).filter(|path| path.is_dir());
+    let deeper = subfolders.flat_map(|subfolder| pages_below(&subfolder));
+    deeper.chain(pages_in(folder)).collect()
+}
+
 fn pages() -> Vec<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = [root, &root.join("docs")].map(|folder| fs::read_dir(folder).unwrap());
-    let paths = files.into_iter().flatten().map(|file| file.unwrap().path());
-    paths
-        .filter(|path| path.extension().is_some_and(|kind| kind == "md"))
-        .collect()
+    [pages_in(&root()), pages_below(&root().join("docs"))].concat()
 }
 
 /// As GitHub makes them from headings.
@@ -41,7 +59,8 @@ fn every_link_leads_to_a_file_and_a_heading_and_every_page_is_linked() {
                 _ => page.with_file_name(file),
             };
             if target.exists() && (anchor.is_empty() || anchors(&target).contains(&anchor.into())) {
-                linked.push(target);
+                // A link within a page leads nobody to it.
+                linked.extend(fs::canonicalize(target).ok().filter(|to| *to != page));
             } else {
                 broken.push(format!("{}: {link}", page.display()));
             }
@@ -49,8 +68,20 @@ fn every_link_leads_to_a_file_and_a_heading_and_every_page_is_linked() {
     }
     assert_eq!(broken, [""; 0]);
     let mut unlinked = pages();
-    unlinked.retain(|page| !linked.contains(page) && !page.ends_with("README.md"));
+    unlinked.retain(|page| !linked.contains(page) && *page != root().join("README.md"));
     assert_eq!(unlinked, Vec::<PathBuf>::new());
+}
+
+#[test]
+fn the_operators_pages_are_short() {
+    let mut pages = pages_in(&root().join("docs"));
+    pages.push(root().join("README.md"));
+    let words = |page| fs::read_to_string(page).unwrap().split_whitespace().count();
+    let total: usize = pages.iter().map(words).sum();
+    assert!(
+        total <= MOST_WORDS,
+        "they have {total} words; move reasons and details to docs/internals"
+    );
 }
 
 #[test]

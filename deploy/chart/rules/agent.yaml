@@ -8,7 +8,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No agent is seen to pass the balancer's check.
-          runbook_url: docs/monitoring.md#drainwardnomemberpasses
+          runbook_url: docs/troubleshooting.md#drainwardnomemberpasses
 
       - alert: DrainwardAgentDown
         expr: up{job="drainward"} == 0
@@ -16,7 +16,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The agent on {{ $labels.instance }} does not answer.
-          runbook_url: docs/monitoring.md#drainwardagentdown
+          runbook_url: docs/troubleshooting.md#drainwardagentdown
 
       # Only while it passes: a port that refuses its checks cannot count them.
       - alert: DrainwardNotChecked
@@ -25,7 +25,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: No balancer is checking {{ $labels.instance }}.
-          runbook_url: docs/monitoring.md#drainwardnotchecked
+          runbook_url: docs/troubleshooting.md#drainwardnotchecked
 
       # A stale watch and its notice are one alert.
       - alert: DrainwardBlind
@@ -38,7 +38,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The agent on {{ $labels.instance }} is blind: {{ $labels.topic }}."
-          runbook_url: docs/monitoring.md#drainwardblind
+          runbook_url: docs/troubleshooting.md#drainwardblind
 
       - alert: DrainwardImpaired
         expr: drainward_notice{topic!~"node|pod|readiness|credential|peers|files"} == 1
@@ -46,7 +46,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A part of the agent on {{ $labels.instance }} does not work: {{ $labels.topic }}."
-          runbook_url: docs/monitoring.md#drainwardimpaired
+          runbook_url: docs/troubleshooting.md#drainwardimpaired
 
       # Longer than a turn, shorter than a hold. A change of reason does not restart the wait.
       - alert: DrainwardDeferred
@@ -55,14 +55,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is marked, and stays in the pool."
-          runbook_url: docs/monitoring.md#drainwarddeferred
+          runbook_url: docs/troubleshooting.md#drainwarddeferred
 
       - alert: DrainwardHoldExpired
         expr: increase(drainward_holds_expired_total[1h]) > 0
         labels: { severity: warning }
         annotations:
           summary: A hold on {{ $labels.instance }} met its deadline before the member was drained.
-          runbook_url: docs/monitoring.md#drainwardholdexpired
+          runbook_url: docs/troubleshooting.md#drainwardholdexpired
 
       - alert: DrainwardCertificateExpires
         expr: drainward_certificate_expiry_timestamp_seconds{job="drainward"} - time() < 14 * 86400
@@ -70,4 +70,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The {{ $labels.certificate }} certificate on {{ $labels.instance }} has under 14 days left.
-          runbook_url: docs/monitoring.md#drainwardcertificateexpires
+          runbook_url: docs/troubleshooting.md#drainwardcertificateexpires

@@ -8,7 +8,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No controller serves drainward's hooks, so a Machine that has one cannot be deleted.
-          runbook_url: docs/monitoring.md#drainwardcontrollerdown
+          runbook_url: docs/troubleshooting.md#drainwardcontrollerdown
 
       - alert: DrainwardMachineNotDrained
         expr: |
@@ -18,4 +18,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A Machine was released before it was drained: {{ $labels.reason }}."
-          runbook_url: docs/monitoring.md#drainwardmachinenotdrained
+          runbook_url: docs/troubleshooting.md#drainwardmachinenotdrained

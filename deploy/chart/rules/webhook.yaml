@@ -9,7 +9,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: No webhook answers, so no Pod's deletion is held.
-          runbook_url: docs/monitoring.md#drainwardwebhookdown
+          runbook_url: docs/troubleshooting.md#drainwardwebhookdown
 
       - alert: DrainwardDeletionNotHeld
         expr: |
@@ -19,7 +19,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A Pod was deleted without passing its probe: {{ $labels.outcome }}."
-          runbook_url: docs/monitoring.md#drainwarddeletionnotheld
+          runbook_url: docs/troubleshooting.md#drainwarddeletionnotheld
 
       - alert: DrainwardWebhookCertificateExpires
         expr: drainward_certificate_expiry_timestamp_seconds{job="drainward-webhook"} - time() < 14 * 86400
@@ -27,4 +27,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The certificate of {{ $labels.instance }} has under 14 days left.
-          runbook_url: docs/monitoring.md#drainwardwebhookcertificateexpires
+          runbook_url: docs/troubleshooting.md#drainwardwebhookcertificateexpires

@@ -152,7 +152,7 @@ fn each_part_that_runs_has_its_monitor_and_its_rules_and_no_other_has() {
         assert_eq!(rules["metadata"]["labels"]["release"], "mine");
         assert_has(
             &rules.to_string(),
-            &["\"https://git.example/drainward/docs/monitoring.md#drainwardblind\""],
+            &["\"https://git.example/drainward/docs/troubleshooting.md#drainwardblind\""],
         );
     });
 }

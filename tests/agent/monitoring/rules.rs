@@ -27,7 +27,7 @@ fn each_alert_fires_when_it_should_and_is_quiet_otherwise() {
 
 #[test]
 fn each_alert_links_to_its_own_heading_and_each_heading_has_its_alert() {
-    let page = include_str!("../../../docs/monitoring.md");
+    let page = include_str!("../../../docs/troubleshooting.md");
     let mut headings: Vec<_> = page
         .lines()
         .filter_map(|line| line.strip_prefix("### "))
@@ -35,7 +35,7 @@ fn each_alert_links_to_its_own_heading_and_each_heading_has_its_alert() {
     let mut names = Vec::new();
     for alert in alerts() {
         let name = alert["alert"].as_str().unwrap().to_owned();
-        let link = format!("docs/monitoring.md#{}", name.to_lowercase());
+        let link = format!("docs/troubleshooting.md#{}", name.to_lowercase());
         assert_eq!(alert["annotations"]["runbook_url"], link);
         names.push(name);
     }
