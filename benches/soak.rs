@@ -1,7 +1,8 @@
-//! Whether an agent's memory and descriptors stay flat through marks, apiserver restarts and
-//! certificate rotation, under steady checks.
+//! Whether planned stops go on losing nothing, and an agent's memory and descriptors stay flat,
+//! through marks, handoffs, reloads of the balancer, sick members, restarts of agents and new
+//! certificates.
 //!
-//! It runs for 20 minutes, or for `DRAINWARD_TEST_SOAK`, such as `90s`.
+//! It runs for an hour, or for `DRAINWARD_TEST_SOAK`, such as `10m`.
 
 #![allow(
     clippy::unwrap_used,
@@ -13,26 +14,26 @@ mod lab;
 
 use std::fs;
 use std::io::Read;
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use lab::http::{self, Connection};
-use lab::{AGENT_PORT, Agent, Key, Lab, Member, wait_until};
+use lab::http::Connection;
+use lab::rolling_update::Count;
+use lab::{AGENT_PORT, Agent, Balancer, Key, Lab, Member, Protected, Replacement, wait_until};
 use serde_json::json;
 
 const AGENT_CHECK_PORT: u16 = 6442;
 const CHECK_PAUSE: Duration = Duration::from_millis(100);
-const RESTARTS: u32 = 10;
-/// Starting an apiserver takes a good part of this.
-const SHORTEST_RESTART_INTERVAL: Duration = Duration::from_secs(25);
+const LOAD: [&str; 2] = ["--rate=2", "--clients=4"];
+/// In each round, before its stop.
+const MARKS: usize = 4;
 /// The allocator's own drift, between the second quarter of the run and the last.
 const SLACK_KIB: usize = 256;
 
 static LENGTH: LazyLock<Duration> = LazyLock::new(|| {
-    let length = std::env::var("DRAINWARD_TEST_SOAK").unwrap_or("20m".into());
-    humantime::parse_duration(&length).expect("DRAINWARD_TEST_SOAK is a time, such as 90s")
+    let length = std::env::var("DRAINWARD_TEST_SOAK").unwrap_or("1h".into());
+    humantime::parse_duration(&length).expect("DRAINWARD_TEST_SOAK is a time, such as 10m")
 });
 
 struct Sample {
@@ -66,16 +67,18 @@ struct Checks {
 }
 
 /// Each dialect in turn. A check that is not answered ends the thread, and so the run.
-fn keep_checking(lab: &Lab, checks: Arc<Checks>) -> std::thread::JoinHandle<()> {
-    let (member, tls) = (lab.member("cp1"), lab.ca.tls(None));
+fn keep_checking(site: &Protected, checks: Arc<Checks>) -> std::thread::JoinHandle<()> {
+    let (member, tls) = (&site.members[0], site.lab.ca.tls(None));
     let (health, agent_check) = (member.address(AGENT_PORT), member.address(AGENT_CHECK_PORT));
+    // From the member itself, so that the agent does not take them for the balancer's.
+    let host = member.host.clone();
     std::thread::spawn(move || {
-        let connect = |address| TcpStream::connect(address).unwrap();
+        let connect = |address| host.connect(address).unwrap();
         let mut kept = Connection::plain(connect(health)).unwrap();
         while !checks.over.load(Relaxed) {
             let mut secure = Connection::tls(connect(health), tls.clone(), "cp1").unwrap();
             for answer in [
-                http::get(health, "/healthz"),
+                Connection::plain(connect(health)).unwrap().get("/healthz"),
                 kept.get("/healthz"),
                 secure.get("/healthz"),
             ] {
@@ -92,34 +95,64 @@ fn keep_checking(lab: &Lab, checks: Arc<Checks>) -> std::thread::JoinHandle<()> 
     })
 }
 
-fn wait_well(agent: &Agent) {
-    agent.wait_status("serving, in the pool, with no notice", |status| {
-        status["phase"] == "serving" && status["pool"] == "in" && status["notices"] == json!({})
-    });
-}
-
-/// One mark to its end, of each kind in turn, and with a reason that was never seen before.
-fn mark(member: &Member, agent: &Agent, round: usize) {
-    let (api, reason) = (member.api(), format!("round {round}"));
+/// One mark that no stop waits for, of each kind in turn, with a reason that is new.
+fn mark(site: &Protected, number: usize) {
+    let (member, agent) = (&site.members[0], &site.agents[0]);
+    let (api, reason) = (member.api(), format!("mark {number}"));
     let file = agent.state_dir.join("drain");
-    let set = |on: bool| match (round % 4, on) {
+    let set = |on: bool| match (number % 4, on) {
         (0, true) => api.cordon(&member.name),
         (0, false) => api.uncordon(&member.name),
         (1, _) => {
-            let asked = on.then_some(&reason);
-            let annotations = json!({"drainward.io/drain": asked, "drainward.io/hold": asked});
+            let annotations = json!({"drainward.io/drain": on.then_some(&reason)});
             let patch = json!({"metadata": {"annotations": annotations}});
             api.patch_node(&member.name, &patch);
         }
-        (2, true) => drop(agent.cli(&["drain", "--wait", "--reason", &reason]).ok()),
+        (2, true) => drop(agent.cli(&["drain", "--reason", &reason]).ok()),
         (2, false) => drop(agent.cli(&["resume"]).ok()),
         (_, true) => fs::write(&file, &reason).unwrap(),
         (_, false) => fs::remove_file(&file).unwrap(),
     };
     set(true);
-    agent.wait_phase("drained");
+    agent.wait_phase("handing-off");
     set(false);
-    wait_well(agent);
+    site.wait_back(0);
+}
+
+/// Drains the first or the second member, while the balancer reloads, an agent restarts, or neither.
+fn stop(site: &Protected, balancer: &Balancer, round: usize) {
+    let index = round % 2;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // A different moment of the drain in each round.
+            std::thread::sleep(Duration::from_millis(700) * u32::try_from(round % 11).unwrap());
+            match round % 3 {
+                0 => balancer.reload(),
+                // The first agent is never restarted, since its growth is what is measured.
+                1 => site.agents[1].restart(),
+                _ => {}
+            }
+        });
+        let name = &site.members[index].name;
+        let hold = site.drain(index, || balancer.pool().contains(name));
+        assert!(!hold.released_in_pool, "round {round}: {hold}");
+    });
+    site.uncordon(index);
+    site.wait_whole();
+}
+
+/// Cuts a member off from etcd until the balancer has dropped it. That is no planned stop.
+fn sicken(site: &Protected, balancer: &Balancer, index: usize) {
+    let member = &site.members[index];
+    member.host.nft(&format!(
+        "table ip sick {{ chain out {{ type filter hook output priority 0; ip daddr {} drop; }}; }}",
+        member.etcd.host.v4
+    ));
+    wait_until("the sick member to be dropped", || {
+        !balancer.pool().contains(&member.name)
+    });
+    member.host.nft("delete table ip sick");
+    site.wait_whole();
 }
 
 /// Replaces the client and the serving certificate, and waits until both are in use.
@@ -181,43 +214,57 @@ fn sample(agent: &Agent) -> Sample {
 }
 
 fn main() {
-    lab::isolated_main(*LENGTH + Duration::from_mins(5), || {
-        let lab = Lab::builder().members(2).start();
-        let member = lab.member("cp1");
-        write_serving_certificate(&lab, member);
-        let _peer = lab.member("cp2").agent().start();
-        let agent = (member.agent())
-            .args(&["--tls-cert", "health.pem", "--handoff", "reset"])
-            .args(&["--gate", "--checker", "192.0.2.1"])
+    lab::isolated_main(*LENGTH + Duration::from_mins(15), || {
+        let mut site = Protected::start(Lab::builder().members(3), &["--gate"]);
+        let member = site.members[0].clone();
+        write_serving_certificate(&site.lab, &member);
+        site.agents[0].kill();
+        site.agents[0] = (member.agent().without_timing())
+            .args(&["--gate", "--tls-cert", "health.pem"])
             .flag("--agent-check-listen", AGENT_CHECK_PORT.to_string())
             .start();
-        wait_well(&agent);
+        let (site, balancer) = (&site, &Balancer::from_config(&site.recipe()));
+        site.wait_whole();
 
         let checks = Arc::new(Checks::default());
-        let checker = keep_checking(&lab, checks.clone());
-        let restart_interval = (*LENGTH / RESTARTS).max(SHORTEST_RESTART_INTERVAL);
-        let (started, mut restarts, mut samples) = (Instant::now(), 0, Vec::new());
+        let checker = keep_checking(site, checks.clone());
+        let (started, mut samples, mut counts) = (Instant::now(), Vec::new(), Vec::new());
         while started.elapsed() < *LENGTH && !checker.is_finished() {
-            // The first is at once, so that what a restart allocates once is in every sample.
-            if started.elapsed() >= restart_interval * restarts {
-                member.apiserver.kill();
-                agent.wait_phase("unready");
-                member.apiserver.start();
-                wait_well(&agent);
-                restarts += 1;
+            let round = samples.len();
+            let measuring = [site.clients(&site.lab.client, &LOAD), site.pods(&LOAD)];
+            (0..MARKS).for_each(|number| mark(site, round * MARKS + number));
+            stop(site, balancer, round);
+            rotate(&site.lab, &member, &site.agents[0]);
+            for report in measuring.map(lab::rolling_update::Measuring::finish) {
+                counts.extend(Replacement::KINDS.map(|kind| Count {
+                    failed: report[kind]["failed"].as_u64().unwrap(),
+                    total: report[kind]["total"].as_u64().unwrap(),
+                }));
+                if report["errors"] != json!({}) {
+                    println!(
+                        "round {round}: {} {}",
+                        lab::losses(&report),
+                        report["errors"]
+                    );
+                }
             }
-            mark(member, &agent, samples.len());
-            rotate(&lab, member, &agent);
-            samples.push(sample(&agent));
+            if round % 5 == 0 {
+                sicken(site, balancer, round % 2);
+            }
+            samples.push(sample(&site.agents[0]));
         }
         checks.over.store(true, Relaxed);
         checker.join().expect("every check is answered");
+        let (rounds, lost) = (samples.len(), counts.into_iter().sum::<Count>());
         println!(
-            "{:.0?}: {} marks and rotations, {restarts} apiserver restarts, {} checks",
+            "{:.0?}: {rounds} stops and rotations, {} other marks, {} sick members, {} checks; \
+             {lost} requests and watches failed",
             started.elapsed(),
-            samples.len(),
+            rounds * MARKS,
+            rounds.div_ceil(5),
             checks.answered.load(Relaxed)
         );
         judge(&samples);
+        assert_eq!(lost.failed, 0);
     });
 }

@@ -43,11 +43,6 @@ fn main() {
                 part(&scene);
             }
         }
-        let missed = scene.missed.take();
-        if !missed.is_empty() {
-            // No panic, which would print every program's log.
-            eprintln!("\ntargets missed: {}", missed.join("; "));
-            std::process::exit(1);
-        }
+        scene.targets.conclude();
     });
 }

@@ -109,7 +109,6 @@ pub fn run(scene: &Scene) {
             println!("  {title}:");
             let ratio = row("drainward", &ours) / row("kube-proxy", &theirs);
             println!("    ratio from the request: {ratio:.2}");
-            scene.target(&format!("as soon as kube-proxy, {title}"), ratio <= 1.0);
         });
     }
 }

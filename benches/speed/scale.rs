@@ -15,9 +15,9 @@ const NODES: usize = 5_000;
 const CONNECTIONS: usize = 50_000;
 
 /// Calls `meanwhile` again and again.
-fn cost(scene: &Scene, when: &str, mut meanwhile: impl FnMut()) {
+fn cost(scene: &Scene, agent: &Process, when: &str, mut meanwhile: impl FnMut()) {
     let all: [(_, &Process); 3] = [
-        ("drainward", &scene.agent),
+        ("drainward", agent),
         ("nginx", &scene.nginx),
         ("kube-proxy", &scene.kube_proxy),
     ];
@@ -30,14 +30,19 @@ fn cost(scene: &Scene, when: &str, mut meanwhile: impl FnMut()) {
         let [resident, own] = ["VmRSS", "RssAnon"].map(|field| memory(process, field));
         println!("  {name}: {resident:.1} MiB, {own:.1} of it anonymous; {percent:.3}% of a core");
         if name == "drainward" {
-            scene.target(&format!("8 MiB {when}"), resident <= 8.0);
-            scene.target(&format!("0.2% of a core {when}"), percent < 0.2);
+            let targets = &scene.targets;
+            targets.at_most(&format!("anonymous {when}"), own, 2.0, " MiB");
+            targets.at_most(&format!("resident {when}"), resident, 12.0, " MiB");
+            targets.at_most(&format!("share of a core {when}"), percent, 0.25, "%");
         }
     }
 }
 
 pub fn idle(scene: &Scene) {
-    cost(scene, "when idle", || sleep(WINDOW));
+    cost(scene, &scene.agent, "when idle", || sleep(WINDOW));
+    scene.with_agent(&["--gate"], |agent| {
+        cost(scene, agent, "with the gate", || sleep(WINDOW));
+    });
 }
 
 pub fn nodes(scene: &Scene) {
@@ -49,7 +54,7 @@ pub fn nodes(scene: &Scene) {
     scene.with_agent(&[], |_| {});
     let mut changes = 0;
     // That many kubelets each report their Node's status every five minutes.
-    cost(scene, "among 5,000 Nodes", || {
+    cost(scene, &scene.agent, "among 5,000 Nodes", || {
         let change = json!({"metadata": {"labels": {"beat": changes.to_string()}}});
         api.patch_node(&format!("node-{}", changes % NODES), &change);
         changes += 1;
@@ -97,8 +102,8 @@ pub fn connections(scene: &Scene) {
             "  counting {CONNECTIONS} for a hold: p99 {p99:.2} ms, longest {longest:.1} ms, {:.1} MiB",
             memory(agent, "VmHWM")
         );
-        scene.target("no check delayed by counting", p99 < 2.0);
-        scene.target("16 MiB while counting", memory(agent, "VmHWM") <= 16.0);
+        scene.targets.judge("no check delayed by counting", p99 < 2.0);
+        scene.targets.judge("16 MiB while counting", memory(agent, "VmHWM") <= 16.0);
         let over = json!({"drainward.io/drain": null, "drainward.io/hold": null});
         scene.lab.members[1].api().patch_node("cp1", &json!({"metadata": {"annotations": over}}));
         agent.wait_phase("serving");

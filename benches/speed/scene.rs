@@ -1,14 +1,13 @@
 //! Three members with their agents behind HAProxy, and the agent's peers in speed on the first.
 
-use std::cell::RefCell;
 use std::fs;
 
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::lab::{
-    self, API_PORT, Agent, AgentBuilder, Balancer, Lab, Member, Monitor, Process, Timing, http,
-    wait_until,
+    self, API_PORT, Agent, AgentBuilder, Balancer, Lab, Member, Monitor, Process, Targets, Timing,
+    http, wait_until,
 };
 
 pub const NGINX_PORT: u16 = 8080;
@@ -20,7 +19,7 @@ pub struct Scene {
     pub agent: Agent,
     pub nginx: Process,
     pub kube_proxy: Process,
-    pub missed: RefCell<Vec<String>>,
+    pub targets: Targets,
     _others: (Vec<Agent>, Balancer),
     /// The lab's own folders are in memory, and a real state folder is not.
     disk: TempDir,
@@ -37,7 +36,7 @@ impl Scene {
             agent: agent(member, &disk).start(),
             nginx: nginx(member),
             kube_proxy: kube_proxy(&lab, member),
-            missed: RefCell::default(),
+            targets: Targets::default(),
             _others: (
                 others.collect(),
                 lab.balancer(Monitor::Http).timing(Timing::USUAL).start(),
@@ -67,12 +66,6 @@ impl Scene {
         drop(agent);
         self.agent.restart();
         settle(&self.agent);
-    }
-
-    pub fn target(&self, what: &str, is_met: bool) {
-        if !is_met {
-            self.missed.borrow_mut().push(what.into());
-        }
     }
 }
 

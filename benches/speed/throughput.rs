@@ -50,7 +50,10 @@ pub fn run(scene: &Scene) {
             quantile(&rounds.map(|round| round.0), 50),
             quantile(&rounds.map(|round| round.1), 50),
         );
-        scene.target(&format!("0.9 x nginx on {kind}"), ratio >= 0.9);
+        scene.targets.judge(
+            &format!("0.9 x nginx on {kind}: {ratio:.2} x"),
+            ratio >= 0.9,
+        );
         for (name, url) in &others {
             println!("    {name}: {:.0}/s", wrk(url, keep, 3));
         }
@@ -64,12 +67,12 @@ pub fn run(scene: &Scene) {
     let quiet = rate(&|| sleep(Duration::from_secs(10)));
     let loaded = rate(&|| assert!(wrk(&ours, true, 10) > 1000.0));
     println!("  requests to the apiserver: {quiet:.1}/s when idle, {loaded:.1}/s under load");
-    scene.target(
+    scene.targets.judge(
         "no more upstream requests",
         quiet > 0.5 && loaded < quiet + 0.5,
     );
 
     let peak = memory(&scene.agent, "VmHWM");
     println!("  resident at most: {peak:.1} MiB");
-    scene.target("16 MiB under load", peak <= 16.0);
+    scene.targets.judge("16 MiB under load", peak <= 16.0);
 }

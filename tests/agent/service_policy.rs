@@ -28,7 +28,8 @@ fn it_refuses_only_a_write_that_does_nothing_but_add_members_whose_request_is_cu
             .start();
         lab.member("cp1").apiserver.start();
         lab.member("cp1").create_node();
-        let endpoints = json!({"metadata": {"name": "kubernetes"}});
+        let mut endpoints = listing(&[PEER]);
+        endpoints["metadata"] = json!({"name": "kubernetes"});
         lab.api
             .create("/api/v1/namespaces/default/endpoints", &endpoints);
         lab.apply_service_policy();
@@ -54,7 +55,6 @@ fn it_refuses_only_a_write_that_does_nothing_but_add_members_whose_request_is_cu
             ask(200, "self");
             wait_until("the policy to refuse", || !allows(&[OWN, PEER]));
         };
-        assert_eq!(write("", &[PEER]).0, 200);
         refuse_own();
         for (what, addresses) in [
             ("a new member", &[PEER, NEW][..]),

@@ -96,7 +96,7 @@ impl Floating {
 
     fn longest_gap(&self, is_over: &AtomicBool) -> Duration {
         let lab = &self.site.lab;
-        let tls = lab.ca.tls(None);
+        let tls = self.site.members[0].apiserver.admin();
         let dial = || {
             let tcp = lab.client.connect(lab.balancer_address()).ok()?;
             Connection::tls(tcp, tls.clone(), "kubernetes").ok()

@@ -32,8 +32,6 @@ vrrp_script drainward {{
 vrrp_instance api {{
   interface {device}
   virtual_router_id 51
-  version 3
-  advert_int 0.1
   virtual_ipaddress {{
     {address}
   }}
