@@ -57,6 +57,9 @@ tests:
       - { series: 'drainward_passing{instance="cp1"}', values: 1x10 }
       - { series: 'drainward_passing{instance="cp2"}', values: 1x10 }
       - { series: 'drainward_passing{instance="cp3"}', values: 0x10 }
+      - { series: 'drainward_last_check_age_seconds{instance="cp4"}', values: 0+60x10 }
+      - { series: 'drainward_passing{instance="cp4"}', values: 1x10 }
+      - { series: 'drainward_doctor_level{instance="cp4", check="balancer"}', values: 0x10 }
     alert_rule_test:
       - { alertname: DrainwardNotChecked, eval_time: 7m, exp_alerts: [] }
       - alertname: DrainwardNotChecked
@@ -113,6 +116,74 @@ tests:
             exp_annotations:
               summary: "A part of the agent on cp3 does not work: gate."
               runbook_url: docs/troubleshooting.md#drainwardimpaired
+
+  - name: a lost hook is one alert, and none in shadow mode
+    interval: 1m
+    input_series:
+      - { series: 'drainward_stop_held{instance="cp1", stop="restart"}', values: 0x20 }
+      - { series: 'drainward_shadow{instance="cp1"}', values: 0x20 }
+      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 2x20 }
+      - { series: 'drainward_doctor_level{instance="cp1", check="shutdown-flags"}', values: 3x20 }
+      - { series: 'drainward_stop_held{instance="cp2", stop="restart"}', values: 0x20 }
+      - { series: 'drainward_shadow{instance="cp2"}', values: 1x20 }
+      - { series: 'drainward_stop_held{instance="cp3", stop="restart"}', values: 1x20 }
+      - { series: 'drainward_shadow{instance="cp3"}', values: 0x20 }
+      - { series: 'drainward_stop_held{instance="cp3", stop="shutdown"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: DrainwardHookLost, eval_time: 9m, exp_alerts: [] }
+      - alertname: DrainwardHookLost
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cp1, stop: restart }
+            exp_annotations:
+              summary: "The apiserver on cp1 has no working preStop hook."
+              runbook_url: docs/monitoring.md#drainwardhooklost
+      - { alertname: DrainwardPodsUnprotected, eval_time: 20m, exp_alerts: [] }
+      - { alertname: DrainwardDoctorFault, eval_time: 20m, exp_alerts: [] }
+
+  - name: the doctor's findings, where no other alert has them
+    interval: 1m
+    input_series:
+      - { series: 'drainward_stop_held{instance="cp1", stop="restart"}', values: 1x20 }
+      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 2x20 }
+      - { series: 'drainward_doctor_level{instance="cp2", check="service"}', values: 1x20 }
+      - { series: 'drainward_doctor_level{instance="cp2", check="hold-time"}', values: 3x20 }
+      - { series: 'drainward_last_check_age_seconds{instance="cp2"}', values: 999x20 }
+      - { series: 'drainward_doctor_level{instance="cp2", check="balancer"}', values: 3x20 }
+      - { series: 'drainward_doctor_level{instance="cp3", check="credential"}', values: 3x20 }
+      - { series: 'drainward_notice{instance="cp3", topic="credential"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: DrainwardPodsUnprotected, eval_time: 14m, exp_alerts: [] }
+      - alertname: DrainwardPodsUnprotected
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp1, check: service }
+            exp_annotations:
+              summary: "Pods would lose requests when the apiserver on cp1 stops."
+              runbook_url: docs/monitoring.md#drainwardpodsunprotected
+      - { alertname: DrainwardDoctorFault, eval_time: 14m, exp_alerts: [] }
+      - alertname: DrainwardDoctorFault
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp2, check: hold-time }
+            exp_annotations:
+              summary: "The doctor finds a fault on cp2: hold-time."
+              runbook_url: docs/monitoring.md#drainwarddoctorfault
+
+  - name: a balancer that does not let go
+    interval: 1m
+    input_series:
+      - { series: 'drainward_stuck{instance="cp1"}', values: 0 1 1 1 }
+      - { series: 'drainward_stuck{instance="cp2"}', values: 0x3 }
+    alert_rule_test:
+      - { alertname: DrainwardBalancerDoesNotLetGo, eval_time: 1m, exp_alerts: [] }
+      - alertname: DrainwardBalancerDoesNotLetGo
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp1 }
+            exp_annotations:
+              summary: "cp1 has withdrawn, and still gets clients."
+              runbook_url: docs/monitoring.md#drainwardbalancerdoesnotletgo
 
   - name: a deferral counts across its reasons, and a turn is none
     interval: 1m

@@ -164,6 +164,7 @@ async fn examine(server: &ControlServer, stream: &mut UnixStream) -> io::Result<
     loop {
         let findings = timeout(Duration::from_secs(1), &mut examination).await.ok();
         let is_over = findings.is_some();
+        let findings = findings.map(|examination| examination.findings);
         reply(server, stream, None, findings).await?;
         if is_over {
             return Ok(());
@@ -177,11 +178,7 @@ async fn reply(
     hold: Option<String>,
     findings: Option<Vec<Finding>>,
 ) -> io::Result<Reply> {
-    let reply = Reply {
-        status: server.reporter.status(),
-        hold,
-        findings,
-    };
+    let reply = Reply::new(server.reporter.status(), hold, findings);
     let line = serde_json::to_string(&reply)? + "\n";
     timeout(TIMEOUT, stream.write_all(line.as_bytes())).await??;
     Ok(reply)

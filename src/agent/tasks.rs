@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::AgentError;
 use super::apiservers::Apiservers;
 use super::control::ControlServer;
-use super::doctor::Doctor;
+use super::doctor::{Doctor, Examiner, unheld_drain};
 use super::effect::annotations::Annotator;
 use super::effect::events::{EventPoster, Events};
 use super::effect::floating::FloatingAddress;
@@ -24,7 +24,7 @@ use super::effect::unlisting::Unlister;
 use super::folder::StateFolder;
 use super::handle::DecisionHandle;
 use super::ports::Ports;
-use super::report::{Metrics, StatusReporter};
+use super::report::{Metrics, ReportPublisher, StatusReporter};
 use super::respond::Routes;
 use super::signal::arrivals::ArrivalReporter;
 use super::signal::canary::CanarySender;
@@ -32,6 +32,7 @@ use super::signal::checks::CheckRecorder;
 use super::signal::cluster::ClusterChecker;
 use super::signal::files::FilePoller;
 use super::signal::locator::Locator;
+use super::signal::node::NodeNotes;
 use super::signal::peers::{Identity, PeerPoller};
 use super::signal::readyz::ReadinessPoller;
 use super::signal::roster::{self, RosterPoller};
@@ -55,6 +56,7 @@ pub struct Parts {
     checks: Arc<CheckRecorder>,
     identity: Arc<Identity>,
     gate_status: watch::Sender<Option<GateStatus>>,
+    node_notes: watch::Sender<NodeNotes>,
 }
 
 impl Parts {
@@ -71,6 +73,7 @@ impl Parts {
             checks: Arc::new(checks),
             identity: Arc::new(Identity::random()),
             gate_status: watch::Sender::default(),
+            node_notes: watch::Sender::default(),
             config,
             decision,
             credentials,
@@ -99,6 +102,7 @@ impl Parts {
         let (warmup, warm) = mpsc::channel(1);
         self.start_signals(&mut tasks, warmup);
         let journal = self.start_effects(&mut tasks, gate)?;
+        self.start_reporting(&mut tasks, journal.events.clone());
         let checker = ClusterChecker {
             config: self.config.clone(),
             api: self.api.clone(),
@@ -132,6 +136,7 @@ impl Parts {
             decision: self.decision.clone(),
             notices: self.notices.clone(),
             metrics: self.metrics.clone(),
+            node_notes: self.node_notes.clone(),
         };
         tasks.spawn(follow::<Node>(watcher.clone(), warmup.clone()));
         tasks.spawn(follow::<Pod>(watcher, warmup));
@@ -256,23 +261,52 @@ impl Parts {
         Ok(Journal { metrics, events })
     }
 
-    fn start_responders(self, tasks: &mut JoinSet<()>, ports: Ports, warm: mpsc::Receiver<()>) {
+    fn doctor(&self) -> Doctor {
         let reporter = StatusReporter {
             decision: self.decision.clone(),
             notices: self.notices.clone(),
             checks: self.checks.clone(),
             gate: self.gate_status.subscribe(),
+            config: self.config.clone(),
         };
+        Doctor {
+            config: self.config.clone(),
+            api: self.api.clone(),
+            reporter,
+        }
+    }
+
+    fn start_reporting(&self, tasks: &mut JoinSet<()>, events: Events) {
+        let latest = &self.metrics.examination;
+        let examiner = Examiner {
+            doctor: self.doctor(),
+            node: self.node_notes.subscribe(),
+            latest: latest.clone(),
+        };
+        tasks.spawn(examiner.run());
+        let publisher = ReportPublisher {
+            api: self.api.clone(),
+            decision: self.decision.clone(),
+            node: self.node_notes.subscribe(),
+            examinations: latest.subscribe(),
+        };
+        tasks.spawn(publisher.run());
+        tasks.spawn(unheld_drain::follow(
+            self.doctor(),
+            latest.subscribe(),
+            events,
+        ));
+    }
+
+    fn start_responders(self, tasks: &mut JoinSet<()>, ports: Ports, warm: mpsc::Receiver<()>) {
+        let doctor = self.doctor();
+        let reporter = doctor.reporter.clone();
         let control = ControlServer {
             local: self.api.local.clone(),
             config: self.config.clone(),
             decision: self.decision.clone(),
             reporter: reporter.clone(),
-            doctor: Doctor {
-                config: self.config.clone(),
-                api: self.api,
-                reporter: reporter.clone(),
-            },
+            doctor,
         };
         let routes = Routes {
             config: self.config,

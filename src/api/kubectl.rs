@@ -12,6 +12,35 @@ use crate::base::file::{self, Sources};
 use crate::base::pem::Pem;
 use crate::base::text::root_cause;
 
+// Not a doc comment, which clap would take for the command's own.
+#[derive(clap::Args)]
+pub struct KubeconfigArgs {
+    /// If not given, KUBECONFIG, else ~/.kube/config, else the Pod's service account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// If not given, the kubeconfig's current one
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl KubeconfigArgs {
+    /// Settings for a client that makes each request once.
+    pub async fn configure(&self) -> Result<Config, String> {
+        let (path, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
+        let mut config = match configure(path, context).await {
+            Err(problem) if path.is_none() && context.is_none() && listed().is_empty() => {
+                Config::incluster().map_err(|_| format!("{problem}; give --kubeconfig"))
+            }
+            found => found,
+        }?;
+        // The commands retry by themselves, and unlike kube they report failures.
+        config.default_retry = false;
+        // As everywhere in drainward, connections are made directly.
+        config.proxy_url = None;
+        Ok(config)
+    }
+}
+
 /// The files that KUBECONFIG lists.
 pub fn listed() -> Vec<PathBuf> {
     let list = std::env::var_os("KUBECONFIG").unwrap_or_default();

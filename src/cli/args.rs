@@ -21,6 +21,8 @@ pub enum Cli {
         #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
         config: Option<OsString>,
     },
+    /// Show whether the cluster is protected, from anywhere that kubectl works
+    Cluster(crate::tools::cluster::ClusterArgs),
     /// Mark this member, so that it leaves the pool
     #[command(group(ArgGroup::new("waits").args(["wait", "command"]).multiple(true)))]
     Drain {

@@ -13,7 +13,7 @@ use crate::protocol::finding::{Finding, Level, Report};
 fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
     let mut client = Client::send(folder, &Request::Examine)?;
     loop {
-        if let Some(findings) = client.reply()?.findings {
+        if let Some(findings) = client.reply()?.all_findings() {
             return Ok(findings);
         }
     }

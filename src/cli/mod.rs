@@ -3,6 +3,7 @@
 mod args;
 mod ask;
 mod client;
+mod cluster;
 mod config;
 mod copy;
 mod doctor;
@@ -24,7 +25,7 @@ use output::text_or_json;
 pub fn main() -> ExitCode {
     // kube uses the process's default TLS provider. This fails only if one is installed already.
     let _ = (*crate::base::pem::provider()).clone().install_default();
-    dispatch(&command().get_matches()).unwrap_or_else(|error| {
+    dispatch(&command().get_matches_from(cluster::arguments())).unwrap_or_else(|error| {
         if let Some(ConfigError::Flags(error)) = error.downcast_ref() {
             error.exit();
         }
@@ -95,6 +96,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             text_or_json(&report, options.json)?;
             Ok(ExitCode::from(u8::from(report.has_losses())))
         }
+        Cli::Cluster(options) => crate::tools::cluster::run(&options),
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
         Cli::WaitRollout(options) => crate::tools::wait_rollout::run(&options),

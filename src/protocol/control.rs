@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Open;
 use crate::decision::Drain;
-use crate::protocol::finding::Finding;
+use crate::protocol::finding::{Check, Finding};
 use crate::protocol::holder::Holder;
 use crate::protocol::status::{HoldEnd, Status};
 
@@ -44,10 +44,29 @@ pub struct Reply {
     pub status: Status,
     /// The key of this client's hold in the status.
     pub hold: Option<String>,
+    /// Those of the checks that the first release knows. It fails on any other here.
     pub findings: Option<Vec<Finding>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more_findings: Vec<Finding>,
 }
 
 impl Reply {
+    pub fn new(status: Status, hold: Option<String>, mut findings: Option<Vec<Finding>>) -> Self {
+        let is_newer = |finding: &mut Finding| finding.check > Check::Balancer.into();
+        let newer = (findings.iter_mut()).flat_map(|all| all.extract_if(.., is_newer));
+        Self {
+            more_findings: newer.collect(),
+            status,
+            hold,
+            findings,
+        }
+    }
+
+    /// `None` until the examination is over.
+    pub fn all_findings(self) -> Option<Vec<Finding>> {
+        Some([self.findings?, self.more_findings].concat())
+    }
+
     /// A hold that ended in a way that this version does not know has still ended.
     pub fn release(&self) -> Option<HoldEnd> {
         let release = self

@@ -7,9 +7,22 @@ use serde::{Deserialize, Serialize};
 use super::Open;
 use crate::base::text::plain;
 
-/// In the order in which to fix them. The first release cannot read any other.
+/// The fix for a missing guard or Service policy. One text, so that `cluster` gives it once.
+pub const APPLY_CLUSTER_OBJECTS: &str = "run `drainward manifest cluster | kubectl apply -f -`";
+
+/// In the order in which to fix them.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -26,6 +39,8 @@ pub enum Check {
     Hold,
     HoldTime,
     Balancer,
+    /// The first release cannot read this one, nor any that follows it.
+    Service,
 }
 
 #[derive(

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Open;
+use super::{Open, notice};
 use crate::decision::{
     Cause, Deferral, Hold, LetGo, PeerView, Phase, Pool, Release, Snapshot, Stage,
 };
@@ -53,6 +53,9 @@ pub struct Status {
     /// Since the agent itself last answered a balancer's check. Checks at the gate do not count.
     #[serde(default)]
     pub seconds_since_side_port_check: Option<f64>,
+    /// The agent's effective settings, with the keys of its file.
+    #[serde(default)]
+    pub settings: serde_json::Value,
 }
 
 /// The member's place in the `kubernetes` Service.
@@ -113,7 +116,11 @@ impl fmt::Display for PeerStatus {
             must_stop: self.must_stop,
             missed_by_canaries: self.missed_by_canaries,
         };
-        view.fmt(f)
+        view.fmt(f)?;
+        if self.member.is_none() {
+            f.write_str(", and no agent answers there")?;
+        }
+        Ok(())
     }
 }
 
@@ -216,6 +223,7 @@ impl Status {
             holds: holds.collect(),
             gate,
             notices,
+            settings: serde_json::Value::Null,
             let_go: snapshot.let_go.map(Into::into),
             stuck: snapshot.stuck.map(|stuck| {
                 let (cause, fix) = stuck.explain(snapshot.standing.gate);
@@ -272,14 +280,31 @@ impl fmt::Display for Status {
             Some(peers) => (peers.iter()).try_for_each(|peer| writeln!(f, "peer: {peer}"))?,
         }
         if let Some(gate) = &self.gate {
-            let state = if gate.closed { "closed" } else { "open" };
-            writeln!(f, "gate: {state} to [{}]", gate.checkers.join(", "))?;
+            match (gate.closed, gate.checkers.join(", ").as_str()) {
+                (true, "") => writeln!(f, "gate: closed")?,
+                (true, checkers) => writeln!(f, "gate: closed to {checkers}")?,
+                (false, "") => writeln!(f, "gate: open; it knows no checker yet")?,
+                (false, checkers) => writeln!(f, "gate: open; it would close to {checkers}")?,
+            }
         }
         for (id, hold) in &self.holds {
             if let Some(left) = hold.seconds_left {
                 writeln!(f, "hold: {id}, for up to {left:.0} s more")?;
             }
         }
-        (self.notices.iter()).try_for_each(|(topic, text)| writeln!(f, "NOTICE {topic}: {text}"))
+        write_notices(f, &self.notices)
     }
+}
+
+fn write_notices(f: &mut fmt::Formatter<'_>, all: &BTreeMap<String, String>) -> fmt::Result {
+    let causes = (all.iter()).filter(|(topic, _)| notice::cause(all, topic).is_none());
+    for (topic, text) in causes {
+        writeln!(f, "NOTICE {topic}: {text}")?;
+        let mut others: Vec<_> = all.keys().map(String::as_str).collect();
+        others.retain(|other| notice::cause(all, other) == Some(topic));
+        if !others.is_empty() {
+            writeln!(f, "  this also affects: {}", others.join(", "))?;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Programs that do one job and exit.
 
+pub mod cluster;
 pub mod manifest;
 pub mod measure;
 pub mod wait_rollout;

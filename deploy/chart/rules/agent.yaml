@@ -18,9 +18,12 @@ groups:
           summary: The agent on {{ $labels.instance }} does not answer.
           runbook_url: docs/troubleshooting.md#drainwardagentdown
 
-      # Only while it passes: a port that refuses its checks cannot count them.
+      # Only while it passes: a port that refuses its checks cannot count them. The doctor knows
+      # which balancers need no check.
       - alert: DrainwardNotChecked
-        expr: drainward_last_check_age_seconds > 120 and drainward_passing == 1
+        expr: |
+          drainward_last_check_age_seconds > 120 and drainward_passing == 1
+          unless ignoring (check) drainward_doctor_level{check="balancer"} == 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -63,6 +66,47 @@ groups:
         annotations:
           summary: A hold on {{ $labels.instance }} met its deadline before the member was drained.
           runbook_url: docs/troubleshooting.md#drainwardholdexpired
+
+      - alert: DrainwardBalancerDoesNotLetGo
+        expr: drainward_stuck == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has withdrawn, and still gets clients."
+          runbook_url: docs/monitoring.md#drainwardbalancerdoesnotletgo
+
+      # Critical, since nothing else shows it until the next restart loses requests.
+      - alert: DrainwardHookLost
+        expr: drainward_stop_held{stop="restart"} == 0 and ignoring (stop) drainward_shadow == 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The apiserver on {{ $labels.instance }} has no working preStop hook.
+          runbook_url: docs/monitoring.md#drainwardhooklost
+
+      # The patch that brings the hook also brings the shutdown flags, so its loss is one alert.
+      - alert: DrainwardPodsUnprotected
+        expr: |
+          drainward_doctor_level{check="service"} >= 2
+          unless ignoring (check, stop) drainward_stop_held{stop="restart"} == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Pods would lose requests when the apiserver on {{ $labels.instance }} stops.
+          runbook_url: docs/monitoring.md#drainwardpodsunprotected
+
+      # Only a fault that has no alert of its own.
+      - alert: DrainwardDoctorFault
+        expr: |
+          drainward_doctor_level == 3
+          unless ignoring (check, stop) drainward_stop_held{stop="restart"} == 0
+          unless ignoring (check, topic) drainward_notice == 1
+          unless (drainward_doctor_level{check="balancer"} and ignoring (check) drainward_last_check_age_seconds > 120)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The doctor finds a fault on {{ $labels.instance }}: {{ $labels.check }}."
+          runbook_url: docs/monitoring.md#drainwarddoctorfault
 
       - alert: DrainwardCertificateExpires
         expr: drainward_certificate_expiry_timestamp_seconds{job="drainward"} - time() < 14 * 86400

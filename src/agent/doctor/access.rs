@@ -10,10 +10,11 @@ use kube::core::{ObjectList, Request};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Check, Finding};
+use super::{Check, Finding, hold_checks};
 use crate::agent::apiservers::Apiservers;
 use crate::api::{self, Connection, Failure};
 use crate::config::{Config, Name};
+use crate::protocol::holder::{GUARD, NAME_LABEL};
 use crate::protocol::status::Status;
 use crate::service::Topic;
 
@@ -207,24 +208,54 @@ async fn rights(
     })
 }
 
+/// The apiserver's Pod and the guards. Listing all of the Node's Pods would take megabytes.
 async fn pods(
     connection: &mut Connection,
     node: Option<&Name>,
     config: &Config,
 ) -> Option<Vec<Pod>> {
-    let (path, selector) = match &config.pod {
-        Some(pod) => (
-            format!("/api/v1/namespaces/{}/pods", pod.namespace),
-            format!("metadata.name={}", pod.name),
-        ),
-        None => ("/api/v1/pods".into(), format!("spec.nodeName={}", node?)),
-    };
-    let request = Request::new(path).list(&ListParams::default().fields(&selector));
-    Some(
-        connection
-            .json::<ObjectList<Pod>>(request)
-            .await
-            .ok()?
-            .items,
+    if let Some(pod) = &config.pod {
+        let path = format!("/api/v1/namespaces/{}/pods", pod.namespace);
+        let own = ListParams::default().fields(&format!("metadata.name={}", pod.name));
+        return list(connection, &path, &own).await.ok();
+    }
+    let node = node?;
+    // A kubelet names a static Pod after its Node.
+    let fields = format!("spec.nodeName={node},metadata.name=kube-apiserver-{node}");
+    let apiserver = ListParams::default().fields(&fields);
+    let mut pods = list(
+        connection,
+        "/api/v1/namespaces/kube-system/pods",
+        &apiserver,
     )
+    .await
+    .ok()?;
+    pods.extend(guards(connection, node).await.ok()?);
+    Some(pods)
+}
+
+async fn guards(connection: &mut Connection, node: &Name) -> Result<Vec<Pod>, Failure> {
+    // From the apiserver's cache, since etcd would have to read every Pod.
+    let guards = (ListParams::default().match_any())
+        .fields(&format!("spec.nodeName={node}"))
+        .labels(&format!("{NAME_LABEL}={GUARD}"));
+    list(connection, "/api/v1/pods", &guards).await
+}
+
+async fn list(
+    connection: &mut Connection,
+    path: &str,
+    which: &ListParams,
+) -> Result<Vec<Pod>, Failure> {
+    let list: ObjectList<Pod> = connection.json(Request::new(path).list(which)).await?;
+    Ok(list.items)
+}
+
+/// `None` if that cannot be found out.
+pub async fn guard_runs(config: &Config, apiservers: &Apiservers) -> Option<bool> {
+    let credential = apiservers.credentials.objects();
+    let node = &credential.node_name(config)?;
+    let ask = |mut connection| async move { guards(&mut connection, node).await };
+    let guards = api::first_answer(apiservers.object_targets(), &credential, TIMEOUT, ask);
+    Some(guards.await.ok()?.iter().any(hold_checks::is_running_guard))
 }

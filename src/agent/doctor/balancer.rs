@@ -1,15 +1,49 @@
 //! Whether a balancer checks this member, and whether the agent can move it.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Check, Finding};
-use crate::config::Config;
+use super::{Check, Doctor, Finding};
+use crate::agent::effect::floating::FloatingAddress;
+use crate::base::kernel::{self, process::Process};
+use crate::config::{Config, Handoff};
 use crate::decision::{BalancerView, Snapshot};
 
 const CHECK: Check = Check::Balancer;
 
+/// Signs that the cluster's endpoint is an address which floats between the members.
+#[derive(Clone, Copy, Default)]
+pub struct Floating {
+    here: Option<SocketAddr>,
+    has_kube_vip: bool,
+}
+
+pub async fn floating(doctor: &Doctor) -> Floating {
+    let address = FloatingAddress {
+        config: doctor.config.clone(),
+        api: doctor.api.clone(),
+        decision: doctor.reporter.decision.clone(),
+    };
+    let may_float = doctor.api.sole_endpoint.borrow().is_some();
+    let find_kube_vip = || Process::in_this_network("kube-vip");
+    Floating {
+        here: address.address_here().await.ok().flatten(),
+        has_kube_vip: may_float && matches!(kernel::ask(find_kube_vip).await, Ok(Some(_))),
+    }
+}
+
 /// `quiet` is the time since the last check, or since the agent started.
-pub fn examine(config: &Config, now: &Snapshot, quiet: Duration) -> Finding {
+pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Floating) -> Finding {
+    let mut finding = judge(config, now, quiet, floating.has_kube_vip);
+    if let Some(address) = floating.here {
+        let (detail, ip) = (&finding.detail, address.ip());
+        finding.detail = format!("{detail}; this member holds the floating address {ip}");
+    }
+    finding
+}
+
+fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -> Finding {
+    let is_unchecked = now.balancer.intervals.is_empty();
     if let Some(stuck) = now.stuck {
         let (cause, fix) = stuck.explain(config.gate);
         return CHECK.fault(cause, fix);
@@ -29,6 +63,10 @@ pub fn examine(config: &Config, now: &Snapshot, quiet: Duration) -> Finding {
             ),
             &fix,
         )
+    } else if is_unchecked && config.node_proxies {
+        CHECK.ok("each node has a proxy, which needs no check")
+    } else if is_unchecked && has_kube_vip && config.handoff == Handoff::Restart {
+        CHECK.ok("kube-vip needs no check: the agent makes it give up the address before a stop")
     } else {
         checks(config, &now.balancer, quiet)
     }
@@ -41,11 +79,8 @@ fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Finding 
         // The gate sees nothing of a checker until it has learnt it, which takes four checks.
         let needed = given.interval * if config.gate { 8 } else { 4 };
         if quiet < needed {
-            let fix = format!(
-                "try again in {} s",
-                needed.saturating_sub(quiet).as_secs() + 1
-            );
-            return CHECK.unknown("too few checks have come to tell", &fix);
+            let fix = "try again once the balancer has had time for several checks";
+            return CHECK.unknown("too few checks have come to tell", fix);
         }
         let detail = format!("no check has been seen for {} s", quiet.as_secs());
         return match config.tcp_listen {
@@ -110,7 +145,7 @@ mod tests {
         }
         let quiet = Duration::from_secs(after).saturating_sub(gap * checks.saturating_sub(1));
         decision.advance(quiet).unwrap();
-        examine(config, &decision.snapshot(), quiet).level
+        examine(config, &decision.snapshot(), quiet, Floating::default()).level
     }
 
     #[test]
@@ -127,6 +162,17 @@ mod tests {
         assert_eq!(level(10_000, 2, 11), Level::Unknown);
         assert_eq!(level(10_000, 0, 41), Level::Fault);
         assert_eq!(level(10_000, 4, 71), Level::Fault, "it has stopped");
+    }
+
+    #[test]
+    fn proxies_on_the_nodes_need_no_check() {
+        for (node_proxies, wanted) in [(false, Level::Fault), (true, Level::Ok)] {
+            let config = Config {
+                node_proxies,
+                ..Config::default()
+            };
+            assert_eq!(level(&config, 0, 0, 100), wanted);
+        }
     }
 
     #[test]

@@ -9,11 +9,24 @@ use super::{Check, Finding};
 use crate::base::kernel::process::flag;
 use crate::config::{Config, Span};
 use crate::decision::Timing;
-use crate::protocol::holder::Holder;
+use crate::protocol::holder::{GUARD, Holder, NAME_LABEL};
+use crate::protocol::report::StopsHeld;
 use crate::protocol::status::Status;
 use crate::service::Topic;
 
 const PATCH: &str = "apply `drainward manifest kubeadm-patch` and `drainward manifest guard`, each with the agent's flags";
+
+/// One text for all that the patch brings, so that `drainward cluster` gives it once.
+const PATCH_AGAIN: &str = "run `drainward install` there, or apply `drainward manifest kubeadm-patch`; give `kubeadm upgrade` its --patches";
+
+/// Adding the flag alone to a static Pod would leave it with no hook.
+pub fn fix_for_flag(flag: &str, is_static_pod: bool) -> String {
+    if is_static_pod {
+        PATCH_AGAIN.into()
+    } else {
+        format!("give the apiserver {flag}")
+    }
+}
 
 pub fn command_line(container: &Container) -> Vec<String> {
     let parts = [&container.command, &container.args];
@@ -27,15 +40,19 @@ fn containers(pods: &[Pod]) -> impl Iterator<Item = (&Pod, &Container)> {
     })
 }
 
-/// Of a node's Pods only the static one counts: others may be hosted control planes.
 pub fn apiserver(pods: &[Pod]) -> Option<(&Pod, &Container)> {
-    let is_static = |pod: &Pod| {
-        let mut annotations = pod.metadata.annotations.iter();
-        annotations.any(|all| all.contains_key("kubernetes.io/config.mirror"))
-    };
-    containers(pods).find(|(pod, container)| {
-        container.name == "kube-apiserver" && (is_static(pod) || pods.len() == 1)
-    })
+    containers(pods).find(|(_, container)| container.name == "kube-apiserver")
+}
+
+fn is_static(pod: &Pod) -> bool {
+    let mut annotations = pod.metadata.annotations.iter();
+    annotations.any(|all| all.contains_key("kubernetes.io/config.mirror"))
+}
+
+pub fn is_running_guard(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|now| now.phase.as_deref());
+    let name = (pod.metadata.labels.as_ref()).and_then(|all| all.get(NAME_LABEL));
+    phase == Some("Running") && name.is_some_and(|name| name == GUARD)
 }
 
 /// A command that a kubelet waits for.
@@ -94,12 +111,7 @@ fn find(pods: &[Pod]) -> Vec<InstalledHold> {
         ))
     });
     let guard = containers(pods).find_map(|(pod, container)| {
-        let (phase, labels) = (
-            pod.status.as_ref()?.phase.as_deref(),
-            pod.metadata.labels.as_ref()?,
-        );
-        let is_guard = labels.get("app.kubernetes.io/name")? == "drainward-guard";
-        (is_guard && phase == Some("Running"))
+        is_running_guard(pod)
             .then(|| InstalledHold::new("the guard", Holder::Guard, pod, command_line(container)))
     });
     hook.into_iter().chain(guard).collect()
@@ -118,12 +130,38 @@ pub fn examine(
     status: &Status,
     detection: Duration,
     pods: Option<&[Pod]>,
-) -> [Finding; 2] {
+) -> ([Finding; 2], StopsHeld) {
     let holds = find(pods.unwrap_or_default());
-    [
-        installed(config, status, &holds, pods.is_some()),
-        long_enough(config, detection, &holds),
-    ]
+    let has = |holder| holds.iter().any(|hold| hold.holder == holder);
+    let has_static_pod = pods
+        .and_then(apiserver)
+        .is_some_and(|(pod, _)| is_static(pod));
+    let hook_works = has(Holder::Prestop) && unusable_hook(config, &holds).is_none();
+    let logind_works = config.logind && !status.notices.contains_key(Topic::Logind.name());
+    let is_on = !status.shadow;
+    let held = StopsHeld {
+        restart: has_static_pod.then_some(hook_works && is_on),
+        drain: (pods.is_some() && config.pod.is_none()).then(|| has(Holder::Guard) && is_on),
+        shutdown: Some(logind_works && is_on),
+    };
+    let logind_fails = config.logind && !logind_works;
+    let installed = if has_static_pod && !has(Holder::Prestop) && !logind_fails {
+        let detail = "the apiserver's Pod has no preStop hook, so its restart is not held";
+        Check::Hold.warning(detail, PATCH_AGAIN)
+    } else {
+        installed(config, status, &holds, pods.is_some())
+    };
+    ([installed, long_enough(config, detection, &holds)], held)
+}
+
+/// The hook's program, if it cannot be run.
+fn unusable_hook<'a>(config: &Config, holds: &'a [InstalledHold]) -> Option<&'a Path> {
+    let hook = holds.iter().find(|hold| hold.holder == Holder::Prestop)?;
+    let program = Path::new(hook.command.first()?);
+    // Only a copy in the state folder is at the same path for the agent.
+    let is_unusable = program.starts_with(&config.state_dir)
+        && rustix::fs::access(program, rustix::fs::Access::EXEC_OK).is_err();
+    is_unusable.then_some(program)
 }
 
 fn installed(
@@ -134,14 +172,7 @@ fn installed(
 ) -> Finding {
     let mut names: Vec<_> = holds.iter().map(|hold| hold.name).collect();
     names.extend(config.logind.then_some("logind"));
-    // Only a copy in the state folder is at the same path for the agent.
-    let hook = holds.iter().find(|hold| hold.holder == Holder::Prestop);
-    let program = hook.and_then(|hook| hook.command.first()).map(Path::new);
-    let unusable = |program: &&Path| {
-        program.starts_with(&config.state_dir)
-            && rustix::fs::access(*program, rustix::fs::Access::EXEC_OK).is_err()
-    };
-    if let Some(program) = program.filter(unusable) {
+    if let Some(program) = unusable_hook(config, holds) {
         Check::Hold.fault(
             format!(
                 "the preStop hook's {} is missing, or may not be run",

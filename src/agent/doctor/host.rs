@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use rustix::thread::{CapabilitySet, capabilities};
 use tokio::time::timeout;
 
@@ -17,7 +16,14 @@ use crate::service::Topic;
 
 /// The findings when no agent answers.
 pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Finding> {
-    let fix = "see its log: `crictl logs` for a Pod, `journalctl -u drainward` for a service";
+    let log = "see its log: `crictl logs` for a Pod, `journalctl -u drainward` for a service";
+    let fix = if is_absent {
+        format!(
+            "run `drainward install`, since `kubeadm reset` removes the agent; if it is installed, {log}"
+        )
+    } else {
+        log.into()
+    };
     let port = Config::default().listen.port;
     let taken = is_absent
         && TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
@@ -27,7 +33,7 @@ pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Finding> {
         let fix = format!("`ss -ltnp sport = {port}` names the program; end it, or give the agent another --listen");
         Check::Port.fault(detail, &fix)
     });
-    let agent = Check::Agent.fault(error.to_string(), fix);
+    let agent = Check::Agent.fault(error.to_string(), &fix);
     std::iter::once(agent).chain(taken).collect()
 }
 
@@ -91,22 +97,8 @@ pub async fn ports_and_tls(config: &Config, apiservers: &Apiservers) -> [Finding
     [port, tls]
 }
 
-/// Whether the agent has the capabilities for its handoff, and the apiserver the flag for it.
-pub async fn handoff(
-    config: &Config,
-    apiservers: &Apiservers,
-    status: &Status,
-    pods: Option<&[Pod]>,
-) -> [Finding; 2] {
-    let address = apiservers.local.address().await;
-    let process = crate::base::kernel::ask(move || ApiserverProcess::listening_on(address)).await;
-    [
-        check_capabilities(config, status, process.as_ref()),
-        shutdown_flags(process.ok(), pods),
-    ]
-}
-
-fn check_capabilities(
+/// Whether the agent has the capabilities for its handoff.
+pub fn check_capabilities(
     config: &Config,
     status: &Status,
     process: Result<&ApiserverProcess, &std::io::Error>,
@@ -138,22 +130,20 @@ fn check_capabilities(
     }
 }
 
-fn shutdown_flags(process: Option<ApiserverProcess>, pods: Option<&[Pod]>) -> Finding {
-    let declared =
-        || hold_checks::apiserver(pods?).map(|(_, container)| hold_checks::command_line(container));
-    match process.map(|process| process.arguments).or_else(declared) {
+pub fn shutdown_flags(arguments: Option<&[String]>, is_static_pod: bool) -> Finding {
+    match arguments {
         None => Check::ShutdownFlags.unknown(
             "neither the apiserver's process nor its Pod can be seen",
             &format!("see for yourself that it has {WATCH_GRACE_FLAG}=5s"),
         ),
-        Some(arguments) if ends_its_watches(&arguments) => {
+        Some(arguments) if ends_its_watches(arguments) => {
             Check::ShutdownFlags.ok("the apiserver ends its watches when it stops")
         }
         Some(_) => Check::ShutdownFlags.fault(
             format!(
                 "the apiserver runs without {WATCH_GRACE_FLAG}, so its watches break when it stops"
             ),
-            "apply `drainward manifest kubeadm-patch`, or add the flag with the value 5s",
+            &hold_checks::fix_for_flag(&format!("{WATCH_GRACE_FLAG}=5s"), is_static_pod),
         ),
     }
 }

@@ -13,20 +13,32 @@ use crate::decision::Pool;
 use crate::protocol::status::{PeerStatus, Status};
 use crate::service::Topic;
 
-/// Whether its agent's port is filtered. A member that is down answers on neither port.
-async fn is_firewalled(peer: &PeerStatus, api_port: u16) -> bool {
-    let Ok(agent) = peer.address.parse::<SocketAddr>() else {
-        return false;
+/// Why a peer's agent does not answer, though its apiserver does.
+#[derive(Clone, Copy, PartialEq)]
+enum Silence {
+    Firewall,
+    NoAgent,
+}
+
+async fn silence(peer: &PeerStatus, api_port: u16) -> Option<Silence> {
+    let agent: SocketAddr = peer
+        .address
+        .parse()
+        .ok()
+        .filter(|_| peer.member.is_none())?;
+    // Whether the port accepts, or `None` if it does not even refuse.
+    let accepts = async |port| {
+        let connect = TcpStream::connect((agent.ip(), port));
+        match timeout(Duration::from_secs(2), connect).await.ok()? {
+            Ok(_) => Some(true),
+            Err(error) => (error.kind() == std::io::ErrorKind::ConnectionRefused).then_some(false),
+        }
     };
-    let answers = async |port| {
-        let connect = timeout(
-            Duration::from_secs(2),
-            TcpStream::connect((agent.ip(), port)),
-        );
-        let refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
-        (connect.await).is_ok_and(|outcome| outcome.map_or_else(refused, |_| true))
-    };
-    peer.member.is_none() && answers(api_port).await && !answers(agent.port()).await
+    match (accepts(api_port).await?, accepts(agent.port()).await) {
+        (_, None) => Some(Silence::Firewall),
+        (true, Some(_)) => Some(Silence::NoAgent),
+        (false, Some(_)) => None,
+    }
 }
 
 pub async fn examine(config: &Config, status: &Status) -> Finding {
@@ -40,24 +52,14 @@ pub async fn examine(config: &Config, status: &Status) -> Finding {
             None => Check::Peers.unknown("they have not been found yet", "try again in 15 s"),
         };
     };
-    let firewalled = join_all(
-        peers
-            .iter()
-            .map(|peer| is_firewalled(peer, config.apiserver.port)),
-    )
-    .await;
-    let listed = |pick: &dyn Fn(usize, &PeerStatus) -> bool| {
-        let picked = peers
-            .iter()
-            .enumerate()
-            .filter(|(index, peer)| pick(*index, peer));
-        picked
-            .map(|(_, peer)| peer.address.as_str())
-            .collect::<Vec<_>>()
-            .join(", ")
+    let silences = (peers.iter()).map(|peer| silence(peer, config.apiserver.port));
+    let silences = join_all(silences).await;
+    let listed = |wanted| {
+        let picked = (peers.iter().zip(&silences)).filter(|(_, why)| **why == Some(wanted));
+        let addresses: Vec<_> = picked.map(|(peer, _)| peer.address.as_str()).collect();
+        addresses.join(", ")
     };
-    let firewalled = listed(&|index, _| firewalled[index]);
-    let agentless = listed(&|_, peer| peer.member.is_none() && peer.pool != Pool::Out);
+    let (firewalled, agentless) = (listed(Silence::Firewall), listed(Silence::NoAgent));
     let serving = peers.iter().filter(|peer| peer.pool == Pool::In).count();
     let count = format!("{serving} of {} others are in the pool", peers.len());
     if !firewalled.is_empty() {

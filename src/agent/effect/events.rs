@@ -30,6 +30,7 @@ pub struct EventPoster {
 }
 
 /// Each Event is queued with a monotonic time, since the wall clock can jump.
+#[derive(Clone)]
 pub struct Events(mpsc::Sender<(Event, Instant)>);
 
 impl Events {

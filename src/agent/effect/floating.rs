@@ -80,7 +80,7 @@ impl FloatingAddress {
 
     /// The cluster's endpoint, if it is on this host and can move. The member's own address cannot,
     /// nor one on loopback, which every member has and a router chooses among.
-    async fn address_here(&self) -> io::Result<Option<SocketAddr>> {
+    pub async fn address_here(&self) -> io::Result<Option<SocketAddr>> {
         let endpoint = *self.api.sole_endpoint.borrow();
         let Some((endpoint, own)) = endpoint.zip(self.api.local.advertised()) else {
             return Ok(None);

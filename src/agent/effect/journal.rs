@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::events::Events;
 use crate::agent::report::Metrics;
 use crate::api::events::Severity;
-use crate::decision::{Phase, Release, Snapshot};
+use crate::decision::{Phase, Probe, Release, Snapshot};
 
 pub struct Journal {
     pub metrics: Arc<Metrics>,
@@ -28,9 +28,12 @@ impl Journal {
             let (from, to, reasons) = (before.phase.name(), now.phase.name(), reasons());
             metrics.transitions.with_label_values(&[from, to]).inc();
             tracing::info!(from, to, reasons, shadow, "phase changed");
+            let was_stopped =
+                before.phase.is_withdrawn() || now.last_probe == Some(Probe::ShuttingDown);
             let (severity, reason) = match now.phase {
                 Phase::Starting => (Severity::Normal, "MemberStarting"),
                 Phase::Serving => (Severity::Normal, "MemberServing"),
+                Phase::Unready if was_stopped => (Severity::Normal, "MemberUnready"),
                 Phase::Unready => (Severity::Warning, "MemberUnready"),
                 Phase::Withdrawing => (Severity::Normal, "MemberWithdrawing"),
                 Phase::HandingOff => (Severity::Normal, "MemberHandingOff"),

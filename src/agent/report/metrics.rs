@@ -6,8 +6,11 @@ use std::time::Instant;
 
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use strum::{VariantArray, VariantNames};
+use tokio::sync::watch;
 
+use crate::agent::doctor::Examination;
 use crate::decision::{Cause, Deferral, LetGo, Phase, Pool};
+use crate::protocol::finding::{Check, Level};
 use crate::protocol::status::Status;
 use crate::service::Topic;
 use crate::service::metrics::{Gauges, Registry};
@@ -21,6 +24,8 @@ pub struct Metrics {
     pub holds_expired: IntCounter,
     pub gate_repairs: IntCounter,
     pub shed_connections: IntCounter,
+    /// The doctor's latest.
+    pub examination: watch::Sender<Option<Examination>>,
     /// When each watched object was last known to be current.
     fresh: Mutex<BTreeMap<&'static str, Instant>>,
     started: Instant,
@@ -45,6 +50,7 @@ impl Metrics {
                 "Connections reset because the member was sick.",
             )?,
             probe_duration,
+            examination: watch::Sender::default(),
             fresh: Mutex::default(),
             started: Instant::now(),
             registry,
@@ -74,6 +80,9 @@ impl Metrics {
             gauges.certificate_expiries(expiries)?;
             status_gauges(gauges, status)?;
             balancer_gauges(gauges, status)?;
+            if let Some(examination) = &*self.examination.borrow() {
+                doctor_gauges(gauges, examination)?;
+            }
             self.age_gauges(gauges, status)
         })
     }
@@ -103,6 +112,18 @@ fn each<T: VariantArray + Copy + Into<&'static str>, V>(
     value: impl Fn(T) -> V,
 ) -> impl Iterator<Item = (&'static str, V)> {
     (T::VARIANTS.iter()).map(move |one| ((*one).into(), value(*one)))
+}
+
+fn doctor_gauges(gauges: &Gauges, examination: &Examination) -> prometheus::Result<()> {
+    let worst = |check: Check| {
+        let own = examination.findings.iter().filter(|one| one.check == check);
+        let worst = own.map(|one| one.level.or(Level::Unknown)).max();
+        worst.unwrap_or(Level::Unknown) as u8
+    };
+    let help = "The doctor's last finding: 0 ok, 1 unknown, 2 warning, 3 fault.";
+    gauges.each("doctor_level", help, "check", each(worst))?;
+    let help = "1 if this kind of stop would wait for the member to be drained.";
+    gauges.each("stop_held", help, "stop", examination.held.known())
 }
 
 fn balancer_gauges(gauges: &Gauges, status: &Status) -> prometheus::Result<()> {

@@ -11,6 +11,7 @@ use crate::base::text::one_line;
 use crate::config::{Config, Selector};
 use crate::decision::{Cause, Content, Mark, Object};
 use crate::protocol::annotations::{DRAIN, HOLD, SHADOW, is_on};
+use crate::protocol::report::{ASK, MemberReport, REPORT};
 use crate::service::Topic;
 
 /// Taints that tools put on a Node which they are about to stop.
@@ -20,6 +21,22 @@ const TAINTS: [&str; 4] = [
     "node.kubernetes.io/out-of-service",
     "node.cloudprovider.kubernetes.io/shutdown",
 ];
+
+/// What the Node has for `drainward cluster`. The decision needs none of it.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeNotes {
+    pub exists: bool,
+    pub question: Option<String>,
+    pub report: Option<MemberReport>,
+}
+
+impl NodeNotes {
+    /// The question, unless the stored report answers it.
+    pub fn open_question(&self) -> Option<&String> {
+        let answer = self.report.as_ref().and_then(|one| one.answers.as_ref());
+        self.question.as_ref().filter(|one| Some(*one) != answer)
+    }
+}
 
 impl Watched for Node {
     const OBJECT: Object = Object::Node;
@@ -31,6 +48,15 @@ impl Watched for Node {
             selector: format!("metadata.name={name}"),
             namespace: None,
             name,
+        })
+    }
+
+    fn notes(&self) -> Option<NodeNotes> {
+        let report = self.annotations().get(REPORT);
+        Some(NodeNotes {
+            exists: true,
+            question: self.annotations().get(ASK).map(|text| one_line(text)),
+            report: report.and_then(|text| serde_json::from_str(text).ok()),
         })
     }
 

@@ -12,10 +12,15 @@ use crate::agent::local_apiserver::LocalApiserver;
 use crate::agent::report::Metrics;
 use crate::api::Credentials;
 use crate::decision::{Observation, Probe};
+use crate::protocol::notice::NOT_READY;
 use crate::service::{Notices, Topic};
 
 /// Longer than the 2 s that the apiserver itself allows its etcd check.
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// An orderly restart that takes longer deserves a warning.
+const LONGEST_RESTART: Duration = Duration::from_mins(2);
+/// For the other tasks to retry, once the apiserver is back.
+const RECOVERY: Duration = Duration::from_secs(10);
 
 pub struct ReadinessPoller {
     pub local: LocalApiserver,
@@ -32,6 +37,7 @@ impl ReadinessPoller {
         self.local.address().await;
         let mut target = self.local.target();
         let mut prober = Prober::new(target.clone().ignoring_dates());
+        let mut restart = OrderlyRestart::default();
         loop {
             if target != self.local.target() {
                 target = self.local.target();
@@ -45,10 +51,14 @@ impl ReadinessPoller {
                 .probes
                 .with_label_values(&[<&str>::from(probe)])
                 .inc();
-            let problem = describe(probe, &detail, credential.has_ca());
+            let before = self.decision.snapshot();
+            let problem = describe(probe, &detail, credential.has_ca(), before.ready);
             let notice =
                 problem.map(|problem| format!("the apiserver at {} {problem}", target.server));
             self.notices.set(Topic::Readiness, notice);
+            let is_down_on_purpose = !before.marks.is_empty() || before.last_probe.is_none();
+            let is_expected = restart.follow(probe, is_down_on_purpose, started);
+            self.notices.log_api_trouble(is_expected);
             self.decision
                 .apply(Observation::Probe { probe, took })
                 .await;
@@ -58,11 +68,33 @@ impl ReadinessPoller {
     }
 }
 
-fn describe(probe: Probe, detail: &str, has_ca: bool) -> Option<String> {
+/// Tells a restart that somebody meant from an outage.
+#[derive(Default)]
+struct OrderlyRestart {
+    is_down: bool,
+    expected_until: Option<Instant>,
+}
+
+impl OrderlyRestart {
+    /// Says whether failures are to be expected at `now`.
+    fn follow(&mut self, probe: Probe, is_down_on_purpose: bool, now: Instant) -> bool {
+        let begins =
+            probe == Probe::ShuttingDown || (probe == Probe::Refused && is_down_on_purpose);
+        if begins && !self.is_down {
+            (self.is_down, self.expected_until) = (true, Some(now + LONGEST_RESTART));
+        } else if probe == Probe::Ready && self.is_down {
+            (self.is_down, self.expected_until) = (false, Some(now + RECOVERY));
+        }
+        self.expected_until.is_some_and(|end| now < end)
+    }
+}
+
+fn describe(probe: Probe, detail: &str, has_ca: bool, counts_as_ready: bool) -> Option<String> {
     Some(match probe {
         Probe::Ready if has_ca => return None,
         Probe::Ready => "is not verified, since there is no CA yet".into(),
-        Probe::Forbidden => format!(
+        // An apiserver that is starting refuses everybody, so the credential is not to blame yet.
+        Probe::Forbidden if counts_as_ready => format!(
             "cannot be asked whether it is ready ({detail}), so it counts as ready while it \
              answers; check the agent's credential and the apiserver's certificate"
         ),
@@ -70,6 +102,31 @@ fn describe(probe: Probe, detail: &str, has_ca: bool) -> Option<String> {
             "cannot be asked, so its last known readiness stands: {detail}; \
              check --ca-cert and --apiserver-name"
         ),
-        _ => format!("is not ready: {detail}"),
+        _ => format!("{NOT_READY}: {detail}"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_short_restart_that_was_meant_is_expected() {
+        use Probe::{Failed, Forbidden, Ready, Refused, ShuttingDown};
+        let (mut restart, start) = (OrderlyRestart::default(), Instant::now());
+        for (second, probe, on_purpose, expected) in [
+            (0, Refused, false, false),
+            (1, Failed, true, false),
+            (2, ShuttingDown, false, true),
+            (9, Refused, false, true),
+            (20, Forbidden, false, true),
+            (21, Ready, false, true),
+            (31, Ready, false, false),
+            (40, Refused, true, true),
+            (160, Refused, true, false),
+        ] {
+            let now = start + Duration::from_secs(second);
+            assert_eq!(restart.follow(probe, on_purpose, now), expected, "{second}");
+        }
+    }
 }

@@ -44,7 +44,7 @@ pub async fn follow(api: Apiservers, decision: DecisionHandle) {
 }
 
 /// `None` if it has to be tried again. The watch reports trouble with the API, so this does not.
-async fn ask(api: &Apiservers) -> Option<bool> {
+pub async fn ask(api: &Apiservers) -> Option<bool> {
     let credential = Some(api.credentials.own()).filter(|own| own.is_complete())?;
     let mut connection = Connection::open(&api.local.target(), &credential)
         .await

@@ -11,9 +11,11 @@ use http_body_util::BodyExt;
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{ObjectList, Request, Resource, WatchEvent};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Warmup;
+use super::node::NodeNotes;
 use crate::agent::apiservers::Apiservers;
 use crate::agent::handle::DecisionHandle;
 use crate::agent::report::Metrics;
@@ -45,6 +47,10 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned {
     fn place(config: &Config, credential: &Credential) -> Option<Place>;
 
     fn content(&self, config: &Config) -> Content;
+
+    fn notes(&self) -> Option<NodeNotes> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -54,6 +60,7 @@ pub struct ObjectWatcher {
     pub decision: DecisionHandle,
     pub notices: Arc<Notices>,
     pub metrics: Arc<Metrics>,
+    pub node_notes: watch::Sender<NodeNotes>,
 }
 
 pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
@@ -207,5 +214,8 @@ impl<K: Watched> Follower<K> {
             .decision
             .apply(Observation::Read(K::OBJECT, reading))
             .await;
+        if let Some(notes) = object.and_then(K::notes) {
+            watcher.node_notes.send_replace(notes);
+        }
     }
 }

@@ -9,13 +9,12 @@ mod query;
 mod workload;
 
 use std::error::Error;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use kube::{Client, Config};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::api::kubectl;
+use crate::api::kubectl::KubeconfigArgs;
 use crate::base::terminal::{Outcome, print};
 use crate::base::text::plain;
 use crate::config::{Name, Span};
@@ -40,12 +39,8 @@ pub struct WaitRolloutArgs {
     /// How long to wait
     #[arg(long, value_name = "TIME", default_value = "10m")]
     timeout: Span,
-    /// If not given, KUBECONFIG, else ~/.kube/config, else the Pod's service account
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// If not given, the kubeconfig's current one
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigArgs,
 }
 
 pub fn run(options: &WaitRolloutArgs) -> Outcome {
@@ -101,21 +96,10 @@ async fn wait(options: &WaitRolloutArgs) -> Outcome {
     ))
 }
 
-/// Unlike the agent, this runs where kubectl does, so it takes contexts and exec plugins.
 async fn configure(options: &WaitRolloutArgs) -> Result<Config, String> {
-    let (path, context) = (options.kubeconfig.as_deref(), options.context.as_deref());
-    let mut config = match kubectl::configure(path, context).await {
-        Err(problem) if path.is_none() && context.is_none() && kubectl::listed().is_empty() => {
-            Config::incluster().map_err(|_| format!("{problem}; give --kubeconfig"))
-        }
-        found => found,
-    }?;
+    let mut config = options.kubeconfig.configure().await?;
     if let Some(namespace) = &options.namespace {
         config.default_namespace.clone_from(&namespace.0);
     }
-    // Our own loop retries, and unlike kube's it reports each failure.
-    config.default_retry = false;
-    // As everywhere in drainward, connections are made directly.
-    config.proxy_url = None;
     Ok(config)
 }

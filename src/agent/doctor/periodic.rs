@@ -1,0 +1,68 @@
+//! Runs the doctor unasked, for the metrics and the member's report, and when the Node asks.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::{Doctor, Examination};
+use crate::agent::signal::node::NodeNotes;
+use crate::decision::{Probe, Snapshot};
+use crate::protocol::finding::Level;
+
+const INTERVAL: Duration = Duration::from_mins(5);
+/// Shorter, so that an alert ends soon after its fix.
+const INTERVAL_WHILE_UNWELL: Duration = Duration::from_mins(1);
+/// For a kubelet to show the restarted apiserver's Pod, and for the peers to be found.
+const SETTLING_TIME: Duration = Duration::from_secs(15);
+/// Bounds the work that the Node's annotation can cause.
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Examiner {
+    pub doctor: Doctor,
+    pub node: watch::Receiver<NodeNotes>,
+    pub latest: watch::Sender<Option<Examination>>,
+}
+
+impl Examiner {
+    pub async fn run(self) {
+        let (mut node, mut interval, mut answers) = (self.node.clone(), Duration::ZERO, None);
+        loop {
+            let is_new =
+                |notes: &NodeNotes| notes.open_question().is_some() && notes.question != answers;
+            tokio::select! {
+                Ok(_) = node.wait_for(is_new) => {}
+                () = self.until_due(interval) => {}
+            }
+            answers.clone_from(&node.borrow().question);
+            let mut examination = self.doctor.examine().await;
+            examination.answers.clone_from(&answers);
+            let is_well = (examination.findings.iter()).all(|one| one.level == Level::Ok);
+            interval = if is_well {
+                INTERVAL
+            } else {
+                INTERVAL_WHILE_UNWELL
+            };
+            self.latest.send_replace(Some(examination));
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// Due after `interval`, or after a restart of the apiserver, which may have lost the hook.
+    async fn until_due(&self, interval: Duration) {
+        let decision = &self.doctor.reporter.decision;
+        let _ = timeout(interval, decision.until(is_disturbed)).await;
+        loop {
+            decision.until(|now| !is_disturbed(now)).await;
+            if (timeout(SETTLING_TIME, decision.until(is_disturbed)).await).is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// During a stop the findings would be about the stop, and the agent has more urgent work.
+fn is_disturbed(now: &Snapshot) -> bool {
+    matches!(now.last_probe, Some(Probe::ShuttingDown | Probe::Refused))
+        || now.holds.values().any(|hold| hold.release.is_none())
+}

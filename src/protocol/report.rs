@@ -1,0 +1,96 @@
+//! What an agent says of its member in an annotation on its Node, for `drainward cluster`.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Open;
+use super::finding::Finding;
+use crate::decision::{Phase, Pool};
+
+/// On a Node, a [`MemberReport`] as JSON.
+pub const REPORT: &str = "drainward.io/report";
+/// On a Node, a new value makes the agent examine its member, and answer in its report.
+pub const ASK: &str = "drainward.io/ask";
+
+/// Which kinds of stop wait for the member to be drained. `None` is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StopsHeld {
+    /// A restart of the apiserver's static Pod, by the preStop hook. `None` too with no such Pod.
+    pub restart: Option<bool>,
+    /// `kubectl drain`, by the guard.
+    pub drain: Option<bool>,
+    /// A shutdown of the host, by logind.
+    pub shutdown: Option<bool>,
+}
+
+impl StopsHeld {
+    /// Those that are known, by name.
+    pub fn known(self) -> impl Iterator<Item = (&'static str, bool)> {
+        let all = [
+            ("restart", self.restart),
+            ("drain", self.drain),
+            ("shutdown", self.shutdown),
+        ];
+        all.into_iter()
+            .filter_map(|(name, is_held)| Some((name, is_held?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberReport {
+    pub version: String,
+    pub phase: Open<Phase>,
+    pub pool: Open<Pool>,
+    #[serde(default)]
+    pub shadow: bool,
+    #[serde(default)]
+    pub marks: Vec<String>,
+    /// Since when it has had a mark without a break, and so has been withdrawn or deferred.
+    pub marked_since: Option<Timestamp>,
+    #[serde(default)]
+    pub held: StopsHeld,
+    /// Those that are not ok. `None` until the agent has examined its member.
+    pub findings: Option<Vec<Finding>>,
+    /// The last value of [`ASK`] that an examination began after.
+    pub answers: Option<String>,
+}
+
+/// A text without its numbers, which are mostly ages and counts.
+pub fn without_numbers(text: &str) -> String {
+    text.replace(|c: char| c.is_ascii_digit(), "")
+}
+
+impl MemberReport {
+    /// Whether the two differ at most in the numbers within their findings.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        let substance = |report: &Self| {
+            let mut report = report.clone();
+            for finding in report.findings.iter_mut().flatten() {
+                finding.detail = without_numbers(&finding.detail);
+                finding.fix = finding.fix.as_deref().map(without_numbers);
+            }
+            report
+        };
+        substance(self) == substance(other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::finding::Check;
+
+    #[test]
+    fn an_age_is_no_news_and_a_later_versions_values_are_read() {
+        let later =
+            r#"{"version":"9.0.0","phase":"resting","pool":"in","held":{"eclipse":true},"more":1}"#;
+        let with = |detail: &str| MemberReport {
+            findings: Some(vec![Check::Balancer.fault(detail, "mend it")]),
+            ..serde_json::from_str(later).unwrap()
+        };
+        let quiet = with("no check for 59 s");
+        assert!(quiet.says_the_same_as(&with("no check for 359 s")));
+        assert!(!quiet.says_the_same_as(&with("the gate has refused clients")));
+    }
+}

@@ -1,0 +1,193 @@
+//! Turns what was read into rows and problems. There is no I/O in here.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::survey::{Asked, CONTROL_PLANE, SurveyedNode};
+use super::verdict::{AgentState, Problems, Row, Verdict};
+use crate::base::text::one_line;
+use crate::config::Span;
+use crate::decision::{Phase, Pool};
+use crate::protocol::Open;
+use crate::protocol::finding::{APPLY_CLUSTER_OBJECTS, Check, Level};
+use crate::protocol::report::{MemberReport, StopsHeld};
+
+const FIRST_RELEASE: &str = "0.1.0";
+const INSTALL: &str = "run `drainward install` there; `kubeadm reset` removes the agent";
+const UPGRADE: &str = "run the newest version's `drainward install` on each older member";
+
+pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Verdict {
+    let agents_are_pods = nodes.iter().any(|node| node.agent_pod_runs == Some(true));
+    let states = nodes.iter().map(|node| agent_state(node, agents_are_pods));
+    let nodes: Vec<_> = nodes.iter().zip(states).collect();
+    let all_are_in = (nodes.iter())
+        .all(|(node, state)| believed(node, *state).is_some_and(|one| one.pool == Pool::In));
+    let (mut members, mut problems) = (Vec::new(), Problems::default());
+    for (node, state) in nodes {
+        let row = row(node, state);
+        judge_agent(&mut problems, node, state);
+        if let Some(report) = believed(node, state) {
+            judge_findings(&mut problems, &node.name, report, all_are_in);
+            judge_phase(&mut problems, &node.name, report, now, max_withdrawn);
+        }
+        // A cordoned Node's guard has been evicted, and a Machine is held by the controller.
+        let guard_runs = node.guard_runs.or(row.held.drain);
+        if guard_runs == Some(false) && !node.is_cordoned && !node.is_machine {
+            let detail = "no guard runs, so `kubectl drain` does not wait for the member";
+            let name = Some(node.name.as_str());
+            problems.add(Level::Fault, "guard", name, detail, APPLY_CLUSTER_OBJECTS);
+        }
+        members.push((row, node.asked));
+    }
+    let asked = members.iter().all(|(_, asked)| *asked != Asked::Forbidden);
+    let members: Vec<_> = members.into_iter().map(|(row, _)| row).collect();
+    judge_versions(&mut problems, &members);
+    if members.is_empty() {
+        let detail = format!("no Node has the label {CONTROL_PLANE}");
+        let fix = "check the context; a hosted control plane has no such Node, so run \
+                   `drainward doctor` in its sidecar";
+        problems.add(Level::Fault, "members", None, &detail, fix);
+    }
+    problems.0.sort_by_key(|problem| Reverse(problem.level));
+    let level = problems.0.first().map_or(Level::Ok, |worst| worst.level);
+    Verdict {
+        protected: (problems.0.iter()).all(|problem| problem.level == Level::Warning),
+        level,
+        asked,
+        members,
+        problems,
+    }
+}
+
+/// Annotations outlive `kubeadm reset`, so they alone do not show that an agent runs. Nor does a
+/// missing Pod show that none does, unless the others run as Pods: it may be a systemd service.
+fn agent_state(node: &SurveyedNode, agents_are_pods: bool) -> AgentState {
+    let pod_runs = node.agent_pod_runs == Some(true);
+    match (node.asked, &node.report, &node.phase) {
+        (Asked::Answered, ..) => AgentState::Answers,
+        (Asked::Forbidden, Some(_), _) if pod_runs => AgentState::Stored,
+        _ if agents_are_pods && !pod_runs => AgentState::Absent,
+        (_, None, Some(_)) => AgentState::FirstRelease,
+        (_, None, None) if !pod_runs => AgentState::Absent,
+        _ => AgentState::Stale,
+    }
+}
+
+fn believed(node: &SurveyedNode, state: AgentState) -> Option<&MemberReport> {
+    (node.report.as_ref()).filter(|_| matches!(state, AgentState::Answers | AgentState::Stored))
+}
+
+fn row(node: &SurveyedNode, agent: AgentState) -> Row {
+    let report = believed(node, agent);
+    let (version, phase) = match report {
+        Some(report) => (
+            Some(one_line(&report.version)),
+            Some(report.phase.to_string()),
+        ),
+        None if agent == AgentState::FirstRelease => {
+            (Some(FIRST_RELEASE.into()), node.phase.clone())
+        }
+        None => (None, None),
+    };
+    let held = report.map(|report| StopsHeld {
+        drain: (node.guard_runs.or(report.held.drain)).map(|runs| runs && !report.shadow),
+        ..report.held
+    });
+    Row {
+        node: node.name.clone(),
+        agent,
+        version,
+        phase,
+        pool: report.map(|report| report.pool.to_string()),
+        held: held.unwrap_or_default(),
+        marked_since: report.and_then(|report| report.marked_since),
+    }
+}
+
+fn judge_agent(problems: &mut Problems, node: &SurveyedNode, state: AgentState) {
+    let (detail, fix) = match (state, node.asked) {
+        (AgentState::Answers | AgentState::Stored, _) => return,
+        (AgentState::Absent, _) => ("no agent runs", INSTALL),
+        (AgentState::FirstRelease, _) => (
+            "version 0.1.0 cannot report, and does not protect Pods",
+            UPGRADE,
+        ),
+        (AgentState::Stale, Asked::Forbidden) => (
+            "nothing shows that its agent runs and reports, since it could not be asked",
+            "run this as a user who may patch Nodes",
+        ),
+        (AgentState::Stale, _) => (
+            "its agent did not answer, so its report is stale",
+            "run `drainward doctor` there, or `drainward install` if it has no agent",
+        ),
+    };
+    problems.add(Level::Fault, "agent", Some(&node.name), detail, fix);
+}
+
+fn judge_findings(problems: &mut Problems, node: &str, report: &MemberReport, all_are_in: bool) {
+    let Some(findings) = &report.findings else {
+        let detail = "its agent has just started, and has not examined it yet";
+        let fix = "try again in a minute";
+        return problems.add(Level::Unknown, "agent", Some(node), detail, fix);
+    };
+    for finding in findings {
+        let level = match (&finding.check, finding.level.or(Level::Unknown)) {
+            // The other member's own row has the cause.
+            (Open::Known(Check::Peers), Level::Warning) if !all_are_in => continue,
+            // With no static Pod to hook, only the guard is missing, which is judged apart.
+            (Open::Known(Check::Hold), Level::Warning) if report.held.restart.is_none() => continue,
+            // The agent works as it was told to, but some client or some stop is unprotected.
+            (Open::Known(Check::Agent | Check::Hold | Check::Service), Level::Warning) => {
+                Level::Fault
+            }
+            (_, level) => level,
+        };
+        let fix = (finding.fix.as_deref()).unwrap_or("run `drainward doctor` there");
+        let check = finding.check.to_string();
+        problems.add(level, &check, Some(node), &finding.detail, fix);
+    }
+}
+
+fn judge_phase(
+    problems: &mut Problems,
+    node: &str,
+    report: &MemberReport,
+    now: Timestamp,
+    max_withdrawn: Span,
+) {
+    let age = |since| Duration::try_from(now.duration_since(since)).unwrap_or_default();
+    let too_long = (report.marked_since.map(age)).filter(|age| *age >= max_withdrawn.0);
+    if let Some(age) = too_long {
+        let state = if report.phase.or(Phase::Drained).is_withdrawn() {
+            "withdrawn"
+        } else {
+            "kept in the pool only since it cannot be spared"
+        };
+        let age = humantime::format_duration(Duration::from_secs(age.as_secs()));
+        let marks = report.marks.join(", ");
+        let detail = format!("marked by {marks} for {age} with no stop, and {state}");
+        let fix = "end the mark with `kubectl uncordon` or `drainward resume`; where members \
+                   stay cordoned on purpose, set mark-cordon to false";
+        problems.add(Level::Fault, "withdrawn", Some(node), &detail, fix);
+    } else if report.phase == Phase::Unready || report.phase == Phase::Starting {
+        let (detail, fix) = ("its apiserver is not ready", "see `drainward status` there");
+        problems.add(Level::Warning, "ready", Some(node), detail, fix);
+    }
+}
+
+fn judge_versions(problems: &mut Problems, members: &[Row]) {
+    let mut versions = BTreeMap::<_, Vec<_>>::new();
+    for row in members {
+        if let Some(version) = &row.version {
+            versions.entry(version).or_default().push(&*row.node);
+        }
+    }
+    if versions.len() > 1 {
+        let each = (versions.iter()).map(|(one, nodes)| format!("{one} on {}", nodes.join(", ")));
+        let detail = format!("mixed versions: {}", each.collect::<Vec<_>>().join("; "));
+        problems.add(Level::Warning, "versions", None, &detail, UPGRADE);
+    }
+}

@@ -1,0 +1,105 @@
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::judge::judge;
+use super::survey::{Asked, SurveyedNode};
+use super::verdict::{AgentState, Verdict};
+use crate::protocol::finding::{Check, Finding, Level};
+
+fn well(name: &str) -> SurveyedNode {
+    let held = json!({"restart": true, "drain": true, "shutdown": false});
+    let report =
+        json!({"version": "0.2.0", "phase": "serving", "pool": "in", "held": held, "findings": []});
+    SurveyedNode {
+        name: name.into(),
+        is_cordoned: false,
+        is_machine: false,
+        phase: Some("serving".into()),
+        report: serde_json::from_value(report).unwrap(),
+        asked: Asked::Answered,
+        agent_pod_runs: Some(true),
+        guard_runs: Some(true),
+    }
+}
+
+/// The verdict on a well member and a changed one, an hour after the epoch.
+fn beside_a_well_one(change: impl FnOnce(&mut SurveyedNode)) -> Verdict {
+    let mut nodes = [well("cp1"), well("cp2")];
+    change(&mut nodes[1]);
+    let now = Timestamp::from_second(3600).unwrap();
+    judge(&nodes, now, "30m".parse().unwrap())
+}
+
+fn with_finding(finding: Finding) -> Verdict {
+    beside_a_well_one(|node| node.report.as_mut().unwrap().findings = Some(vec![finding]))
+}
+
+#[test]
+fn only_an_answer_or_a_running_pod_makes_a_report_believed() {
+    use AgentState::{Absent, Answers, FirstRelease, Stale, Stored};
+    use Asked::{Answered, Forbidden, Unanswered};
+    for (asked, has_report, pod_runs, wanted) in [
+        (Answered, true, false, Answers),
+        (Unanswered, true, true, Stale),
+        (Unanswered, true, false, Absent),
+        (Unanswered, false, true, FirstRelease),
+        (Unanswered, false, false, Absent),
+        (Forbidden, true, true, Stored),
+        (Forbidden, true, false, Absent),
+    ] {
+        let verdict = beside_a_well_one(|node| {
+            node.report.take_if(|_| !has_report);
+            (node.asked, node.agent_pod_runs) = (asked, Some(pod_runs));
+        });
+        assert_eq!(verdict.members[1].agent, wanted);
+        assert_eq!(verdict.protected, matches!(wanted, Answers | Stored));
+        assert_eq!(verdict.asked, asked != Forbidden);
+    }
+}
+
+#[test]
+fn a_missing_guard_is_a_fault_unless_the_node_is_cordoned_or_a_machine() {
+    for (is_cordoned, is_machine) in [(false, false), (true, false), (false, true)] {
+        let verdict = beside_a_well_one(|node| {
+            node.guard_runs = Some(false);
+            (node.is_cordoned, node.is_machine) = (is_cordoned, is_machine);
+        });
+        assert_eq!(verdict.protected, is_cordoned || is_machine);
+    }
+}
+
+#[test]
+fn a_mark_is_a_fault_only_when_it_is_old() {
+    for (since, protected) in [(1800, false), (1801, true), (9000, true)] {
+        let verdict = beside_a_well_one(|node| {
+            node.report.as_mut().unwrap().marked_since = Timestamp::from_second(since).ok();
+        });
+        assert_eq!(verdict.protected, protected, "{verdict}");
+    }
+}
+
+#[test]
+fn a_warning_is_a_fault_where_it_leaves_clients_unprotected() {
+    assert!(!with_finding(Check::Service.warning("a", "b")).protected);
+    assert!(!with_finding(Check::Hold.warning("a", "b")).protected);
+    assert_eq!(
+        with_finding(Check::Credential.warning("a", "b")).level,
+        Level::Warning
+    );
+    let unsure = with_finding(Check::Balancer.unknown("a", "b")).to_string();
+    assert!(!unsure.contains("is protected"), "{unsure}");
+    assert!(!judge(&[], Timestamp::MIN, "1s".parse().unwrap()).protected);
+}
+
+#[test]
+fn a_reports_text_stays_text() {
+    let verdict = beside_a_well_one(|node| {
+        let (report, text) = (node.report.as_mut().unwrap(), "a\x1b[2J\nb");
+        let finding = json!([{"check": text, "level": text, "detail": text, "fix": text}]);
+        report.findings = serde_json::from_value(finding).unwrap();
+        (report.version, report.marks) = (text.into(), vec![text.into()]);
+        report.marked_since = Some(Timestamp::MIN);
+    });
+    let text = verdict.to_string();
+    assert!(!text.contains('\x1b') && !text.contains("\nb"), "{text}");
+}
