@@ -137,7 +137,7 @@ tests:
           - exp_labels: { severity: critical, instance: cp1, stop: restart }
             exp_annotations:
               summary: "The apiserver on cp1 has no working preStop hook."
-              runbook_url: docs/monitoring.md#drainwardhooklost
+              runbook_url: docs/troubleshooting.md#drainwardhooklost
       - { alertname: DrainwardPodsUnprotected, eval_time: 20m, exp_alerts: [] }
       - { alertname: DrainwardDoctorFault, eval_time: 20m, exp_alerts: [] }
 
@@ -160,7 +160,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp1, check: service }
             exp_annotations:
               summary: "Pods would lose requests when the apiserver on cp1 stops."
-              runbook_url: docs/monitoring.md#drainwardpodsunprotected
+              runbook_url: docs/troubleshooting.md#drainwardpodsunprotected
       - { alertname: DrainwardDoctorFault, eval_time: 14m, exp_alerts: [] }
       - alertname: DrainwardDoctorFault
         eval_time: 16m
@@ -168,7 +168,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp2, check: hold-time }
             exp_annotations:
               summary: "The doctor finds a fault on cp2: hold-time."
-              runbook_url: docs/monitoring.md#drainwarddoctorfault
+              runbook_url: docs/troubleshooting.md#drainwarddoctorfault
 
   - name: a balancer that does not let go
     interval: 1m
@@ -183,7 +183,7 @@ tests:
           - exp_labels: { severity: warning, instance: cp1 }
             exp_annotations:
               summary: "cp1 has withdrawn, and still gets clients."
-              runbook_url: docs/monitoring.md#drainwardbalancerdoesnotletgo
+              runbook_url: docs/troubleshooting.md#drainwardbalancerdoesnotletgo
 
   - name: a deferral counts across its reasons, and a turn is none
     interval: 1m

@@ -6,6 +6,7 @@
 mod lab;
 
 mod alone;
+mod calm;
 mod chart;
 mod checkers;
 mod cluster_api;
@@ -23,6 +24,7 @@ mod holds;
 mod hosted;
 mod install;
 mod kube_proxy;
+mod kubelet;
 mod lab_itself;
 mod logind;
 mod maintenance;
@@ -33,6 +35,7 @@ mod monitoring;
 mod octavia;
 mod openstack;
 mod outage;
+mod overview;
 mod paths;
 mod peers;
 mod programs;

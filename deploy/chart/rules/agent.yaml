@@ -73,7 +73,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has withdrawn, and still gets clients."
-          runbook_url: docs/monitoring.md#drainwardbalancerdoesnotletgo
+          runbook_url: docs/troubleshooting.md#drainwardbalancerdoesnotletgo
 
       # Critical, since nothing else shows it until the next restart loses requests.
       - alert: DrainwardHookLost
@@ -82,7 +82,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The apiserver on {{ $labels.instance }} has no working preStop hook.
-          runbook_url: docs/monitoring.md#drainwardhooklost
+          runbook_url: docs/troubleshooting.md#drainwardhooklost
 
       # The patch that brings the hook also brings the shutdown flags, so its loss is one alert.
       - alert: DrainwardPodsUnprotected
@@ -93,7 +93,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Pods would lose requests when the apiserver on {{ $labels.instance }} stops.
-          runbook_url: docs/monitoring.md#drainwardpodsunprotected
+          runbook_url: docs/troubleshooting.md#drainwardpodsunprotected
 
       # Only a fault that has no alert of its own.
       - alert: DrainwardDoctorFault
@@ -106,7 +106,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The doctor finds a fault on {{ $labels.instance }}: {{ $labels.check }}."
-          runbook_url: docs/monitoring.md#drainwarddoctorfault
+          runbook_url: docs/troubleshooting.md#drainwarddoctorfault
 
       - alert: DrainwardCertificateExpires
         expr: drainward_certificate_expiry_timestamp_seconds{job="drainward"} - time() < 14 * 86400

@@ -71,15 +71,15 @@ pub async fn examine(config: &Config, status: &Status) -> Finding {
             format!("{firewalled} cannot be reached, though the apiserver there can"),
             &fix,
         )
-    } else if serving < config.min_peers {
-        Check::Peers.warning(
-            format!("{count}, so a mark would be deferred"),
-            "bring up another member, or lower --min-peers",
-        )
     } else if !agentless.is_empty() {
         Check::Peers.warning(
             format!("{count}, and no agent answers at {agentless}"),
             "install drainward there too, with the same --listen port",
+        )
+    } else if serving < config.min_peers {
+        Check::Peers.warning(
+            format!("{count}, so a mark would be deferred"),
+            "bring up another member, or lower --min-peers",
         )
     } else {
         Check::Peers.ok(count)

@@ -46,7 +46,8 @@ impl ReportPublisher {
             let report = self.report(&now, marked_since);
             let node = &now.memory.node;
             // Shadow mode has no effects unless somebody asks, or an earlier report would mislead.
-            let may_write = !now.shadow || written.is_some() || report.answers.is_some();
+            let may_write =
+                !now.shadow || written.is_some() || stored.is_some() || report.answers.is_some();
             let is_news = |uid: &&String| {
                 !(written.as_ref())
                     .is_some_and(|(on, old)| on == *uid && old.says_the_same_as(&report))

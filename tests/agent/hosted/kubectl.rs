@@ -49,6 +49,16 @@ impl Kubectl {
         self.run(&format!("{line} {}", file.display()))
     }
 
+    /// Applies what `drainward manifest` prints for these arguments.
+    #[track_caller]
+    pub fn apply_manifest(&self, args: &[&str]) {
+        let objects = lab::run(lab::drainward().arg("manifest").args(args));
+        lab::feed(
+            self.aim(program("kubectl").args(["apply", "-f", "-"])),
+            &objects,
+        );
+    }
+
     /// Runs these of Kubernetes' controllers, given with commas between them.
     pub fn controllers(&self, names: &str) -> Process {
         let mut command = program("kube-controller-manager");

@@ -3,7 +3,7 @@
 mod evictions;
 mod finalizer_probe;
 mod kamaji;
-mod kubectl;
+pub mod kubectl;
 mod never_wedge;
 mod on_a_kubelet;
 mod sidecar;

@@ -5,13 +5,15 @@ use std::time::{Instant, SystemTime};
 
 use serde_json::{Value, json};
 
+use crate::hosted::kubectl::Kubectl;
+use crate::kubelet::{mirror, without_hook};
 use crate::lab::{
     self, AGENT_PORT, Agent, AgentBuilder, Key, Lab, Member, Monitor, WAIT_LIMIT, drainward, run,
 };
 use crate::support::{SECOND, assert_has};
 
-const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const GRACE: &str = "--shutdown-watch-termination-grace-period=5s";
+const DELAY: &str = "--shutdown-delay-duration=1s";
 
 /// Waits until the findings above `unknown` are exactly these, each with words of its own.
 #[track_caller]
@@ -42,23 +44,6 @@ fn finds(agent: &Agent, wanted: &[(&str, &str, &str)]) {
         assert!(!late, "the doctor never found just {wanted:?}: {report:#}");
         std::thread::sleep(SECOND / 4);
     }
-}
-
-/// Shows the apiserver's Pod as its kubelet would, with the shipped patch and then `change`.
-fn mirror(lab: &Lab, member: &Member, change: impl FnOnce(&mut Value)) {
-    let state = member.dir.join("state");
-    let patch = run(drainward()
-        .args(["manifest", "kubeadm-patch", "--state-dir"])
-        .arg(state));
-    let mut pod: Value = serde_saphyr::from_str(&patch).unwrap();
-    pod["metadata"] =
-        json!({"name": "apiserver", "annotations": {"kubernetes.io/config.mirror": "1"}});
-    pod["spec"]["nodeName"] = json!(member.name);
-    pod["spec"]["containers"][0]["image"] = json!("never-pulled");
-    change(&mut pod["spec"]);
-    let old = format!("{PODS}/apiserver?gracePeriodSeconds=0");
-    lab.api.request("DELETE", &old, &Value::Null);
-    lab.api.create(PODS, &pod);
 }
 
 fn faults_of_access(lab: &Lab, member: &Member, good: &AgentBuilder) {
@@ -123,6 +108,7 @@ fn faults_of_access(lab: &Lab, member: &Member, good: &AgentBuilder) {
                 "patch nodes cp1, create events, get endpoints",
             ),
             ("peers", "fault", "403"),
+            ("service", "warning", "Pods are unprotected"),
         ],
     );
     kubelet("system:node:cp1", "system:nodes", 999);
@@ -148,9 +134,7 @@ fn faults_of_holds(lab: &Lab, member: &Member, agent: &Agent) {
             "needs 2.5s to let go, but the preStop hook waits at most 2s",
         )],
     );
-    mirror(lab, member, |spec| {
-        spec["containers"][0]["lifecycle"] = Value::Null;
-    });
+    mirror(lab, member, without_hook);
     finds(agent, &[("hold", "warning", "no preStop hook")]);
     assert_eq!(agent.cli(&["doctor", "--strict"]).code, Some(1));
     mirror(lab, member, |_| {});
@@ -162,7 +146,8 @@ fn faults_of_holds(lab: &Lab, member: &Member, agent: &Agent) {
 #[test]
 fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
     lab::isolated(|| {
-        let lab = Lab::builder().members(2).apiserver_flag(GRACE).start();
+        let lab = Lab::builder().members(2).apiserver_flag(GRACE);
+        let lab = lab.apiserver_flag(DELAY).start();
         let (member, peer) = (lab.member("cp1"), lab.member("cp2"));
         let (good, peers_agent) = (member.agent(), peer.agent().start());
         let with = |args: &[&str]| good.clone().args(args).start();
@@ -171,6 +156,8 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         mirror(&lab, member, |_| {});
 
         let agent = with(&[]);
+        finds(&agent, &[("service", "warning", "has no Service policy")]);
+        Kubectl::of(&lab).apply_manifest(&["service-policy"]);
         finds(&agent, &[]);
         assert_has(
             &agent.cli(&["doctor", "--strict"]).ok(),
@@ -217,6 +204,10 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
             &with(&hasty),
             &[("balancer", "fault", "holds end too early")],
         );
+        finds(
+            &with(&["--handoff=reset"]),
+            &[("service", "warning", "set handoff to restart")],
+        );
         finds(&with(&["--shadow"]), &[("agent", "warning", "shadow mode")]);
         let unheard = ("balancer", "fault", "no check has been seen");
         let hidden = [
@@ -238,12 +229,19 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         );
 
         let agent = with(&[]);
-        member
-            .apiserver
-            .restart(&["--shutdown-watch-termination-grace-period=0s"]);
-        finds(&agent, &[("shutdown-flags", "fault", "its watches break")]);
-        drop((balancer, peers_agent));
+        member.apiserver.restart(&[
+            "--shutdown-watch-termination-grace-period=0s",
+            "--shutdown-delay-duration=0s",
+        ]);
+        let breaks = ("shutdown-flags", "fault", "its watches break");
+        let abrupt = ("service", "warning", "without --shutdown-delay-duration");
+        finds(&agent, &[breaks, abrupt]);
+        drop(peers_agent);
+        let agentless = ("peers", "warning", "no agent answers at 192.0.2.12");
+        finds(&agent, &[agentless, breaks, abrupt]);
+        drop(balancer);
+        peer.apiserver.kill();
         let alone = ("peers", "warning", "a mark would be deferred");
-        finds(&agent, &[alone, ("shutdown-flags", "fault", ""), unheard]);
+        finds(&agent, &[alone, breaks, unheard, abrupt]);
     });
 }

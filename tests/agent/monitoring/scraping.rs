@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::prometheus::Prometheus;
 use super::{FOLDER, alerts, items};
+use crate::kubelet;
 use crate::lab::http::{self, Connection};
 use crate::lab::{self, API_PORT, BALANCER_V4, Lab, Monitor, Process, drainward, feed, program};
 use crate::support::serving;
@@ -101,6 +102,7 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
         let lab = Lab::start();
         let member = lab.member("cp1");
         report_pod(&lab, "static-pod.yaml", "drainward-cp1", member.ip);
+        kubelet::mirror(&lab, member, kubelet::without_hook);
         let _others = start_controller_and_webhook(&lab);
         let agent = member.agent().args(&["--gate", "--checker=192.0.2.1"]);
         let _balancer = lab.balancer(Monitor::Http).start();
@@ -135,6 +137,7 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
                         "DrainwardControllerDown",
                         "DrainwardDeferred",
                         "DrainwardHoldExpired",
+                        "DrainwardHookLost",
                     ]
                     .into()
             },

@@ -1,0 +1,5 @@
+//! `drainward cluster`, and the guard as the cluster's tools see it.
+
+mod faults;
+mod guard;
+mod scene;
