@@ -168,6 +168,10 @@ fn event() -> impl Strategy<Value = Event> {
         Observation::Listed(false),
         Observation::Listed(true),
         Observation::CannotRestart,
+        Observation::ServicePolicy(true),
+        Observation::ServicePolicy(false),
+        Observation::HoldsAddress(true),
+        Observation::HoldsAddress(false),
         Observation::WellPeers(PEERS.map(String::from).into()),
         Observation::Sigterm,
         Observation::NewApiserver,
@@ -216,6 +220,8 @@ fn policy(min_peers: usize, gate: bool) -> Policy {
         hold_timeout: Duration::from_secs(15),
         has_node: true,
         sheds: true,
+        service_margin: Some(Duration::from_secs(5)),
+        node_proxies: gate,
         gate_lease: gate.then_some(Duration::from_secs(20)),
         ..Policy::default()
     }
@@ -266,6 +272,9 @@ proptest! {
         prop_assert!(!now.marks.is_empty() || !(now.phase.is_withdrawn() || now.deferral.is_some()));
         let kubelets = now.marks.iter().any(|mark| mark.cause.is_signalled_by_kubelet());
         prop_assert!(!now.hand_off || (now.phase == Phase::HandingOff && !now.shadow && !kubelets));
+        prop_assert!(!now.holds_address || now.let_go.is_none());
+        prop_assert!(!now.service.keeps_out || (now.phase.is_withdrawn() && !now.shadow));
+        prop_assert!(!(now.refuses_nodes && now.service.is_listed));
         if policy.min_peers == 0 && policy.gate_lease.is_none() && now.balancer.canary_order.is_none() {
             prop_assert_eq!(now.phase.is_withdrawn(), !now.marks.is_empty());
         }

@@ -97,3 +97,105 @@ impl Decision {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decision::{
+        Content, Files, HoldKind, Memory, Object, Observation, Order, Policy, Probe, Reading,
+    };
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn observe(decision: &mut Decision, all: impl IntoIterator<Item = Observation>) -> Phase {
+        for observation in all {
+            decision.observe(observation).unwrap();
+        }
+        decision.phase
+    }
+
+    fn probe(probe: Probe) -> Observation {
+        let took = Duration::ZERO;
+        Observation::Probe { probe, took }
+    }
+
+    /// A listed member with no connection, 40 s after its cordon and with a stop waiting.
+    fn cordoned(first: Observation) -> Decision {
+        let policy = Policy {
+            min_peers: 0,
+            has_node: true,
+            service_margin: Some(5 * SECOND),
+            ..Policy::default()
+        };
+        let mut decision =
+            Decision::new(policy, Memory::default(), Files::default(), false).unwrap();
+        let reading = Reading {
+            name: "cp1".into(),
+            order: Order {
+                read: 1,
+                version: 1,
+            },
+            content: Some(Content {
+                uid: Some("one".into()),
+                marks: [Cause::Cordon.into()].into(),
+                ..Content::default()
+            }),
+        };
+        let (id, limit, kind) = ("guard".into(), 300 * SECOND, HoldKind::Guard);
+        observe(
+            &mut decision,
+            [
+                probe(Probe::Ready),
+                Observation::Listed(true),
+                first,
+                Observation::Read(Object::Node, reading),
+                Observation::HoldOpened { id, limit, kind },
+            ],
+        );
+        decision.advance(40 * SECOND).unwrap();
+        observe(&mut decision, [Observation::Connections(0)]);
+        decision
+    }
+
+    #[test]
+    fn a_drain_waits_for_the_unlisting_and_the_margin_and_begins_again_at_a_relisting() {
+        let without_policy = cordoned(Observation::ServicePolicy(false));
+        assert_eq!(without_policy.phase, Phase::Drained);
+
+        let mut decision = cordoned(Observation::ServicePolicy(true));
+        for _ in 0..2 {
+            assert!(decision.wants_handoff());
+            observe(
+                &mut decision,
+                [Observation::Signalling, Observation::Connections(0)],
+            );
+            decision.advance(4 * SECOND).unwrap();
+            assert_eq!(decision.phase, Phase::HandingOff);
+            decision.advance(SECOND).unwrap();
+            assert_eq!(decision.phase, Phase::Drained);
+            let relisted = [
+                probe(Probe::Refused),
+                probe(Probe::Ready),
+                Observation::Listed(true),
+            ];
+            assert_eq!(observe(&mut decision, relisted), Phase::HandingOff);
+        }
+        let given_up = [Observation::CannotRestart, Observation::Connections(0)];
+        assert_eq!(observe(&mut decision, given_up), Phase::Drained);
+    }
+
+    #[test]
+    fn the_holder_of_the_address_stays_withdrawing_and_is_stuck_in_the_end() {
+        let mut decision = cordoned(Observation::HoldsAddress(true));
+        assert!(decision.wants_address_moved() && decision.stuck().is_none());
+        decision.advance(ELECTION).unwrap();
+        assert_eq!(decision.stuck(), Some(Stuck::AddressStays));
+        let moved = [
+            Observation::HoldsAddress(false),
+            Observation::Connections(0),
+        ];
+        assert_eq!(observe(&mut decision, moved), Phase::Drained);
+        let back = [Observation::HoldsAddress(true)];
+        assert_eq!(observe(&mut decision, back), Phase::Withdrawing);
+    }
+}
