@@ -51,7 +51,10 @@ impl Examiner {
     /// Due after `interval`, or after a restart of the apiserver, which may have lost the hook.
     async fn until_due(&self, interval: Duration) {
         let decision = &self.doctor.reporter.decision;
-        let _ = timeout(interval, decision.until(is_disturbed)).await;
+        // After a quick restart, the probes may only see the new apiserver starting.
+        let before = decision.snapshot().last_probe;
+        let is_news = |now: &Snapshot| now.last_probe != before || is_disturbed(now);
+        let _ = timeout(interval, decision.until(is_news)).await;
         loop {
             decision.until(|now| !is_disturbed(now)).await;
             if (timeout(SETTLING_TIME, decision.until(is_disturbed)).await).is_err() {

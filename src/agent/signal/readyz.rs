@@ -21,6 +21,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_RESTART: Duration = Duration::from_mins(2);
 /// For the other tasks to retry, once the apiserver is back.
 const RECOVERY: Duration = Duration::from_secs(10);
+/// An apiserver that is starting refuses everybody, so the credential is blamed only after this.
+const STARTING_TIME: Duration = Duration::from_secs(10);
 
 pub struct ReadinessPoller {
     pub local: LocalApiserver,
@@ -38,6 +40,7 @@ impl ReadinessPoller {
         let mut target = self.local.target();
         let mut prober = Prober::new(target.clone().ignoring_dates());
         let mut restart = OrderlyRestart::default();
+        let mut forbidden_since = None;
         loop {
             if target != self.local.target() {
                 target = self.local.target();
@@ -52,7 +55,14 @@ impl ReadinessPoller {
                 .with_label_values(&[<&str>::from(probe)])
                 .inc();
             let before = self.decision.snapshot();
-            let problem = describe(probe, &detail, credential.has_ca(), before.ready);
+            forbidden_since =
+                (probe == Probe::Forbidden).then(|| forbidden_since.unwrap_or(started));
+            let is_lasting = forbidden_since.is_some_and(|since| since.elapsed() > STARTING_TIME);
+            let problem = match probe {
+                Probe::Forbidden if !before.ready => Some(format!("{NOT_READY}: {detail}")),
+                Probe::Forbidden if !is_lasting => Some(format!("cannot be asked: {detail}")),
+                _ => describe(probe, &detail, credential.has_ca()),
+            };
             let notice =
                 problem.map(|problem| format!("the apiserver at {} {problem}", target.server));
             self.notices.set(Topic::Readiness, notice);
@@ -89,12 +99,11 @@ impl OrderlyRestart {
     }
 }
 
-fn describe(probe: Probe, detail: &str, has_ca: bool, counts_as_ready: bool) -> Option<String> {
+fn describe(probe: Probe, detail: &str, has_ca: bool) -> Option<String> {
     Some(match probe {
         Probe::Ready if has_ca => return None,
         Probe::Ready => "is not verified, since there is no CA yet".into(),
-        // An apiserver that is starting refuses everybody, so the credential is not to blame yet.
-        Probe::Forbidden if counts_as_ready => format!(
+        Probe::Forbidden => format!(
             "cannot be asked whether it is ready ({detail}), so it counts as ready while it \
              answers; check the agent's credential and the apiserver's certificate"
         ),
