@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use lab::rolling_update::{Cluster, EtcdMember, KubeadmNodes, Machine, Measuring};
 use lab::{
-    Cli, Host, LoadBalancer, Provider, Replacement, Timing, WAIT_LIMIT, block, drainward, program,
+    Cli, Host, Kubeadm, LoadBalancer, Provider, Replacement, Timing, WAIT_LIMIT, block, program,
     run, wait_for,
 };
 
@@ -61,7 +61,7 @@ impl Site {
                 fs::set_permissions(system.path(&path), Permissions::from_mode(0o755)).unwrap();
             }
             fs::copy(
-                drainward().get_program(),
+                Kubeadm::static_binary(),
                 system.path("/usr/local/bin/drainward"),
             )
             .unwrap();
@@ -92,7 +92,7 @@ impl Site {
             "VERSION",
             run(program("kubeadm").args(["version", "-o", "short"])).trim(),
         );
-        let running = Cli::spawn(shell.env("DRAINWARD_GATE", "true"));
+        let running = Cli::spawn(&mut shell);
         running.wait_exit(10 * WAIT_LIMIT);
         running.wait().ok();
     }

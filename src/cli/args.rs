@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 
+use super::install::InstallArgs;
 use crate::config::{Config, STATE_DIR, Span};
 use crate::protocol::holder::Holder;
 
@@ -23,6 +24,14 @@ pub enum Cli {
     },
     /// Show whether the cluster is protected, from anywhere that kubectl works
     Cluster(crate::tools::cluster::ClusterArgs),
+    /// Set drainward up on this kubeadm node, or upgrade it
+    #[command(
+        after_help = "The settings are those of `drainward run`, and are kept in \
+        /etc/drainward/drainward.yaml. A first install has the gate, unless you give --gate=false."
+    )]
+    Install(InstallArgs),
+    /// Undo all that `install` did on this node
+    Uninstall(InstallArgs),
     /// Mark this member, so that it leaves the pool
     #[command(group(ArgGroup::new("waits").args(["wait", "command"]).multiple(true)))]
     Drain {
@@ -95,7 +104,7 @@ pub enum Cli {
     Webhook(crate::webhook::WebhookArgs),
     /// Wait until a rollout is over, and none of its old Pods is left
     WaitRollout(crate::tools::wait_rollout::WaitRolloutArgs),
-    /// Copy this program to DIR/drainward, for a container that has no shell to run `prestop`
+    /// Copy this program to DIR/drainward, for a container that is to run `prestop`
     CopyTo {
         dir: PathBuf,
         /// If that fails, warn and succeed
@@ -157,8 +166,9 @@ pub fn given(path: Option<OsString>) -> Option<PathBuf> {
 }
 
 pub fn command() -> clap::Command {
-    Cli::command().mut_subcommands(|command| match command.get_name() {
-        "run" | "manifest" => Config::flags(command),
+    let command = Cli::command().mut_subcommands(|command| match command.get_name() {
+        "run" | "manifest" | "install" | "uninstall" => Config::flags(command),
         _ => command,
-    })
+    });
+    super::help::grouped(command)
 }

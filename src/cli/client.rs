@@ -37,7 +37,7 @@ fn is_absence(error: &io::Error) -> bool {
 fn explain(error: &io::Error) -> String {
     match error.kind() {
         _ if is_absence(error) => {
-            "none is running; start `drainward run`, or give its --state-dir".into()
+            "none is running; `drainward install` sets one up. If it has another folder, give its --state-dir".into()
         }
         ErrorKind::PermissionDenied => "permission denied; run this as the agent's user".into(),
         ErrorKind::WouldBlock | ErrorKind::TimedOut => "it is stopped or stuck; restart it".into(),
@@ -70,6 +70,11 @@ impl Client {
             Ok(replies) => Ok(Self { folder, replies }),
             Err(source) => Err(Unreachable { folder, source }),
         }
+    }
+
+    pub fn agents_pid(&self) -> Option<i32> {
+        let peer = rustix::net::sockopt::socket_peercred(self.replies.get_ref()).ok()?;
+        Some(peer.pid.as_raw_nonzero().get())
     }
 
     pub fn reply(&mut self) -> Result<Reply, Unreachable> {

@@ -10,7 +10,7 @@ use crate::cli::client::{Client, Unreachable};
 use crate::protocol::control::Request;
 use crate::protocol::finding::{Finding, Level, Report};
 
-fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
+pub fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
     let mut client = Client::send(folder, &Request::Examine)?;
     loop {
         if let Some(findings) = client.reply()?.all_findings() {

@@ -8,7 +8,10 @@ mod config;
 mod copy;
 mod doctor;
 mod etcd_leader;
+mod help;
+mod install;
 mod maintain;
+mod manifest;
 mod manual;
 mod output;
 mod wait;
@@ -42,15 +45,14 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(matches: &ArgMatches) -> Outcome {
-    let settings = |file| {
-        let flags = matches.subcommand().map_or(matches, |(_, flags)| flags);
-        Config::load(given(file).as_deref(), flags)
-    };
+    let flags = matches.subcommand().map_or(matches, |(_, flags)| flags);
     match Cli::from_arg_matches(matches)? {
         Cli::Run { config } => {
-            crate::agent::run(settings(config)?)?;
+            crate::agent::run(Config::load(given(config).as_deref(), flags)?)?;
             Ok(ExitCode::SUCCESS)
         }
+        Cli::Install(options) => install::run(&options, flags),
+        Cli::Uninstall(options) => install::uninstall::run(&options, flags),
         Cli::Drain {
             wait,
             force,
@@ -106,10 +108,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             strict,
             agent,
         } => doctor::doctor(&agent.folder(), json, strict),
-        Cli::Manifest(options) => {
-            let config = settings(options.config.clone())?;
-            print(&crate::tools::manifest::render(&options, config)?)
-        }
+        Cli::Manifest(options) => manifest::manifest(options, flags),
         Cli::RemoveGate { port } => {
             crate::agent::effect::gate::Gate::find(port)?.remove()?;
             Ok(ExitCode::SUCCESS)

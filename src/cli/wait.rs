@@ -69,10 +69,21 @@ pub fn guard(folder: &Path, grace_period: Duration) -> Outcome {
         Some(Holder::Guard.limit(grace_period)),
     );
     loop {
-        match waiter.until_released()? {
-            (HoldEnd::Unmarked, _) if evicted.elapsed() < CORDON_LAG => std::thread::sleep(RETRY),
-            ended => return within_grace(ended),
+        match waiter.until_released() {
+            Ok((HoldEnd::Unmarked, _)) if evicted.elapsed() < CORDON_LAG => {
+                std::thread::sleep(RETRY);
+            }
+            Err(_) if is_uninstalled(folder) => return print(&"no agent is installed here\n"),
+            ended => return within_grace(ended?),
         }
+    }
+}
+
+/// An agent that only restarts leaves its files behind.
+fn is_uninstalled(folder: &Path) -> bool {
+    match folder.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(error) => file::is_absent(&error),
     }
 }
 
@@ -96,7 +107,8 @@ struct Waiter<'a> {
     /// How long the agent may be away.
     agent_timeout: Duration,
     last_reply: Instant,
-    said: String,
+    /// The state that the last printed line was about.
+    state: String,
 }
 
 impl<'a> Waiter<'a> {
@@ -107,7 +119,7 @@ impl<'a> Waiter<'a> {
             deadline: timeout.map(|timeout| Instant::now() + timeout),
             agent_timeout: Duration::MAX,
             last_reply: Instant::now(),
-            said: String::new(),
+            state: String::new(),
         }
     }
 
@@ -122,7 +134,7 @@ impl<'a> Waiter<'a> {
             if ended.is_ok() || over || self.has_lost_the_agent() {
                 break ended?;
             }
-            self.say("the agent does not answer; trying again".into());
+            self.say("the agent does not answer; trying again");
             std::thread::sleep(RETRY);
         };
         for topic in [Topic::Gate, Topic::Handoff] {
@@ -151,6 +163,7 @@ impl<'a> Waiter<'a> {
         };
         self.last_reply.elapsed() > self.agent_timeout
             || (self.holder == Holder::Prestop && host_is_stopping())
+            || (self.holder == Holder::Guard && is_uninstalled(self.folder))
     }
 
     fn follow(&mut self) -> Result<(HoldEnd, Status), Unreachable> {
@@ -159,7 +172,7 @@ impl<'a> Waiter<'a> {
         loop {
             let reply = client.reply()?;
             self.last_reply = Instant::now();
-            self.say(describe(&reply.status));
+            self.report(&reply.status);
             // The caller of `drain --wait` has stopped nothing yet, and is better off knowing early.
             let is_hopeless = self.holder == Holder::Drain && reply.status.stuck.is_some();
             let hold = reply
@@ -167,7 +180,7 @@ impl<'a> Waiter<'a> {
                 .as_ref()
                 .and_then(|id| reply.status.holds.get(id));
             if let Some(reason) = hold.and_then(|hold| hold.reason.as_ref()) {
-                self.say(format!("not waiting: {reason}"));
+                self.say(&format!("not waiting: {reason}"));
             }
             if let Some(release) = reply.release().or(is_hopeless.then_some(HoldEnd::Deadline)) {
                 return Ok((release, reply.status));
@@ -177,11 +190,22 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    fn say(&mut self, line: String) {
-        if line != self.said {
+    /// A countdown and a count change all the time, so they alone are no news.
+    fn report(&mut self, status: &Status) {
+        let has_connections = status.connections.is_some_and(|count| count > 0);
+        let state = format!("{} {:?} {has_connections}", status.phase, status.reasons);
+        self.say_of(state, &describe(status));
+    }
+
+    fn say(&mut self, line: &str) {
+        self.say_of(line.into(), line);
+    }
+
+    fn say_of(&mut self, state: String, line: &str) {
+        if state != self.state {
             // The wait matters more than its commentary.
             let _ = print(&format!("{line}\n"));
-            self.said = line;
+            self.state = state;
         }
     }
 }

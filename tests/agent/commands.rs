@@ -27,6 +27,13 @@ fn commands_mark_wait_and_report() {
             &said,
             &["withdrawing: marked: command (new [2Jkernel)", "drained: "],
         );
+        // The countdown alone makes no line.
+        let mut states: Vec<_> = said
+            .lines()
+            .map(|line| line.split("; the balancer lets").next())
+            .collect();
+        states.dedup();
+        assert_eq!(states.len(), said.lines().count(), "{said}");
         assert_eq!(agent.get("/deletable").0, 200);
         assert_eq!(agent.get("/upstream/readyz").0, 200);
         assert_eq!(agent.cli(&["check"]).code, Some(1));
@@ -65,7 +72,7 @@ fn commands_mark_wait_and_report() {
         agent.kill();
         assert_has(
             &agent.cli(&["drain"]).stderr,
-            &["none is running", "--state-dir"],
+            &["none is running", "drainward install", "--state-dir"],
         );
 
         // The kernel limits a socket's path to 108 bytes.
@@ -120,5 +127,20 @@ fn a_taken_port_or_folder_ends_the_second_agent_with_the_fix() {
             assert_eq!(second.wait_exit(WAIT_LIMIT).code(), Some(1));
             assert_has(&second.log(), &words);
         }
+    });
+}
+
+#[test]
+fn a_guard_waits_for_a_dead_agent_and_not_for_an_uninstalled_one() {
+    lab::isolated(|| {
+        let folder = lab::scratch("state");
+        let state = folder.join("state.json");
+        std::fs::write(&state, "").unwrap();
+        let guard = Cli::spawn(drainward().args(["guard", "--state-dir"]).arg(&folder));
+        wait_until("the guard to start", || guard.stdout().contains("guarding"));
+        guard.terminate();
+        wait_until("it to wait", || guard.stdout().contains("trying again"));
+        std::fs::remove_file(&state).unwrap();
+        assert_has(&guard.wait().ok(), &["no agent is installed"]);
     });
 }

@@ -1,21 +1,17 @@
 //! The static binary, the image, and what the program prints about itself.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::lab::{self, Cli, Kubeadm, drainward, feed, program, run, scratch};
 use crate::support::assert_has;
-
-fn static_binary() -> PathBuf {
-    Kubeadm::image().with_extension("").with_extension("")
-}
 
 #[test]
 fn one_binary_always_gives_one_image_and_a_dynamic_one_gives_none() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/image");
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("drainward");
-    fs::copy(static_binary(), &copy).unwrap();
+    fs::copy(Kubeadm::static_binary(), &copy).unwrap();
     let again = run(program(&script).arg(copy));
     assert!(fs::read(again.trim()).unwrap() == fs::read(Kubeadm::image()).unwrap());
 
@@ -52,12 +48,12 @@ fn the_static_binary_looks_up_names_without_the_hosts_modules() {
                 .arg(Path::new("/etc").join(name)));
         }
         // With no HOME it looks its user up, to find a kubeconfig.
-        let mut command = program(static_binary());
+        let mut command = program(Kubeadm::static_binary());
         command.args(["wait-rollout", "deployment/a", "--timeout=1s"]);
         let homeless = Cli::spawn(command.env_remove("HOME").env("LD_LIBRARY_PATH", &dir));
         assert_eq!(homeless.wait().code, Some(1));
 
-        let mut agent = program(static_binary());
+        let mut agent = program(Kubeadm::static_binary());
         agent.args(["run", "--apiserver=https://api.test:6443", "--state-dir"]);
         let agent = Cli::spawn(agent.arg(scratch("state")).env("LD_LIBRARY_PATH", dir));
         lab::wait_until("a probe of the name", || {

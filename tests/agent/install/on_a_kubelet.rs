@@ -1,9 +1,9 @@
-//! The manual's steps as they are written, with the built image, and the holds under a real kubelet.
+//! The manual's steps as they are written, with the static binary, and the holds under a real kubelet.
 
 use std::fs;
 use std::time::Instant;
 
-use super::site::{APISERVER, Site, edit_manifest};
+use super::site::{APISERVER, Site, edit_manifest, finish};
 use crate::lab::{self, BALANCER_V4, SecondMember, block, stays, wait_until};
 use crate::support::{SECOND, accepted, assert_has, causes};
 
@@ -67,7 +67,7 @@ fn the_hook_ends_with_the_agent_dead(site: &Site) {
 #[test]
 fn present_before_init_on_a_side_port_it_holds_an_edit_and_a_drain() {
     lab::isolated_as_root(|| {
-        let site = Site::prepare(&[("DRAINWARD_GATE", "false")]);
+        let site = Site::prepare(false, &[]);
         // With no fallback, kubeadm gets its API only if the agent passes.
         for backup in ["cp1", "cp2"] {
             site.balancer
@@ -75,12 +75,22 @@ fn present_before_init_on_a_side_port_it_holds_an_edit_and_a_drain() {
             site.balancer
                 .command(&format!("disable server api-tcp/{backup}-tcp"));
         }
-        site.attempt(&block("README.md", "manifest static-pod"))
-            .ok();
+        assert_has(
+            &site.install(),
+            &["patches: {directory: /etc/kubernetes/patches}"],
+        );
         site.node
             .init_at(BALANCER_V4, &block("docs/install.md", "patches:"));
         let _second = SecondMember::join(&site.settings);
         site.guard_and_examine();
+        // What kubeadm has made of the patch counts as patched.
+        assert_has(
+            &site.install_changes_nothing(),
+            &["it checks the agent's port"],
+        );
+        let refused = site.attempt("drainward uninstall --yes");
+        assert_eq!(refused.code, Some(1));
+        assert_has(&refused.stderr, &["checks the agent's side port"]);
 
         site.loses_nothing("an edit", || an_edit_is_held_by_the_hook(&site));
         site.loses_nothing("a drain", || a_drain_is_held_by_the_guard(&site));
@@ -109,44 +119,83 @@ fn a_closed_gate_lets_the_kubelet_probe(site: &Site) {
     site.attempt("drainward resume").ok();
 }
 
+fn nothing_changes_unless_it_is_agreed(site: &Site) {
+    let lines = block("README.md", "chmod +x");
+    let declined = finish(site.answering("n", &lines));
+    assert_eq!(declined.code, Some(1));
+    let plan = site.attempt(&format!("{} --dry-run", lines.trim())).ok();
+    assert_has(&plan, &["containerd", "restart its apiserver"]);
+    assert!(declined.stdout.starts_with(&plan));
+    assert_eq!(site.node.files.named("drainward"), [""; 0]);
+}
+
+/// It is killed with its turn taken and the member drained.
+fn an_install_is_cut_off(site: &Site) {
+    let old = site.apiserver();
+    let installing = site.spawn("exec ./drainward-* install --yes");
+    site.wait_status("the drain", |status| {
+        installing.assert_running();
+        causes(status) == ["command"] && status["passing"] == false
+    });
+    installing.kill();
+    assert_eq!(site.apiserver(), old);
+    assert_has(
+        &site.node.kubectl(&["get", "leases", "-A"]),
+        &["drainward-install"],
+    );
+}
+
 #[test]
 fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
     lab::isolated_as_root(|| {
         // The range has the node's own address, from which its kubelet probes.
-        let site = Site::prepare(&[
-            ("DRAINWARD_GATE", "true"),
-            ("DRAINWARD_CHECKER", "192.0.2.0/28"),
-        ]);
+        let site = Site::prepare(true, &[("DRAINWARD_CHECKER", "192.0.2.0/28")]);
         site.node.init_at(BALANCER_V4, "");
         let _second = SecondMember::join(&site.settings);
-        let manifest = || {
-            let text = fs::read_to_string(APISERVER).unwrap();
-            serde_saphyr::from_str::<serde_json::Value>(&text).unwrap()
-        };
+        let manifest = || fs::read_to_string(APISERVER).unwrap();
         let ruleset = || site.node.host.run("nft", &["--stateless", "list ruleset"]);
-        let (rules, original) = (ruleset(), manifest());
+        let (rules, original, old) = (ruleset(), manifest(), site.apiserver());
 
-        site.attempt(&block("README.md", "manifest static-pod"))
-            .ok();
-        site.wait_whole();
-        site.attempt(&block("README.md", "kubectl patch")).ok();
+        nothing_changes_unless_it_is_agreed(&site);
+        an_install_is_cut_off(&site);
+        let finishing = site.answering("y", &block("README.md", "chmod +x"));
+        lab::wait_for("the apiserver to stop", 2 * lab::WAIT_LIMIT, || {
+            finishing.assert_running();
+            (site.apiserver() != old).then_some(())
+        });
+        assert!(!site.in_pool("cp1"));
+        let said = finish(finishing).ok();
+        println!("{said}");
+        assert_has(&said, &["The balancer needs no change", "manifest cluster"]);
+        assert!(site.in_pool("cp1") && !said.contains("start the agent"));
+        site.install_changes_nothing();
         site.guard_and_examine();
+        site.attempt("kubectl drainward").ok();
         assert_ne!(ruleset(), rules);
-        assert!(site.node.files.named("drainward").len() > 4);
         a_closed_gate_lets_the_kubelet_probe(&site);
 
         site.loses_nothing("uninstalling", || {
-            site.attempt(&block("docs/install.md", "remove-gate")).ok();
+            let lines = block("docs/install.md", "drainward uninstall");
+            let said = finish(site.answering("y", &lines)).ok();
+            println!("{said}");
+            site.attempt(said.split_once("delete its objects:").unwrap().1)
+                .ok();
         });
         assert_eq!(ruleset(), rules);
         assert_eq!(manifest(), original);
         assert_eq!(site.node.files.named("drainward"), [""; 0]);
+        assert!(
+            !site
+                .attempt("ctr -n k8s.io images list")
+                .ok()
+                .contains("drainward")
+        );
         wait_until("no trace in the API", || {
-            let objects = site
-                .node
-                .kubectl(&["get", "nodes,pods,deployments", "-A", "-o", "json"]);
+            let kinds = "nodes,pods,deployments,leases,clusterroles,clusterrolebindings,\
+                         validatingadmissionpolicies,validatingadmissionpolicybindings";
+            let objects = site.node.kubectl(&["get", kinds, "-A", "-o", "json"]);
             let mut objects: serde_json::Value = serde_json::from_str(&objects).unwrap();
-            // The kubelet lists the image until it needs the space.
+            // The kubelet refreshes its list of images only now and then.
             objects["items"][0]["status"]["images"].take();
             !objects.to_string().contains("drainward")
         });

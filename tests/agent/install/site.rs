@@ -11,7 +11,7 @@ use crate::lab::{
     self, AGENT_PORT, Balancer, Cli, Host, Kubeadm, Outcome, WAIT_LIMIT, block, drainward, http,
     run, scratch, wait_for, wait_until,
 };
-use crate::support::SECOND;
+use crate::support::{SECOND, assert_has};
 
 pub const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
@@ -27,39 +27,43 @@ pub fn edit_manifest(label: &str) {
     fs::rename("/etc/kubernetes/edited", APISERVER).unwrap();
 }
 
+#[track_caller]
+pub fn finish(running: Cli) -> Outcome {
+    running.wait_exit(3 * WAIT_LIMIT);
+    running.wait()
+}
+
 pub struct Site {
     pub node: Kubeadm,
     pub balancer: Balancer,
-    /// In place of the README's first step, which each user edits.
+    /// The variables of root's shell.
     pub settings: Vec<(&'static str, &'static str)>,
     client: Host,
-    /// Where the two built files were copied to.
+    /// Where the static binary was copied to.
     home: PathBuf,
 }
 
 impl Site {
-    pub fn prepare(more: &[(&'static str, &'static str)]) -> Self {
+    pub fn prepare(has_gate: bool, more: &[(&'static str, &'static str)]) -> Self {
         let mut settings = vec![
             ("DRAINWARD_CHECK_INTERVAL", "1s"),
             ("DRAINWARD_CHECK_FALL", "3"),
             ("DRAINWARD_CHECK_RISE", "2"),
             ("DRAINWARD_CHECK_TIMEOUT", "2s"),
+            ("DRAINWARD_GATE", if has_gate { "true" } else { "false" }),
         ];
         settings.extend(more);
-        let first_step = block("README.md", "export ");
-        for (name, _) in settings
-            .iter()
-            .filter(|(name, _)| !name.starts_with("DRAINWARD_CHECK"))
-        {
-            assert!(first_step.contains(&format!(" {name}=")), "{name}");
-        }
-        let (node, home, image) = (Kubeadm::prepare(), scratch("home"), Kubeadm::image());
+        let (node, home) = (Kubeadm::prepare(), scratch("home"));
         run(lab::program("ctr")
             .args(["-n", "k8s.io", "images", "rm"])
             .arg(concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"))));
-        for file in [image.with_extension("").with_extension(""), image] {
-            fs::copy(&file, home.join(file.file_name().unwrap())).unwrap();
-        }
+        // As a download, it is not executable yet.
+        let binary = Kubeadm::static_binary();
+        fs::write(
+            home.join(binary.file_name().unwrap()),
+            fs::read(&binary).unwrap(),
+        )
+        .unwrap();
         let mut haproxy = drainward();
         haproxy.args(["manifest", "haproxy", "--peer=192.0.2.11,192.0.2.12"]);
         let balancer = Balancer::from_config(&run(haproxy.envs(settings.iter().copied())));
@@ -88,12 +92,33 @@ impl Site {
         Cli::spawn(&mut self.shell(script))
     }
 
+    /// Starts a block of the manual, and gives this answer to its question.
+    pub fn answering(&self, answer: &str, block: &str) -> Cli {
+        self.spawn(&format!("exec <<<{answer}\n{block}"))
+    }
+
+    /// Runs the README's lines for a member.
+    #[track_caller]
+    pub fn install(&self) -> String {
+        let said = finish(self.answering("y", &block("README.md", "chmod +x"))).ok();
+        println!("{said}");
+        said
+    }
+
+    /// A second run must find nothing to do, and restart nothing.
+    #[track_caller]
+    pub fn install_changes_nothing(&self) -> String {
+        let trace = "stat -c '%n %i %y' /etc/kubernetes/{manifests,patches}/* /etc/drainward/* /usr/local/bin/*drainward";
+        let (before, said) = (self.attempt(trace).ok(), self.install());
+        assert_has(&said, &["Nothing needs to change"]);
+        assert_eq!(self.attempt(trace).ok(), before);
+        said
+    }
+
     /// Runs it on the node, as root's shell.
     #[track_caller]
     pub fn attempt(&self, script: &str) -> Outcome {
-        let running = self.spawn(script);
-        running.wait_exit(3 * WAIT_LIMIT);
-        running.wait()
+        finish(self.spawn(script))
     }
 
     /// The agent's status, if it runs.
@@ -153,25 +178,20 @@ impl Site {
         assert_eq!(code, Some(0), "{what}: {report}");
     }
 
-    /// The README's last step.
+    /// The README's lines for the cluster, until they and the doctor find nothing.
     #[track_caller]
     pub fn guard_and_examine(&self) {
-        let step = block("README.md", "manifest guard");
+        let lines = block("README.md", "manifest cluster") + "drainward doctor --strict";
         self.wait_whole();
-        // The kubelet shows the patched Pod in the API a moment after it has started it.
-        let patched = "kubectl get pod -n kube-system kube-apiserver-cp1 -o yaml | grep prestop";
-        wait_until("the mirror Pod", || self.attempt(patched).success());
-        self.attempt(&step).ok();
         // After a restart of its apiserver, the scheduler may back off for a minute.
         let start = Instant::now();
         loop {
             let late = start.elapsed() > 2 * WAIT_LIMIT;
-            let doctor = self.attempt("drainward doctor --strict");
-            let said = &doctor.stdout;
-            if doctor.success() && said.contains("the preStop hook and the guard") {
-                return println!("{said}");
+            let outcome = self.attempt(&lines);
+            if outcome.success() && outcome.stdout.contains("the preStop hook and the guard") {
+                return println!("{}", outcome.stdout);
             }
-            assert!(!late, "the doctor still finds something:\n{said}");
+            assert!(!late, "something is still found: {outcome:#?}");
             std::thread::sleep(SECOND);
         }
     }

@@ -106,6 +106,11 @@ impl Kubeadm {
         image.expect("scripts/test builds the image").into()
     }
 
+    /// The program in that archive.
+    pub fn static_binary() -> PathBuf {
+        Self::image().with_extension("").with_extension("")
+    }
+
     /// Runs `kubeadm init` with more lines for its `InitConfiguration`, and waits for a ready Node.
     pub fn init(&self, more: &str) {
         self.init_at(self.host.v4, more);

@@ -1,6 +1,7 @@
 //! The file system and the processes that a node's programs see.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -64,6 +65,16 @@ impl System {
         command.arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));
         command.arg(program(name).get_program());
         command
+    }
+
+    /// The start of a command line that runs a program here from outside the lab, where the
+    /// processes have other ids.
+    pub fn entrance(&self) -> String {
+        let namespace = format!("/proc/{}/ns/pid_for_children", self.pid().unwrap());
+        let number = fs::metadata(namespace).unwrap().ino();
+        format!(
+            "nsenter -n -m -u -i -p -t $(lsns -t pid -n -o NS,PID | awk '$1 == {number} {{print $2}}')"
+        )
     }
 
     /// Where the test finds one of the node's files.

@@ -1,0 +1,349 @@
+//! Installs, uninstalls and upgrades drainward on three running kubeadm nodes at once, under load
+//! through the balancer and from a Pod. It fails if a request does, or if the pool is ever empty.
+//!
+//! Arguments pick cases:
+//! - `install`, and uninstall again.
+//! - `upgrade` from the first release, whose static binary, image and README are in the folder
+//!   `DRAINWARD_TEST_RELEASED`. It is left out if that is not set.
+//! - `side-port`: replace all agents while the balancer checks them, and have one replacement fail.
+//! - `by-hand`, only if it is named: leave the nodes to a person, and count what their clients lose.
+
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how the lab reports a failure"
+)]
+
+#[path = "../tests/lab/mod.rs"]
+mod lab;
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use lab::rolling_update::{Cluster, KubeadmNodes, Machine, Measuring};
+use lab::{
+    Balancer, Cli, Host, Kubeadm, LoadBalancer, Outcome, VIP, WAIT_LIMIT, block, program, run,
+    wait_for,
+};
+
+const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const STATIC_POD: &str = "/etc/kubernetes/manifests/drainward.yaml";
+const INSTALL_LIMIT: Duration = Duration::from_mins(5);
+const BY_HAND_LIMIT: Duration = Duration::from_mins(40);
+
+/// A TCP monitor of 2 s x 3 with no fallback, which can be pointed at the side port.
+struct Haproxy {
+    balancer: Balancer,
+    servers: Mutex<String>,
+}
+
+impl Haproxy {
+    const CONFIG: &str = "defaults
+  mode tcp
+  log global
+  load-server-state-from-file global
+  retries 3
+  option redispatch
+  timeout connect 5s
+  timeout client 1h
+  timeout server 1h
+frontend front
+  bind :6443
+  default_backend api
+backend api
+  balance roundrobin
+  timeout check 1s
+  default-server check inter 2s fall 3 rise 2
+";
+
+    fn start() -> Self {
+        run(program("ip").args(["address", "add", &format!("{VIP}/24"), "dev", "lab0"]));
+        Self {
+            balancer: Balancer::from_config(Self::CONFIG),
+            servers: Mutex::default(),
+        }
+    }
+
+    fn check_the_side_port(&self) {
+        let monitor = "  option httpchk GET /readyz\n  default-server port 6440\n";
+        self.servers.lock().unwrap().insert_str(0, monitor);
+        // A saved state would bring the old port back.
+        let config = Self::CONFIG.replace("from-file global", "from-file none");
+        (self.balancer).reload_with(&(config + &self.servers.lock().unwrap()));
+    }
+}
+
+impl LoadBalancer for Haproxy {
+    fn add(&self, name: &str, host: &Host) {
+        writeln!(
+            self.servers.lock().unwrap(),
+            "  server {name} {}:6443",
+            host.v4
+        )
+        .unwrap();
+        self.reload();
+    }
+
+    fn remove(&self, name: &str) {
+        self.balancer.command(&format!("disable server api/{name}"));
+    }
+
+    fn pool(&self) -> Vec<String> {
+        self.balancer.pool()
+    }
+
+    fn reload(&self) {
+        let servers = self.servers.lock().unwrap();
+        (self.balancer).reload_with(&format!("{}{servers}", Self::CONFIG));
+    }
+}
+
+struct Site {
+    cluster: KubeadmNodes,
+    members: Vec<Machine>,
+    haproxy: Haproxy,
+    client: Host,
+    misses: Mutex<Vec<String>>,
+}
+
+impl Site {
+    fn start() -> Self {
+        let haproxy = Haproxy::start();
+        let cluster = KubeadmNodes::start_bare(&haproxy);
+        haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
+        let site = Self {
+            members: cluster.members(),
+            cluster,
+            haproxy,
+            client: Host::add(102),
+            misses: Mutex::default(),
+        };
+        let (binary, path) = (Kubeadm::static_binary(), std::env::var("PATH").unwrap());
+        // Each node gets a home of its own, which must not hide the lab's programs.
+        let home = if binary.starts_with("/root") {
+            "/var/home"
+        } else {
+            "/root"
+        };
+        for member in &site.members {
+            let copy = format!(
+                "mkdir -p {home} && mount -n -t tmpfs lab {home} && install -m 644 '{}' {home}",
+                binary.display()
+            );
+            let system = &site.cluster.node(member).system;
+            run(system.command("sh").args(["-c", &copy]));
+            let profile = format!(
+                "export PATH='/usr/local/bin:{path}' HOME={home} KUBECONFIG=/etc/kubernetes/admin.conf\ncd\n"
+            );
+            system.write("/etc/lab-profile", &profile);
+        }
+        site
+    }
+
+    fn spawn(&self, member: &Machine, script: &str) -> Cli {
+        // In a session of its own, as over SSH, it gets its share of the cores.
+        let mut shell = self.cluster.node(member).system.command("setsid");
+        let script = format!("source /etc/lab-profile\n{script}");
+        Cli::spawn(shell.args(["--wait", "bash", "-e", "-o", "pipefail", "-c", &script]))
+    }
+
+    fn on(&self, member: &Machine, script: &str) -> Outcome {
+        finish(self.spawn(member, script))
+    }
+
+    /// Runs it on all members at once, and answers its question with yes.
+    fn on_all(&self, script: &str) {
+        let script = format!("exec <<<y\n{script}");
+        let all: Vec<_> = (self.members.iter())
+            .map(|one| self.spawn(one, &script))
+            .collect();
+        for (member, running) in self.members.iter().zip(all) {
+            let said = finish(running).ok();
+            let lines = said.lines().filter(|line| !line.is_empty());
+            lines.for_each(|line| eprintln!("    {}: {line}", member.name));
+        }
+    }
+
+    /// The README's lines for the cluster. The guards take a moment to start.
+    fn protect(&self) {
+        let lines = block("README.md", "manifest cluster");
+        let began = Instant::now();
+        loop {
+            let outcome = self.on(&self.members[0], &lines);
+            if outcome.success() {
+                return eprintln!("{}", outcome.stdout);
+            }
+            assert!(began.elapsed() < 2 * WAIT_LIMIT, "{outcome:#?}");
+            sleep(Duration::from_secs(2));
+        }
+    }
+
+    fn read_all(&self, path: &str) -> Vec<String> {
+        let read = |member| self.cluster.node(member).read(path);
+        self.members.iter().map(read).collect()
+    }
+
+    fn miss(&self, what: String) {
+        self.misses.lock().unwrap().push(what);
+    }
+
+    fn measure(&self, what: &str, act: impl FnOnce()) -> Duration {
+        let pods = self.cluster.measure_from_the_worker(&self.members[0]);
+        let outside = Measuring::on(&self.client, self.cluster.kubeconfig(), &[]);
+        let (pool, began) = (self.haproxy.balancer.record(), Instant::now());
+        act();
+        let (took, pool) = (began.elapsed(), pool.read());
+        // Time for the clients to show what they do afterwards.
+        sleep(Duration::from_secs(3));
+        println!(
+            "{what}: {took:.0?}; the pool had at least {}",
+            pool.smallest
+        );
+        if pool.emptied > 0 || pool.smallest == 0 {
+            self.miss(format!("{what}: the pool was empty"));
+        }
+        for (path, report) in [("the balancer", outside.finish()), ("a Pod", pods.finish())] {
+            println!(
+                "  from {path}: {}; NotReady: {}; {}",
+                lab::losses(&report),
+                report["not_ready_nodes"],
+                report["errors"]
+            );
+            // An apiserver that lacks the patch cannot end its watches cleanly.
+            let kinds = lab::Replacement::KINDS.into_iter();
+            let mut kinds = kinds.filter(|kind| what != "install" || *kind != "watches");
+            if kinds.any(|kind| report[kind]["failed"] != 0) {
+                self.miss(format!("{what}: requests from {path} failed"));
+            }
+        }
+        took
+    }
+
+    fn install_and_uninstall(&self) {
+        let original = self.read_all(APISERVER);
+        let took = self.measure("install", || {
+            self.on_all(&block("README.md", "chmod +x"));
+            self.protect();
+        });
+        if took > INSTALL_LIMIT {
+            self.miss("install: too slow".into());
+        }
+        assert_ne!(self.read_all(APISERVER), original);
+        self.measure("uninstall", || self.on_all("drainward uninstall"));
+        assert_eq!(self.read_all(APISERVER), original);
+    }
+
+    /// The blocks of that release's README, with this monitor's numbers.
+    fn set_up_the_first_release(&self, folder: &Path) {
+        let page = folder.join("README.md");
+        let step = |words| {
+            format!(
+                "cd '{}'\nexport DRAINWARD_GATE=true DRAINWARD_CHECK_INTERVAL=2s DRAINWARD_CHECK_FALL=3 \
+                 DRAINWARD_CHECK_RISE=2 DRAINWARD_CHECK_TIMEOUT=1s\n{}",
+                folder.display(),
+                block(page.to_str().unwrap(), words)
+            )
+        };
+        self.on_all(&step("manifest static-pod"));
+        self.on_all("until drainward status | grep 'gate: open to \\[[0-9]'; do sleep 1; done");
+        for member in &self.members {
+            self.on(member, &step("kubectl patch")).ok();
+        }
+        // Its doctor does not wait for the guards to start.
+        self.on(
+            &self.members[0],
+            &format!("{} || true", step("manifest guard").trim()),
+        )
+        .ok();
+        self.haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
+    }
+
+    fn upgrade(&self, folder: &Path) {
+        self.set_up_the_first_release(folder);
+        self.measure("upgrade", || {
+            self.on_all(&block("README.md", "chmod +x"));
+            self.protect();
+        });
+        for member in &self.members {
+            assert_eq!(
+                member.agent_status().unwrap()["version"],
+                env!("CARGO_PKG_VERSION")
+            );
+        }
+        let settings = self.read_all("/etc/drainward/drainward.yaml");
+        assert!(
+            settings
+                .iter()
+                .all(|text| text.contains("check-interval: 2s"))
+        );
+    }
+
+    fn replace_agents_on_the_side_port(&self) {
+        self.on_all(&block("README.md", "chmod +x"));
+        self.haproxy.check_the_side_port();
+        self.measure("new settings, on the side port", || {
+            self.on_all("drainward install --gate=false");
+        });
+        let before = self.read_all(STATIC_POD);
+        self.measure("an agent that cannot start", || {
+            let failed = self.on(
+                &self.members[0],
+                "drainward install --yes --listen=192.0.2.99:6440",
+            );
+            assert!(failed.stderr.contains("undid the change"), "{failed:#?}");
+            self.haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
+        });
+        assert_eq!(self.read_all(STATIC_POD), before);
+    }
+
+    fn leave_to_a_person(&self) {
+        let flag = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("by-hand");
+        fs::write(&flag, "").unwrap();
+        self.measure("by hand", || {
+            for member in &self.members {
+                let enter = self.cluster.node(member).system.entrance();
+                println!(
+                    "{}: {enter} env BASH_ENV=/etc/lab-profile bash --rcfile /etc/lab-profile",
+                    member.name
+                );
+            }
+            println!("When you are done, remove {}", flag.display());
+            let began = Instant::now();
+            wait_for("the end", 2 * BY_HAND_LIMIT, || {
+                (!flag.exists() || began.elapsed() > BY_HAND_LIMIT).then_some(())
+            });
+        });
+    }
+}
+
+fn finish(running: Cli) -> Outcome {
+    running.wait_exit(12 * WAIT_LIMIT);
+    running.wait()
+}
+
+fn main() {
+    let wants = lab::wanted_cases();
+    lab::isolated_main_as_root(Duration::from_hours(1), || {
+        let site = Site::start();
+        if lab::case_names().any(|name| name == "by-hand") {
+            return site.leave_to_a_person();
+        }
+        if wants("install") {
+            site.install_and_uninstall();
+        }
+        match std::env::var_os("DRAINWARD_TEST_RELEASED") {
+            Some(folder) if wants("upgrade") => site.upgrade(folder.as_ref()),
+            None if wants("upgrade") => {
+                println!("upgrade: left out, since DRAINWARD_TEST_RELEASED is not set")
+            }
+            _ => {}
+        }
+        if wants("side-port") {
+            site.replace_agents_on_the_side_port();
+        }
+        assert_eq!(*site.misses.lock().unwrap(), [""; 0]);
+    });
+}

@@ -1,0 +1,78 @@
+//! What is still to do after `install`.
+
+use std::net::SocketAddr;
+
+use super::agent::side_port_is_checked;
+use super::host::{ADMIN_CONF, PATCHES};
+use super::manifest::Manifest;
+use crate::config::Config;
+use crate::protocol::finding::{Check, Finding, Level};
+use crate::protocol::status::Status;
+
+pub fn before_kubeadm() -> String {
+    format!(
+        "Give `kubeadm init` or `kubeadm join` the folder of patches, by --patches or in its configuration:\n    \
+         patches: {{directory: {PATCHES}}}"
+    )
+}
+
+pub fn shadow() -> String {
+    "Shadow mode protects nothing, and the apiserver was left as it is. To finish:\n    \
+     drainward install --shadow=false"
+        .into()
+}
+
+pub fn cluster() -> String {
+    format!(
+        "When every member has drainward, run once:\n{}    \
+         drainward manifest cluster | kubectl apply -f -\n    drainward cluster",
+        kubeconfig_line()
+    )
+}
+
+/// A line that makes kubectl work in this shell, unless it does.
+pub fn kubeconfig_line() -> String {
+    match crate::api::kubectl::find(None) {
+        Ok(_) => String::new(),
+        Err(_) => format!("    export KUBECONFIG={ADMIN_CONF}\n"),
+    }
+}
+
+pub fn balancer(
+    config: &Config,
+    apiserver: &Manifest,
+    status: &Status,
+    findings: &[Finding],
+) -> String {
+    let port = config.listen.port;
+    let mut findings = findings.iter().filter(|one| one.check == Check::Balancer);
+    let fault = findings.find(|one| one.level == Level::Fault || one.level == Level::Warning);
+    let checkers = status.balancer.checkers.iter();
+    let checkers: Vec<_> = checkers
+        .map(|(ip, gap)| format!("{ip} checks every {gap:.1} s"))
+        .collect();
+    let seen = checkers.join(", ");
+    let why = match fault {
+        None if side_port_is_checked(status) => {
+            return format!("The balancer needs no change: it checks the agent's port, {port}.");
+        }
+        None if !seen.is_empty() => return format!("The balancer needs no change: {seen}."),
+        Some(fault) if !seen.is_empty() => {
+            let fix = fault.fix.as_deref().unwrap_or_default();
+            format!("The balancer needs attention: {}; {fix}.", fault.detail)
+        }
+        _ => "No check by a balancer has been seen, so it cannot learn of a drain.".into(),
+    };
+    let peers = status.peers.iter().flatten();
+    let peers = peers.filter_map(|peer| peer.address.parse().ok().map(|at: SocketAddr| at.ip()));
+    let members: Vec<_> = (apiserver.advertised().into_iter().chain(peers))
+        .map(|ip| ip.to_string())
+        .collect();
+    format!(
+        "{why}\nWhen every member has drainward, have its monitor GET http://MEMBER:{port}/readyz and expect 200.\n\
+         In HAProxy, that is `option httpchk GET /readyz` in the backend, and `check port {port}` with no\n\
+         `check-ssl` on each server. This prints a whole configuration, with a fallback:\n    \
+         drainward manifest haproxy --peer={}",
+        members.join(",")
+    )
+}

@@ -1,0 +1,132 @@
+//! Asks the local agent, and waits for what it says.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{say, wait_for};
+use crate::cli::ask::ask;
+use crate::cli::client::Client;
+use crate::config::Config;
+use crate::decision::{Cause, Pool, Stage};
+use crate::protocol::control::Request;
+use crate::protocol::status::{PeerStatus, Status};
+use crate::tools::manifest::flags;
+
+/// The reason of our own drain, by which a later run tells it from an operator's.
+pub const REASON: &str = "drainward install";
+/// The kubelet may take 20 s to see a manifest, and 30 s to stop the old Pod.
+pub const POD_LIMIT: Duration = Duration::from_mins(2);
+/// For another member's restart, or for a slow monitor.
+pub const POOL_LIMIT: Duration = Duration::from_mins(5);
+/// Four checks of the usual 10 s monitor, and a spare.
+const CHECKS_LIMIT: Duration = Duration::from_secs(50);
+const STATUS: Request = Request::Status { check: false };
+
+pub struct Agent<'a>(pub &'a Path);
+
+impl Agent<'_> {
+    pub fn status(&self) -> Option<Status> {
+        ask(self.0, &STATUS).ok()
+    }
+
+    /// The folder in /proc of the agent that answers.
+    pub fn process(&self) -> Option<PathBuf> {
+        let mut client = Client::send(self.0, &STATUS).ok()?;
+        client.reply().ok()?;
+        Some(format!("/proc/{}", client.agents_pid()?).into())
+    }
+
+    /// Waits until `judge` has an answer. The error has the agent's last reasons.
+    pub fn wait<T>(
+        &self,
+        what: &str,
+        limit: Duration,
+        mut judge: impl FnMut(&Status) -> Option<T>,
+    ) -> Result<T, String> {
+        wait_for(what, limit, || {
+            let status = ask(self.0, &STATUS).map_err(|error| error.to_string())?;
+            judge(&status).ok_or_else(|| {
+                let peers = status.peers.iter().flatten().map(ToString::to_string);
+                let mut facts = vec![format!("this member is {}", status.phase)];
+                facts.extend(status.reasons.iter().cloned().chain(peers));
+                facts.join("; ") + "; see `drainward doctor`"
+            })
+        })
+    }
+
+    /// Returns whether there is another member.
+    pub fn wait_for_another_member(&self) -> Result<bool, String> {
+        let serves = |peer: &PeerStatus| {
+            peer.pool == Pool::In && peer.stage == Stage::Staying && !peer.must_stop
+        };
+        self.wait("another member to serve", POOL_LIMIT, |status| {
+            let peers = status.peers.as_ref()?;
+            (peers.is_empty() || peers.iter().any(serves)).then_some(!peers.is_empty())
+        })
+    }
+
+    /// The gate can fail only checks that the agent knows. Some balancers make none.
+    pub fn wait_for_checks(&self) {
+        let _ = self.wait("the balancer's checks", CHECKS_LIMIT, |status| {
+            let is_alone = status.peers.as_ref().is_some_and(Vec::is_empty);
+            (is_alone || !status.balancer.checkers.is_empty() || is_checked_unmeasured(status))
+                .then_some(())
+        });
+    }
+
+    /// A member that its operator keeps out is not waited for.
+    pub fn wait_for_the_pool(&self) -> Result<(), String> {
+        let kept_out = self.wait(
+            "the balancer to take this member in",
+            POOL_LIMIT,
+            |status| {
+                let planned = status.marks.iter().find(|mark| mark.kind == "planned");
+                (planned.is_some() || status.pool == Pool::In).then(|| planned.cloned())
+            },
+        )?;
+        if let Some(mark) = kept_out.filter(|mark| mark.detail != REASON) {
+            say(&format!(
+                "  the mark `{}` stays, and keeps this member out",
+                mark.cause
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// The first release is told the interval, and reports only the last check.
+fn is_checked_unmeasured(status: &Status) -> bool {
+    is_first_release(status) && status.seconds_since_check.is_some()
+}
+
+pub fn is_first_release(status: &Status) -> bool {
+    status.version == "0.1.0"
+}
+
+/// Whether this process is `program`, run with these settings.
+pub fn is_current(process: &Path, program: &[u8], config: &Config) -> bool {
+    let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+    line.split_terminator('\0').skip(2).eq(flags(config))
+        && fs::read(process.join("exe")).is_ok_and(|bytes| bytes == program)
+}
+
+/// The reason of the mark that `drainward drain` made, if there is one.
+pub fn drain_reason(status: &Status) -> Option<&str> {
+    let mark = status
+        .marks
+        .iter()
+        .find(|mark| mark.cause == Cause::Command);
+    mark.map(|mark| mark.detail.as_str())
+}
+
+/// Whether a balancer still checks the agent's own port.
+pub fn side_port_is_checked(status: &Status) -> bool {
+    let since = if is_first_release(status) && status.gate.is_none() {
+        status.seconds_since_check
+    } else {
+        status.seconds_since_side_port_check
+    };
+    let slowest = status.balancer.checkers.values().copied().reduce(f64::max);
+    since.is_some_and(|since| since < 2.0 * slowest.unwrap_or(15.0) + 1.0)
+}

@@ -1,0 +1,224 @@
+//! The steps that disturb a running member: replacing its agent, and restarting its apiserver.
+
+use std::time::Duration;
+
+use super::admin::Admin;
+use super::agent::{self, Agent, POD_LIMIT, POOL_LIMIT, REASON, drain_reason};
+use super::files::Journal;
+use super::host::{APISERVER, Host, STATIC_POD};
+use super::manifest::{DELAY_FLAG, Manifest};
+use super::turn::Turn;
+use super::{Fallible, say, service, wait_for};
+use crate::api::Credentials;
+use crate::base::kernel::listeners;
+use crate::base::kernel::process::{ApiserverProcess, flag};
+use crate::base::text::duration;
+use crate::cli::ask;
+use crate::config::Config;
+use crate::decision::Phase;
+use crate::protocol::control::Request;
+
+/// What kubeadm allows a new apiserver.
+const RESTART_LIMIT: Duration = Duration::from_mins(5);
+const CONTROL_PLANE: &str = "/api/v1/nodes?labelSelector=node-role.kubernetes.io%2Fcontrol-plane";
+
+/// Whether an earlier run left the member drained, or the apiserver behind its manifest.
+pub fn restart_is_unfinished(agent: &Agent, manifest: &Manifest) -> bool {
+    let process = ApiserverProcess::listening_on(manifest.address());
+    agent
+        .status()
+        .is_some_and(|status| drain_reason(&status) == Some(REASON))
+        || process.is_ok_and(|process| !manifest.is_run_by(&process.arguments))
+}
+
+pub struct Member<'a> {
+    host: &'a Host,
+    config: &'a Config,
+    pub agent: Agent<'a>,
+    pub admin: Admin,
+    pub node: String,
+    pub turn: Turn,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(host: &'a Host, config: &'a Config) -> Result<Self, String> {
+        let node = Credentials::new(config).own().node_name(config);
+        let node = node
+            .ok_or("cannot tell this Node's name; give --node-name")?
+            .to_string();
+        let admin = Admin::new(config)?;
+        Ok(Self {
+            host,
+            config,
+            agent: Agent(&config.state_dir),
+            turn: Turn::new(admin.clone(), node.clone()),
+            admin,
+            node,
+        })
+    }
+
+    /// Writes the static Pod, and returns when the agent that answers is `program`.
+    pub fn start_agent(&mut self, pod: Option<&str>, program: &[u8]) -> Fallible<()> {
+        // A first agent takes nothing away, so all members may start theirs at once.
+        let replaces = self.agent.status().is_some();
+        if replaces {
+            self.turn.take()?;
+        }
+        let (mut journal, mut old) = (Journal::default(), None);
+        if let Some(pod) = pod {
+            if replaces {
+                self.agent.wait_for_another_member()?;
+                old = self.agent.process();
+            }
+            journal.edit(&self.host.path(STATIC_POD), pod)?;
+        }
+        wait_for("the new agent", POD_LIMIT, || {
+            let process = self.agent.process().filter(|new| Some(new) != old.as_ref());
+            process
+                .filter(|process| agent::is_current(process, program, self.config))
+                .ok_or("see `crictl ps --all --name drainward`, and the kubelet's log".into())
+        })?;
+        if replaces {
+            self.agent.wait_for_the_pool()?;
+        }
+        journal.keep();
+        Ok(())
+    }
+
+    fn manifest(&self) -> Result<(String, Manifest), String> {
+        let text = self.host.read(APISERVER)?;
+        let text = text.ok_or_else(|| format!("{APISERVER} has gone; put it back first"))?;
+        Manifest::parse(&text).map(|manifest| (text, manifest))
+    }
+
+    /// Restarts the apiserver with the manifest that `edit` makes of the present one.
+    pub fn restart(
+        &mut self,
+        edit: impl FnOnce(&str, &Manifest) -> Fallible<String>,
+    ) -> Fallible<()> {
+        if self.agent.status().is_some() {
+            self.agent.wait_for_checks();
+        }
+        self.turn.take()?;
+        let restarted = self
+            .drain()
+            .and_then(|has_peers| self.swap(edit, has_peers));
+        let resumed = self.resume();
+        restarted.and(resumed)
+    }
+
+    pub fn finish_restart(&mut self) -> Fallible<()> {
+        self.turn.take()?;
+        self.wait_for_apiserver(None)?;
+        self.resume()
+    }
+
+    /// Returns whether there is another member.
+    fn drain(&self) -> Fallible<bool> {
+        let Some(status) = self.agent.status() else {
+            say("  no agent answers, so this member cannot be drained");
+            return Ok(self.wait_for_another_apiserver()?);
+        };
+        if !self.agent.wait_for_another_member()? {
+            say("  this is the only member, so the API is down during the restart");
+            return Ok(false);
+        }
+        if drain_reason(&status).is_none() {
+            // With no hold, the agent moves no connection. The apiserver's stop does that better.
+            ask::drain(self.agent.0, REASON, false)?;
+        }
+        let obstacle = self
+            .agent
+            .wait("the balancer to let go", POOL_LIMIT, |status| {
+                let has_let_go =
+                    status.phase == Phase::HandingOff || status.phase == Phase::Drained;
+                let shadow = status.shadow.then(|| "the agent is in shadow mode".into());
+                let obstacle = shadow.or(status.stuck.clone());
+                (has_let_go || obstacle.is_some()).then_some(obstacle)
+            })?;
+        if let Some(why) = obstacle {
+            say(&format!("  restarting with no drain, since {why}"));
+        }
+        Ok(true)
+    }
+
+    /// What the API alone tells of the other members.
+    fn wait_for_another_apiserver(&self) -> Result<bool, String> {
+        let ip = self.manifest()?.1.advertised();
+        wait_for("another member to serve", POOL_LIMIT, || {
+            let slice = self.admin.get(service::SLICE)?.unwrap_or_default();
+            if !service::others(&slice, ip).is_empty() {
+                return Ok(true);
+            }
+            let nodes = self.admin.get(CONTROL_PLANE)?.unwrap_or_default();
+            let is_alone = nodes["items"][1].is_null();
+            is_alone
+                .then_some(false)
+                .ok_or("the Service `kubernetes` lists no other".into())
+        })
+    }
+
+    fn swap(
+        &mut self,
+        edit: impl FnOnce(&str, &Manifest) -> Fallible<String>,
+        has_peers: bool,
+    ) -> Fallible<()> {
+        self.turn.take()?;
+        let manifest = self.manifest()?.1;
+        let listener = || listeners::inode(manifest.address()).ok();
+        let (mut journal, mut old) = (Journal::default(), None);
+        let write = || -> Fallible<()> {
+            // Read last, so that no edit of the meantime is lost.
+            let (text, present) = self.manifest()?;
+            let edited = edit(&text, &present)?;
+            old = listener().filter(|_| Manifest::parse(&edited) != Ok(present));
+            Ok(journal.edit(&self.host.path(APISERVER), &edited)?)
+        };
+        let stops_at_once =
+            ApiserverProcess::listening_on(manifest.address()).is_ok_and(|process| {
+                let delay = flag(&process.arguments, DELAY_FLAG).and_then(duration);
+                delay.unwrap_or_default().is_zero()
+            });
+        match manifest.advertised().filter(|_| has_peers && stops_at_once) {
+            Some(ip) => {
+                say("  taking this member out of the Service `kubernetes`");
+                let before = listener();
+                service::unlisted(&self.admin, ip, write, || listener() != before)?;
+            }
+            None => write()?,
+        }
+        if let Err(problem) = self.wait_for_apiserver(old) {
+            drop(journal);
+            let _ = self.wait_for_apiserver(None);
+            return Err(problem.into());
+        }
+        journal.keep();
+        Ok(())
+    }
+
+    /// Waits for a ready apiserver that is run as the manifest says, and is not the `old` listener.
+    fn wait_for_apiserver(&self, old: Option<u32>) -> Result<(), String> {
+        let manifest = self.manifest()?.1;
+        wait_for("the new apiserver", RESTART_LIMIT, || {
+            let hint = "see `crictl ps --all --name kube-apiserver`, and the kubelet's log";
+            let listener = listeners::inode(manifest.address()).ok();
+            let process = (listener.filter(|new| Some(*new) != old))
+                .and_then(|_| ApiserverProcess::listening_on(manifest.address()).ok());
+            if !process.is_some_and(|process| manifest.is_run_by(&process.arguments)) {
+                return Err(hint.into());
+            }
+            self.admin.probe()
+        })
+    }
+
+    /// Ends our own drain, and never an operator's.
+    fn resume(&self) -> Fallible<()> {
+        let Some(status) = self.agent.status() else {
+            return Ok(());
+        };
+        if drain_reason(&status) == Some(REASON) {
+            ask::check_stored(&ask::ask(self.agent.0, &Request::Resume { force: false })?)?;
+        }
+        Ok(self.agent.wait_for_the_pool()?)
+    }
+}

@@ -1,0 +1,101 @@
+//! Keeps Pods away from an apiserver that is about to stop with no shutdown delay.
+//!
+//! Such an apiserver closes its port as it leaves the `kubernetes` Service, before kube-proxy has
+//! caught up. So it is taken out of the Service's slice beforehand. Each apiserver puts it back
+//! once in 10 s, which also undoes this if we die. The stop is timed for the longest gap between them.
+
+use std::net::IpAddr;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::admin::Admin;
+
+pub const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const PERIOD: Duration = Duration::from_secs(10);
+/// kube-proxy writes its rules at most once a second.
+const PROXY_LAG: Duration = Duration::from_millis(1200);
+const POLL: Duration = Duration::from_millis(100);
+/// For the kubelet to see the manifest, and to run the hook if there is one.
+const STOP_LIMIT: Duration = Duration::from_secs(30);
+
+/// The slice's endpoints but the one at `ip`.
+pub fn others(slice: &Value, ip: Option<IpAddr>) -> Vec<&Value> {
+    let address = |endpoint: &Value| endpoint["addresses"][0].as_str()?.parse().ok();
+    let endpoints = slice["endpoints"].as_array().into_iter().flatten();
+    endpoints
+        .filter(|endpoint| address(endpoint) != ip)
+        .collect()
+}
+
+/// Returns whether it was listed. The last endpoint always stays.
+fn unlist(admin: &Admin, ip: IpAddr) -> bool {
+    let Ok(Some(slice)) = admin.get(SLICE) else {
+        return false;
+    };
+    let rest = others(&slice, Some(ip));
+    let is_listed = !rest.is_empty() && rest.len() < others(&slice, None).len();
+    if is_listed {
+        let version = &slice["metadata"]["resourceVersion"];
+        let patch = json!({"metadata": {"resourceVersion": version}, "endpoints": rest});
+        let _ = admin.send(&Method::PATCH, SLICE, &patch);
+    }
+    is_listed
+}
+
+/// The start of the longest gap, from the times in one period at which it was listed again.
+fn longest_gap(times: &[Duration]) -> Option<Duration> {
+    let ends = times
+        .iter()
+        .skip(1)
+        .copied()
+        .chain([*times.first()? + PERIOD]);
+    let gaps = times.iter().zip(ends);
+    gaps.max_by_key(|(start, end)| end.saturating_sub(**start))
+        .map(|(start, _)| *start)
+}
+
+/// Calls `stop` while the member at `ip` is unlisted, and keeps it so until it `has_stopped`.
+pub fn unlisted<E>(
+    admin: &Admin,
+    ip: IpAddr,
+    stop: impl FnOnce() -> Result<(), E>,
+    has_stopped: impl Fn() -> bool,
+) -> Result<(), E> {
+    unlist(admin, ip);
+    let began = Instant::now();
+    let keep_out = |is_over: &dyn Fn() -> bool| {
+        let mut listings = Vec::new();
+        while !is_over() {
+            sleep(POLL);
+            let now = began.elapsed();
+            listings.extend(unlist(admin, ip).then_some(now));
+        }
+        listings
+    };
+    if let Some(gap) = longest_gap(&keep_out(&|| began.elapsed() > PERIOD)) {
+        keep_out(&|| began.elapsed() > gap + PERIOD + PROXY_LAG);
+    }
+    stop()?;
+    let stopped = Instant::now();
+    keep_out(&|| has_stopped() || stopped.elapsed() > STOP_LIMIT);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_gap_may_span_the_end_of_the_period() {
+        let start = |times: &[u64]| {
+            let times: Vec<_> = times.iter().copied().map(Duration::from_secs).collect();
+            longest_gap(&times).map(|start| start.as_secs())
+        };
+        assert_eq!(start(&[1, 2, 9]), Some(2));
+        assert_eq!(start(&[3, 4, 7]), Some(7));
+        assert_eq!(start(&[]), None);
+    }
+}

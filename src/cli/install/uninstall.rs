@@ -1,0 +1,248 @@
+//! `drainward uninstall`: takes away each part only when nothing depends on it any more.
+
+use std::fmt;
+use std::fs;
+use std::path::PathBuf;
+
+use clap::ArgMatches;
+use http::Method;
+use serde_json::json;
+
+use super::agent::{Agent, POD_LIMIT, REASON, drain_reason, side_port_is_checked};
+use super::files::{Content, Journal};
+use super::host::{
+    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PLUGIN, PROGRAM, PROGRAM_FOLDERS, SETTINGS,
+    STATIC_POD,
+};
+use super::manifest::Manifest;
+use super::member::{Member, restart_is_unfinished};
+use super::runtime::Runtime;
+use super::{Fallible, InstallArgs, advice, say, wait_for};
+use crate::agent::effect::gate::Gate;
+use crate::base::terminal::{Outcome, complain, print};
+use crate::cli::ask::ask;
+use crate::config::Config;
+use crate::protocol::control::Request;
+use crate::protocol::state::SYNCED;
+use crate::protocol::status::Status;
+
+const REPOSITORY: &str = "localhost/drainward:";
+/// Those that the agent writes. The operator's own, such as `drain`, stay.
+const ANNOTATIONS: [&str; 5] = ["phase", "released", "unlist", "report", "ask"];
+const STATE_FILES: [&str; 5] = [
+    "control.sock",
+    "command.lock",
+    "drain",
+    "shadow",
+    "bin/drainward",
+];
+const DELETE_OBJECTS: &str = "kubectl delete --namespace kube-system --ignore-not-found deployment/drainward-guard \\\n      \
+    {validatingadmissionpolicybinding,validatingadmissionpolicy,clusterrolebinding,clusterrole}/drainward-service";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    RestoreApiserver,
+    FinishRestart,
+    StopAgent,
+    /// The gate and the annotations.
+    RemoveTraces,
+    RemoveImage(String),
+    Remove(PathBuf),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RestoreApiserver => write!(
+                f,
+                "drain this member, and restart its apiserver without the patch: {APISERVER}"
+            ),
+            Self::FinishRestart => write!(f, "finish the apiserver's restart, which was cut off"),
+            Self::StopAgent => write!(f, "stop the agent: {STATIC_POD}"),
+            Self::RemoveTraces => write!(
+                f,
+                "remove the gate, and the agent's annotations on the Node"
+            ),
+            Self::RemoveImage(name) => write!(f, "remove the image {name}"),
+            Self::Remove(path) => write!(f, "remove {}", path.display()),
+        }
+    }
+}
+
+/// Our files in the state folder. The operator may keep others there, such as a certificate.
+fn state_files(host: &Host, config: &Config) -> Vec<PathBuf> {
+    let folder = host.path(&config.state_dir);
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let states = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(SYNCED));
+    let named = STATE_FILES.iter().map(|name| folder.join(name));
+    let mut files: Vec<_> = states.map(|entry| entry.path()).chain(named).collect();
+    files.extend([folder.join("bin"), folder]);
+    files
+}
+
+pub(super) fn steps(
+    host: &Host,
+    config: &Config,
+    apiserver: Option<&Manifest>,
+    images: Vec<String>,
+    restart_is_unfinished: bool,
+) -> Vec<Step> {
+    let remove = |path: PathBuf| {
+        path.symlink_metadata()
+            .is_ok()
+            .then_some(Step::Remove(path))
+    };
+    let mut steps = Vec::new();
+    if apiserver.is_some_and(Manifest::is_patched) {
+        steps.push(Step::RestoreApiserver);
+    } else if restart_is_unfinished {
+        steps.push(Step::FinishRestart);
+    }
+    steps.extend(remove(host.path(PATCH)));
+    let state = remove(host.path(&config.state_dir));
+    // The Pod's file may be gone while its agent still runs.
+    if host.has(STATIC_POD) || state.is_some() {
+        steps.extend([Step::StopAgent, Step::RemoveTraces]);
+    }
+    let ours = images
+        .into_iter()
+        .filter(|name| name.starts_with(REPOSITORY));
+    steps.extend(ours.map(Step::RemoveImage));
+    steps.extend(state);
+    // A second run needs the settings and the program, so they go last.
+    let programs = [PLUGIN, PROGRAM]
+        .into_iter()
+        .flat_map(|name| PROGRAM_FOLDERS.map(|folder| host.path(folder).join(name)));
+    let own = [ORIGINAL, SETTINGS].map(|path| host.path(path));
+    steps.extend(own.into_iter().chain(programs).filter_map(remove));
+    steps
+}
+
+/// Without the agent, a check of one of its ports fails on every member in turn.
+pub(super) fn check_balancer(config: &Config, status: Option<&Status>) -> Result<(), String> {
+    let fix = format!(
+        "point its monitor at the API port, {}",
+        config.apiserver.port
+    );
+    if config.tcp_listen.is_some() {
+        return Err(format!(
+            "the balancer may depend on tcp-listen, whose checks cannot be seen; {fix}, remove \
+             that key from {SETTINGS}, and run this again"
+        ));
+    }
+    if status.is_some_and(side_port_is_checked) {
+        return Err(format!(
+            "the balancer checks the agent's side port, and would drop this member; {fix}, wait \
+             for three of its intervals, and run this again"
+        ));
+    }
+    Ok(())
+}
+
+pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
+    let host = &Host::this();
+    let (config, apiserver) = &args.survey(host, flags)?;
+    let agent = Agent(&config.state_dir);
+    check_balancer(config, agent.status().as_ref())?;
+    // A runtime that is down must not keep the rest from being removed.
+    let runtime = Runtime::find(host).ok();
+    let images = runtime.as_ref().and_then(|runtime| runtime.images().ok());
+    let is_unfinished = (apiserver.as_ref()).is_some_and(|one| restart_is_unfinished(&agent, one));
+    let steps = steps(
+        host,
+        config,
+        apiserver.as_ref(),
+        images.unwrap_or_default(),
+        is_unfinished,
+    );
+    if steps.is_empty() {
+        return print(&"drainward is not installed here.\n");
+    }
+    let Some(_lock) = args.agree(host, &steps)? else {
+        return print(&"");
+    };
+    let mut member = (apiserver.as_ref())
+        .map(|_| Member::new(host, config))
+        .transpose()?;
+    for step in &steps {
+        say(&format!("- {step}"));
+        match (step, &mut member) {
+            (Step::RestoreApiserver, Some(member)) => restore(host, config, member)?,
+            (Step::FinishRestart, Some(member)) => member.finish_restart()?,
+            (Step::RestoreApiserver | Step::FinishRestart, None) => {}
+            (Step::StopAgent, _) => stop_agent(host, &agent)?,
+            (Step::RemoveTraces, member) => remove_traces(config, member.as_ref())?,
+            (Step::RemoveImage(name), _) => {
+                if let Some(Err(problem)) = runtime.as_ref().map(|runtime| runtime.remove(name)) {
+                    complain(&format!("warning: {problem}"));
+                }
+            }
+            (Step::Remove(path), _) if path.is_dir() => remove_state(host, config)?,
+            (Step::Remove(path), _) => Content::Absent.put(path)?,
+        }
+    }
+    let _ = fs::remove_dir(host.path(OWN_FOLDER));
+    print(&format!(
+        "\ndrainward is uninstalled. When no member has it, delete its objects:\n{}    {DELETE_OBJECTS}\n",
+        advice::kubeconfig_line()
+    ))
+}
+
+fn restore(host: &Host, config: &Config, member: &mut Member) -> Fallible<()> {
+    member.turn.take()?;
+    // The turn may have been long in coming.
+    let status = member.agent.status();
+    check_balancer(config, status.as_ref())?;
+    // The agent would take a peer whose agent has been uninstalled for one that is out of the
+    // pool. This makes it forget, but would also end an operator's drain.
+    if status.is_some_and(|status| drain_reason(&status).is_none()) {
+        ask(member.agent.0, &Request::Resume { force: true })?;
+    }
+    member.restart(|_, present| Ok(present.unpatched(host.read(ORIGINAL)?.as_deref())?))
+}
+
+fn stop_agent(host: &Host, agent: &Agent) -> Result<(), String> {
+    let mut journal = Journal::default();
+    let (process, status) = (agent.process(), agent.status());
+    if status.is_some_and(|status| !status.passing && drain_reason(&status) != Some(REASON)) {
+        say("  with no agent, the balancer takes this member in as soon as its apiserver listens");
+    }
+    journal.put(&host.path(STATIC_POD), &Content::Absent)?;
+    wait_for("the agent to stop", POD_LIMIT, || {
+        // Until its process has ended, it may build the gate again.
+        let runs = agent.status().is_some() || process.as_ref().is_some_and(|one| one.exists());
+        let hint = "if it is a DaemonSet's or a service, remove that first";
+        if runs { Err(hint.into()) } else { Ok(()) }
+    })?;
+    journal.keep();
+    Ok(())
+}
+
+fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
+    match Gate::find(config.apiserver.port) {
+        Ok(gate) => gate.remove()?,
+        Err(error) if config.gate => complain(&format!("warning: {error}")),
+        Err(_) => {}
+    }
+    let Some(member) = member else {
+        return Ok(());
+    };
+    let keys = ANNOTATIONS.map(|name| (format!("drainward.io/{name}"), json!(null)));
+    let patch = json!({"metadata": {"annotations": serde_json::Map::from_iter(keys)}});
+    let path = format!("/api/v1/nodes/{}", member.node);
+    wait_for("the API", POD_LIMIT, || {
+        member.admin.send(&Method::PATCH, &path, &patch)
+    })?;
+    Ok(())
+}
+
+pub(super) fn remove_state(host: &Host, config: &Config) -> Result<(), String> {
+    for path in state_files(host, config) {
+        if !path.is_dir() {
+            Content::Absent.put(&path)?;
+        } else if let Err(error) = fs::remove_dir(&path) {
+            say(&format!("  {} stays: {error}", path.display()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! `drainward manifest`, with what an installed node knows already.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use clap::ArgMatches;
+
+use super::args::given;
+use super::install::SETTINGS;
+use crate::base::terminal::{Outcome, print};
+use crate::config::Config;
+use crate::protocol::control::Request;
+use crate::tools::manifest::{ManifestArgs, render};
+
+pub fn manifest(mut options: ManifestArgs, flags: &ArgMatches) -> Outcome {
+    let installed = || Some(PathBuf::from(SETTINGS)).filter(|file| file.exists());
+    let file = given(options.config.clone()).or_else(installed);
+    let config = Config::load(file.as_deref(), flags)?;
+    if options.members.is_none() && config.peer.is_empty() {
+        options.members = members(&config);
+    }
+    print(&render(&options, config)?)
+}
+
+/// How many members the local agent knows of, if one answers.
+fn members(config: &Config) -> Option<usize> {
+    let status = super::ask::ask(&config.state_dir, &Request::Status { check: false }).ok()?;
+    // By name, since one member may have several addresses.
+    let peers = status.peers?.into_iter();
+    let names: BTreeSet<_> = peers
+        .map(|peer| peer.member.unwrap_or(peer.address))
+        .collect();
+    Some(names.len() + 1)
+}
