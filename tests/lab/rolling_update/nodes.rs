@@ -15,6 +15,7 @@ use crate::lab::{
 };
 
 const WORKER: &str = "worker";
+const MEASURING_POD: &str = "pod/drainward-measure";
 const STATIC_POD: &str = "/etc/kubernetes/manifests/drainward.yaml";
 const COMPONENTS: [&str; 3] = [
     "kube-apiserver",
@@ -40,6 +41,7 @@ pub struct KubeadmNodes {
     proxies: HashMap<String, (Host, Process)>,
     proxy_mode: String,
     images: Vec<Image>,
+    is_bare: bool,
     static_pod: Option<String>,
     kubeconfig: PathBuf,
     next_number: u8,
@@ -53,6 +55,15 @@ impl KubeadmNodes {
 
     /// With kube-proxy in this mode.
     pub fn start_with_proxy(balancer: &dyn LoadBalancer, proxy_mode: &str) -> Self {
+        Self::build(balancer, proxy_mode, false)
+    }
+
+    /// The members have nothing of drainward's: neither its image nor its patch.
+    pub fn start_bare(balancer: &dyn LoadBalancer) -> Self {
+        Self::build(balancer, "nftables", true)
+    }
+
+    fn build(balancer: &dyn LoadBalancer, proxy_mode: &str, is_bare: bool) -> Self {
         let version = run(program("kubeadm").args(["version", "-o", "short"]));
         let etcd = run(program("etcd").arg("--version"));
         let (version, etcd) = (version.trim(), etcd.split_whitespace().nth(2).unwrap());
@@ -65,6 +76,7 @@ impl KubeadmNodes {
             proxies: HashMap::new(),
             proxy_mode: proxy_mode.to_owned(),
             images,
+            is_bare,
             static_pod: None,
             kubeconfig: scratch("admin").join("admin.conf"),
             next_number: 1,
@@ -152,6 +164,27 @@ impl KubeadmNodes {
         self.wait_ready(&["pods", "--namespace=kube-system", guards, &on_node]);
     }
 
+    /// Returns the command that deletes it.
+    fn start_measuring_pod(&self, through: &Machine) -> Command {
+        let manifest = include_str!("../../../deploy/measure.yaml");
+        let args = format!("--json, {}", LOAD.join(", "));
+        self.apply(through, &manifest.replace("--json", &args));
+        self.wait_ready(&[MEASURING_POD]);
+        let mut delete = self.kubectl(through);
+        delete.args(["delete", MEASURING_POD]);
+        delete
+    }
+
+    /// As [`Cluster::measure_service`], for when every apiserver restarts: it reads the Pod's log
+    /// from the worker's disk. There each line has a prefix, and a long one is split into parts.
+    pub fn measure_from_the_worker(&self, through: &Machine) -> Measuring {
+        const FOLLOW: &str = r"tail -f -n +1 --pid $(pgrep -x drainward) $(ls -t /var/log/pods/*measure*/*/0.log | head -n 1) |
+            sed -uE ':a; /^\S+ \S+ P /{N; s/ P (.*)\n\S+ \S+ (.) / \2 \1/; ba}; s/^(\S+ ){3}//'";
+        let delete = self.start_measuring_pod(through);
+        let mut shell = self.nodes[WORKER].system.command("sh");
+        Measuring::in_pod(shell.args(["-c", FOLLOW]), delete)
+    }
+
     fn apply(&self, through: &Machine, yaml: &str) {
         feed(self.kubectl(through).args(["apply", "--filename=-"]), yaml);
     }
@@ -190,7 +223,6 @@ impl Cluster for KubeadmNodes {
         for image in &self.images {
             node.runtime.import(image.archive());
         }
-        node.runtime.import(&Kubeadm::image());
         let patch = |name, text| {
             node.system
                 .write(&format!("{PATCHES}/{name}+strategic.yaml"), text);
@@ -198,8 +230,10 @@ impl Cluster for KubeadmNodes {
         patch("etcd", ETCD_PATCH);
         // Also with no agent, so that installing it restarts no apiserver. The patch does nothing
         // until an apiserver is signalled.
-        let hook = manifest("kubeadm-patch", &[]);
-        patch("kube-apiserver-drainward", &hook);
+        if !self.is_bare {
+            node.runtime.import(&Kubeadm::image());
+            patch("kube-apiserver-drainward", &manifest("kubeadm-patch", &[]));
+        }
         if let Some(static_pod) = &self.static_pod {
             node.system.write(STATIC_POD, static_pod);
         }
@@ -254,17 +288,9 @@ impl Cluster for KubeadmNodes {
     }
 
     fn measure_service(&self, through: &Machine) -> Option<Measuring> {
-        const POD: &str = "pod/drainward-measure";
-        let manifest = include_str!("../../../deploy/measure.yaml");
-        let args = format!("--json, {}", LOAD.join(", "));
-        self.apply(through, &manifest.replace("--json", &args));
-        self.wait_ready(&[POD]);
-        let (mut logs, mut delete) = (self.kubectl(through), self.kubectl(through));
-        delete.args(["delete", POD]);
-        Some(Measuring::in_pod(
-            logs.args(["logs", "--follow", POD]),
-            delete,
-        ))
+        let (mut logs, delete) = (self.kubectl(through), self.start_measuring_pod(through));
+        let logs = logs.args(["logs", "--follow", MEASURING_POD]);
+        Some(Measuring::in_pod(logs, delete))
     }
 
     fn failed_heartbeats(&self) -> Vec<(String, u64)> {
