@@ -170,7 +170,6 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
         assert!(site.in_pool("cp1") && !said.contains("start the agent"));
         site.install_changes_nothing();
         site.guard_and_examine();
-        site.attempt("kubectl drainward").ok();
         assert_ne!(ruleset(), rules);
         a_closed_gate_lets_the_kubelet_probe(&site);
 
