@@ -2,9 +2,10 @@
 //! through the balancer and from a Pod. It fails if a request does, or if the pool is ever empty.
 //!
 //! Arguments pick cases:
-//! - `install`, and uninstall again.
+//! - `install`, run it again, and uninstall.
 //! - `upgrade` from the first release, whose static binary, image and README are in the folder
-//!   `DRAINWARD_TEST_RELEASED`. It is left out if that is not set.
+//!   `DRAINWARD_TEST_RELEASED`. Then uninstall. It is left out if that is not set.
+//! - `cut-off`: kill an install, and run it again.
 //! - `side-port`: replace all agents while the balancer checks them, and have one replacement fail.
 //! - `by-hand`, only if it is named: leave the nodes to a person, and count what their clients lose.
 
@@ -135,9 +136,8 @@ impl Site {
             );
             let system = &site.cluster.node(member).system;
             run(system.command("sh").args(["-c", &copy]));
-            let profile = format!(
-                "export PATH='/usr/local/bin:{path}' HOME={home} KUBECONFIG=/etc/kubernetes/admin.conf\ncd\n"
-            );
+            let profile =
+                format!("export PATH='/usr/local/bin:{path}' HOME={home}\nunset KUBECONFIG\ncd\n");
             system.write("/etc/lab-profile", &profile);
         }
         site
@@ -154,17 +154,20 @@ impl Site {
         finish(self.spawn(member, script))
     }
 
-    /// Runs it on all members at once, and answers its question with yes.
-    fn on_all(&self, script: &str) {
-        let script = format!("exec <<<y\n{script}");
+    /// Runs it on all members at once, and answers its question with yes. Returns what each said.
+    fn on_all(&self, script: &str) -> Vec<String> {
+        const WITH_SECONDS: &str = r#"while IFS= read -r line; do echo "$SECONDS s $line"; done"#;
+        let script = format!("exec <<<y\n{{\n{script}\n}} | {WITH_SECONDS}");
         let all: Vec<_> = (self.members.iter())
             .map(|one| self.spawn(one, &script))
             .collect();
-        for (member, running) in self.members.iter().zip(all) {
-            let said = finish(running).ok();
-            let lines = said.lines().filter(|line| !line.is_empty());
-            lines.for_each(|line| eprintln!("    {}: {line}", member.name));
+        let ended: Vec<_> = all.into_iter().map(finish).collect();
+        for (member, outcome) in self.members.iter().zip(&ended) {
+            for line in outcome.stdout.lines().chain(outcome.stderr.lines()) {
+                eprintln!("    {}: {line}", member.name);
+            }
         }
+        ended.into_iter().map(Outcome::ok).collect()
     }
 
     /// The README's lines for the cluster. The guards take a moment to start.
@@ -214,7 +217,7 @@ impl Site {
             );
             // An apiserver that lacks the patch cannot end its watches cleanly.
             let kinds = lab::Replacement::KINDS.into_iter();
-            let mut kinds = kinds.filter(|kind| what != "install" || *kind != "watches");
+            let mut kinds = kinds.filter(|kind| !what.starts_with("install") || *kind != "watches");
             if kinds.any(|kind| report[kind]["failed"] != 0) {
                 self.miss(format!("{what}: requests from {path} failed"));
             }
@@ -232,8 +235,51 @@ impl Site {
             self.miss("install: too slow".into());
         }
         assert_ne!(self.read_all(APISERVER), original);
-        self.measure("uninstall", || self.on_all("drainward uninstall"));
+        self.install_changes_nothing();
+        self.uninstall();
         assert_eq!(self.read_all(APISERVER), original);
+    }
+
+    fn install_changes_nothing(&self) {
+        let trace = "stat -c '%n %i %y' /etc/kubernetes/{manifests,patches}/* /etc/drainward/* /usr/local/bin/*drainward; \
+                     pgrep -x 'kube-apiserver|etcd'";
+        let traces = || -> Vec<_> {
+            (self.members.iter())
+                .map(|one| self.on(one, trace).ok())
+                .collect()
+        };
+        let before = traces();
+        for said in self.on_all(&block("README.md", "chmod +x")) {
+            assert!(said.contains("Nothing needs to change"));
+        }
+        assert_eq!(traces(), before);
+        println!("a second run changed nothing");
+    }
+
+    fn uninstall(&self) {
+        self.measure("uninstall", || {
+            let said = self.on_all("drainward uninstall").remove(0);
+            let lines = said
+                .lines()
+                .skip_while(|line| !line.contains("its objects:"));
+            let lines = lines.skip(1).map(|line| line.split_once(" s ").unwrap().1);
+            let deleted = self.on(&self.members[0], &lines.collect::<Vec<_>>().join("\n"));
+            assert!(deleted.ok().contains("deleted"));
+        });
+    }
+
+    /// One run is killed with the turn, just after it has replaced the apiserver's manifest.
+    fn cut_off(&self) {
+        self.measure("install, after one that was cut off", || {
+            let killed = format!(
+                "chmod +x drainward-*; ./drainward-* install --yes &
+                 until grep -q drainward {APISERVER}; do kill -0 $!; sleep 0.1; done; kill -KILL $!"
+            );
+            self.on(&self.members[0], &killed).ok();
+            let said = self.on_all(&block("README.md", "chmod +x"));
+            assert!(said[0].contains("finish the apiserver's restart"));
+        });
+        self.install_changes_nothing();
     }
 
     /// The blocks of that release's README, with this monitor's numbers.
@@ -241,7 +287,7 @@ impl Site {
         let page = folder.join("README.md");
         let step = |words| {
             format!(
-                "cd '{}'\nexport DRAINWARD_GATE=true DRAINWARD_CHECK_INTERVAL=2s DRAINWARD_CHECK_FALL=3 \
+                "cd '{}'\nexport KUBECONFIG=/etc/kubernetes/admin.conf DRAINWARD_GATE=true DRAINWARD_CHECK_INTERVAL=2s DRAINWARD_CHECK_FALL=3 \
                  DRAINWARD_CHECK_RISE=2 DRAINWARD_CHECK_TIMEOUT=1s\n{}",
                 folder.display(),
                 block(page.to_str().unwrap(), words)
@@ -262,6 +308,13 @@ impl Site {
     }
 
     fn upgrade(&self, folder: &Path) {
+        let meanings = || -> Vec<serde_json::Value> {
+            let texts = self.read_all(APISERVER).into_iter();
+            texts
+                .map(|text| serde_saphyr::from_str(&text).unwrap())
+                .collect()
+        };
+        let original = meanings();
         self.set_up_the_first_release(folder);
         self.measure("upgrade", || {
             self.on_all(&block("README.md", "chmod +x"));
@@ -279,6 +332,9 @@ impl Site {
                 .iter()
                 .all(|text| text.contains("check-interval: 2s"))
         );
+        self.uninstall();
+        // That release kept no copy of the bytes.
+        assert_eq!(meanings(), original);
     }
 
     fn replace_agents_on_the_side_port(&self) {
@@ -340,6 +396,9 @@ fn main() {
                 println!("upgrade: left out, since DRAINWARD_TEST_RELEASED is not set")
             }
             _ => {}
+        }
+        if wants("cut-off") {
+            site.cut_off();
         }
         if wants("side-port") {
             site.replace_agents_on_the_side_port();

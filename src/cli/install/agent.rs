@@ -68,6 +68,9 @@ impl Agent<'_> {
 
     /// The gate can fail only checks that the agent knows. Some balancers make none.
     pub fn wait_for_checks(&self) {
+        if self.status().is_none() {
+            return;
+        }
         let _ = self.wait("the balancer's checks", CHECKS_LIMIT, |status| {
             let is_alone = status.peers.as_ref().is_some_and(Vec::is_empty);
             (is_alone || !status.balancer.checkers.is_empty() || is_checked_unmeasured(status))

@@ -96,9 +96,6 @@ impl<'a> Member<'a> {
         &mut self,
         edit: impl FnOnce(&str, &Manifest) -> Fallible<String>,
     ) -> Fallible<()> {
-        if self.agent.status().is_some() {
-            self.agent.wait_for_checks();
-        }
         self.turn.take()?;
         let restarted = self
             .drain()

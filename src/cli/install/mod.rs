@@ -204,6 +204,7 @@ fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallibl
                 .into(),
         );
     }
+    member.agent.wait_for_checks();
     member.restart(|text, present| {
         if !present.is_patched() {
             Content::private(text).put(&host.path(ORIGINAL))?;

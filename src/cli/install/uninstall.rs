@@ -36,8 +36,10 @@ const STATE_FILES: [&str; 5] = [
     "shadow",
     "bin/drainward",
 ];
-const DELETE_OBJECTS: &str = "kubectl delete --namespace kube-system --ignore-not-found deployment/drainward-guard \\\n      \
-    {validatingadmissionpolicybinding,validatingadmissionpolicy,clusterrolebinding,clusterrole}/drainward-service";
+const DELETE_OBJECTS: &str = "\
+    kubectl delete --ignore-not-found --namespace kube-system deployment drainward-guard\n    \
+    kubectl delete --ignore-not-found \\\n      \
+    validatingadmissionpolicybinding,validatingadmissionpolicy,clusterrolebinding,clusterrole drainward-service";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
@@ -189,8 +191,9 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
 }
 
 fn restore(host: &Host, config: &Config, member: &mut Member) -> Fallible<()> {
+    member.agent.wait_for_checks();
     member.turn.take()?;
-    // The turn may have been long in coming.
+    // The agent may have been too new to have seen a check, or the turn long in coming.
     let status = member.agent.status();
     check_balancer(config, status.as_ref())?;
     // The agent would take a peer whose agent has been uninstalled for one that is out of the

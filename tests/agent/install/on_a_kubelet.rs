@@ -174,8 +174,7 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
         a_closed_gate_lets_the_kubelet_probe(&site);
 
         site.loses_nothing("uninstalling", || {
-            let lines = block("docs/install.md", "drainward uninstall");
-            let said = finish(site.answering("y", &lines)).ok();
+            let said = finish(site.answering("y", "drainward uninstall")).ok();
             println!("{said}");
             site.attempt(said.split_once("delete its objects:").unwrap().1)
                 .ok();

@@ -78,6 +78,8 @@ impl Site {
 
     fn shell(&self, script: &str) -> Command {
         let mut command = self.node.command("bash");
+        // Root has no kubeconfig until the manual gives it one.
+        command.env_remove("KUBECONFIG");
         command
             .args(["-e", "-o", "pipefail", "-c", script])
             .current_dir(&self.home);
