@@ -36,7 +36,7 @@ use crate::tools::manifest::flags as flags_of;
 use agent::Agent;
 use files::{Content, Journal};
 use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
-pub use host::{PLUGIN, SETTINGS};
+pub use host::SETTINGS;
 use image::Image;
 use manifest::Manifest;
 use member::Member;
