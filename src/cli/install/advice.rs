@@ -72,7 +72,8 @@ pub fn balancer(
         "{why}\nWhen every member has drainward, have its monitor GET http://MEMBER:{port}/readyz and expect 200.\n\
          In HAProxy, that is `option httpchk GET /readyz` in the backend, and `check port {port}` with no\n\
          `check-ssl` on each server. This prints a whole configuration, with a fallback:\n    \
-         drainward manifest haproxy --peer={}",
+         drainward manifest haproxy --peer={}\n\
+         docs/balancers.md has the others, such as keepalived, kube-vip and a proxy on each node.",
         members.join(",")
     )
 }

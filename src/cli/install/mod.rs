@@ -35,8 +35,8 @@ use crate::config::Config;
 use crate::tools::manifest::flags as flags_of;
 use agent::Agent;
 use files::{Content, Journal};
-use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
 pub use host::SETTINGS;
+use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
 use image::Image;
 use manifest::Manifest;
 use member::Member;
@@ -46,6 +46,8 @@ use runtime::Runtime;
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 const POLL: Duration = Duration::from_millis(200);
+/// Longer than a healthy step takes.
+const REMINDER: Duration = Duration::from_mins(1);
 
 #[derive(Args)]
 pub struct InstallArgs {
@@ -117,23 +119,26 @@ fn say(line: &str) {
     let _ = print(&format!("{line}\n"));
 }
 
-/// Polls until `probe` passes, and says what it waits for unless that is at once.
+/// Polls until `probe` passes. It says what it waits for, and why if that takes long.
 fn wait_for<T>(
     what: &str,
     limit: Duration,
     mut probe: impl FnMut() -> Result<T, String>,
 ) -> Result<T, String> {
-    let (began, mut has_said) = (Instant::now(), false);
+    let (began, mut said) = (Instant::now(), None::<Instant>);
     loop {
-        match probe() {
+        let why = match probe() {
             Ok(value) => return Ok(value),
-            Err(why) if began.elapsed() > limit => {
-                return Err(format!("waited {} s for {what}: {why}", limit.as_secs()));
-            }
-            Err(_) if !std::mem::replace(&mut has_said, true) => {
-                say(&format!("  waiting for {what}"))
-            }
-            Err(_) => {}
+            Err(why) => why,
+        };
+        if began.elapsed() > limit {
+            return Err(format!("waited {} s for {what}: {why}", limit.as_secs()));
+        }
+        if said.is_none_or(|said| said.elapsed() > REMINDER) {
+            say(&match said.replace(Instant::now()) {
+                None => format!("  waiting for {what}"),
+                Some(_) => format!("  still waiting: {why}"),
+            });
         }
         std::thread::sleep(POLL);
     }
