@@ -170,18 +170,10 @@ impl Site {
         ended.into_iter().map(Outcome::ok).collect()
     }
 
-    /// The README's lines for the cluster. The guards take a moment to start.
+    /// The README's lines for the cluster.
     fn protect(&self) {
         let lines = block("README.md", "manifest cluster");
-        let began = Instant::now();
-        loop {
-            let outcome = self.on(&self.members[0], &lines);
-            if outcome.success() {
-                return eprintln!("{}", outcome.stdout);
-            }
-            assert!(began.elapsed() < 2 * WAIT_LIMIT, "{outcome:#?}");
-            sleep(Duration::from_secs(2));
-        }
+        eprintln!("{}", self.on(&self.members[0], &lines).ok());
     }
 
     fn read_all(&self, path: &str) -> Vec<String> {

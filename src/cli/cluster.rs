@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// kubectl runs the program of this name in `PATH`.
-const PLUGIN: &str = "kubectl-drainward";
+pub const PLUGIN: &str = "kubectl-drainward";
 
 /// The program's arguments. As kubectl's plugin, its command is `cluster` unless one is given.
 pub fn arguments() -> Vec<OsString> {

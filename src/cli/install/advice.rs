@@ -25,7 +25,7 @@ pub fn shadow() -> String {
 pub fn cluster() -> String {
     format!(
         "When every member has drainward, run once:\n{}    \
-         drainward manifest cluster | kubectl apply -f -\n    drainward cluster",
+         drainward manifest cluster | kubectl apply -f -\n    drainward cluster --wait",
         kubeconfig_line()
     )
 }

@@ -20,8 +20,6 @@ pub const ORIGINAL: &str = "/etc/drainward/kube-apiserver.orig";
 /// The second is for hosts with a read-only /usr, such as Flatcar.
 pub const PROGRAM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
 pub const PROGRAM: &str = "drainward";
-/// Under this name, kubectl runs the program as `kubectl drainward`.
-pub const PLUGIN: &str = "kubectl-drainward";
 
 const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 const OTHER_DISTRIBUTIONS: [(&str, &str); 5] = [

@@ -11,8 +11,7 @@ use serde_json::json;
 use super::agent::{Agent, POD_LIMIT, REASON, drain_reason, side_port_is_checked};
 use super::files::{Content, Journal};
 use super::host::{
-    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PLUGIN, PROGRAM, PROGRAM_FOLDERS, SETTINGS,
-    STATIC_POD,
+    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PROGRAM, PROGRAM_FOLDERS, SETTINGS, STATIC_POD,
 };
 use super::manifest::Manifest;
 use super::member::{Member, restart_is_unfinished};
@@ -21,14 +20,17 @@ use super::{Fallible, InstallArgs, advice, say, wait_for};
 use crate::agent::effect::gate::Gate;
 use crate::base::terminal::{Outcome, complain, print};
 use crate::cli::ask::ask;
+use crate::cli::cluster::PLUGIN;
 use crate::config::Config;
+use crate::protocol::annotations::{PHASE, RELEASED, UNLIST};
 use crate::protocol::control::Request;
+use crate::protocol::report::{ASK, REPORT};
 use crate::protocol::state::SYNCED;
 use crate::protocol::status::Status;
 
 const REPOSITORY: &str = "localhost/drainward:";
 /// Those that the agent writes. The operator's own, such as `drain`, stay.
-const ANNOTATIONS: [&str; 5] = ["phase", "released", "unlist", "report", "ask"];
+const ANNOTATIONS: [&str; 5] = [PHASE, RELEASED, UNLIST, REPORT, ASK];
 const STATE_FILES: [&str; 5] = [
     "control.sock",
     "command.lock",
@@ -230,7 +232,7 @@ fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
     let Some(member) = member else {
         return Ok(());
     };
-    let keys = ANNOTATIONS.map(|name| (format!("drainward.io/{name}"), json!(null)));
+    let keys = ANNOTATIONS.map(|name| (name.to_owned(), json!(null)));
     let patch = json!({"metadata": {"annotations": serde_json::Map::from_iter(keys)}});
     let path = format!("/api/v1/nodes/{}", member.node);
     wait_for("the API", POD_LIMIT, || {

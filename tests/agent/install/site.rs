@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Instant;
 
 use serde_json::Value;
 
@@ -11,7 +10,7 @@ use crate::lab::{
     self, AGENT_PORT, Balancer, Cli, Host, Kubeadm, Outcome, WAIT_LIMIT, block, drainward, http,
     run, scratch, wait_for, wait_until,
 };
-use crate::support::{SECOND, assert_has};
+use crate::support::assert_has;
 
 pub const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
@@ -78,8 +77,6 @@ impl Site {
 
     fn shell(&self, script: &str) -> Command {
         let mut command = self.node.command("bash");
-        // Root has no kubeconfig until the manual gives it one.
-        command.env_remove("KUBECONFIG");
         command
             .args(["-e", "-o", "pipefail", "-c", script])
             .current_dir(&self.home);
@@ -94,9 +91,10 @@ impl Site {
         Cli::spawn(&mut self.shell(script))
     }
 
-    /// Starts a block of the manual, and gives this answer to its question.
+    /// Starts a block of the manual, and gives this answer to its question. Root has no kubeconfig
+    /// until the manual gives it one.
     pub fn answering(&self, answer: &str, block: &str) -> Cli {
-        self.spawn(&format!("exec <<<{answer}\n{block}"))
+        self.spawn(&format!("unset KUBECONFIG\nexec <<<{answer}\n{block}"))
     }
 
     /// Runs the README's lines for a member.
@@ -180,21 +178,15 @@ impl Site {
         assert_eq!(code, Some(0), "{what}: {report}");
     }
 
-    /// The README's lines for the cluster, until they and the doctor find nothing.
+    /// The README's lines for the cluster, after which the doctor must find nothing.
     #[track_caller]
     pub fn guard_and_examine(&self) {
-        let lines = block("README.md", "manifest cluster") + "drainward doctor --strict";
         self.wait_whole();
-        // After a restart of its apiserver, the scheduler may back off for a minute.
-        let start = Instant::now();
-        loop {
-            let late = start.elapsed() > 2 * WAIT_LIMIT;
-            let outcome = self.attempt(&lines);
-            if outcome.success() && outcome.stdout.contains("the preStop hook and the guard") {
-                return println!("{}", outcome.stdout);
-            }
-            assert!(!late, "something is still found: {outcome:#?}");
-            std::thread::sleep(SECOND);
-        }
+        let lines = block("README.md", "manifest cluster") + "kubectl drainward";
+        println!("{}", finish(self.answering("", &lines)).ok());
+        wait_until("the doctor to find nothing", || {
+            let outcome = self.attempt("drainward doctor --strict");
+            outcome.success() && outcome.stdout.contains("the preStop hook and the guard")
+        });
     }
 }
