@@ -15,7 +15,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::api::kubectl::KubeconfigArgs;
-use crate::base::terminal::{Outcome, print};
+use crate::base::terminal::{Outcome, complain, print};
 use crate::config::Span;
 use crate::protocol::finding::Level;
 use verdict::Verdict;
@@ -56,6 +56,7 @@ pub fn run(options: &ClusterArgs) -> Outcome {
 async fn last_verdict(options: &ClusterArgs) -> Result<Verdict, String> {
     let config = options.kubeconfig.configure().await?;
     let deadline = Instant::now() + options.wait.map_or(Duration::ZERO, |wait| wait.0);
+    let mut has_said = false;
     loop {
         let survey = survey::take(config.clone(), options.timeout.0).await;
         let now = jiff::Timestamp::now();
@@ -63,6 +64,9 @@ async fn last_verdict(options: &ClusterArgs) -> Result<Verdict, String> {
         let passes = (verdict.as_ref()).is_ok_and(|one| exit_code(one, options.strict) == 0);
         if passes || Instant::now() >= deadline {
             return verdict;
+        }
+        if !std::mem::replace(&mut has_said, true) {
+            complain("not protected yet; trying again until the end of --wait");
         }
         sleep(PAUSE).await;
     }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::scene::Scene;
 use crate::kubelet;
-use crate::lab::{self, Cli, Monitor, drainward, program, run, stays, wait_until};
-use crate::support::{SECOND, assert_has};
+use crate::lab::{self, Cli, Monitor, drainward, program, run, wait_until};
+use crate::support::assert_has;
 
 fn report(scene: &Scene, node: &str) -> Value {
     let node = scene.lab.api.get(&format!("/api/v1/nodes/{node}"));
@@ -128,8 +128,8 @@ fn the_cluster_command_names_each_planted_fault_and_none_in_a_good_cluster() {
         assert_eq!(verdict["problems"].as_array().unwrap().len(), 1, "one fix");
 
         let waiting = scene.spawn(&["--wait"]);
+        waiting.wait_log("not protected yet");
         scene.kubectl.apply_manifest(&["service-policy"]);
-        stays("it waits", SECOND, || waiting.is_running());
         for member in &lab.members {
             kubelet::show(lab, member, "drainward-guard");
         }
