@@ -157,11 +157,11 @@ fn runs_on(pod: &Pod, name: &str, node: &Node) -> bool {
         return false;
     };
     // A Pod whose container keeps crashing is `Running` too.
-    let mut states = (status.container_statuses.iter().flatten()).flat_map(|one| &one.state);
+    let mut containers = (status.container_statuses.iter().flatten()).flat_map(|one| &one.state);
     pod.labels()
         .get(NAME_LABEL)
         .is_some_and(|label| label == name)
         && spec.node_name == node.metadata.name
         && status.phase.as_deref() == Some("Running")
-        && states.all(|state| state.running.is_some())
+        && containers.all(|state| state.running.is_some())
 }
