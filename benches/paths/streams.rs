@@ -132,9 +132,4 @@ pub fn run(targets: &Targets) {
         *not_ready == json!([]),
     );
     targets.none_failed("the balancer's clients", &report);
-    if std::env::var_os("LAB_DEBUG").is_some() {
-        for member in &members[..2] {
-            println!("{}", scene.cluster.agent_log(member));
-        }
-    }
 }
