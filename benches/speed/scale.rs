@@ -10,7 +10,7 @@ use crate::lab::http::Connection;
 use crate::lab::{AGENT_PORT, API_PORT, Process, hoard};
 use crate::scene::{Scene, cpu_time, memory, quantile};
 
-const WINDOW: Duration = Duration::from_secs(30);
+const WINDOW: Duration = Duration::from_mins(1);
 const NODES: usize = 5_000;
 const CONNECTIONS: usize = 50_000;
 
