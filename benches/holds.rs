@@ -50,7 +50,8 @@ fn drain_and_resume(
         let name = &site.members[index].name;
         let hold = site.drain(index, || is_up(name));
         assert!(!hold.released_in_pool, "{hold}");
-        let [held, needed] = [hold.length, hold.balancer_time().unwrap()].map(|t| t.as_secs_f64());
+        let seconds = [hold.length, hold.balancer_time().unwrap()].map(|time| time.as_secs_f64());
+        let [held, needed] = seconds;
         site.uncordon(index);
         let (resumed, mut admitted, mut known) = (Instant::now(), None, None);
         let (admitted, known) = wait_for("the member to be back", 2 * WAIT_LIMIT, || {
@@ -101,7 +102,7 @@ fn behind_the_recipe(targets: &Targets) {
     targets.at_most("whole hold", longest.hold, 8.0, " s");
 }
 
-/// No agent: a /readyz monitor of 2 s x 3, and OpenShift's delay.
+/// No agent: a /readyz monitor of 2 s x 3, and the delay that `OpenShift` uses.
 fn with_a_fixed_delay() {
     let builder = Lab::builder().members(2).patched();
     let lab = builder

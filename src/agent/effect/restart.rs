@@ -80,10 +80,10 @@ pub async fn end_streams(config: Arc<Config>, local: LocalApiserver, decision: D
             match kernel::ask(move || reset_leftovers(address)).await {
                 Ok(0) => {}
                 Ok(count) => {
-                    tracing::info!(count, "reset the streams that delayed the apiserver's exit")
+                    tracing::info!(count, "reset the streams that delayed the apiserver's exit");
                 }
                 Err(error) => {
-                    tracing::warn!("cannot reset the stopping apiserver's streams: {error}")
+                    tracing::warn!("cannot reset the stopping apiserver's streams: {error}");
                 }
             }
             reopened().await;
