@@ -17,9 +17,11 @@ use crate::cli::ask;
 use crate::config::Config;
 use crate::decision::Phase;
 use crate::protocol::control::Request;
+use crate::protocol::status::Status;
 
 /// What kubeadm allows a new apiserver.
 const RESTART_LIMIT: Duration = Duration::from_mins(5);
+const PROBE_LIMIT: Duration = Duration::from_secs(10);
 const CONTROL_PLANE: &str = "/api/v1/nodes?labelSelector=node-role.kubernetes.io%2Fcontrol-plane";
 
 /// Whether an earlier run left the member drained, or the apiserver behind its manifest.
@@ -214,6 +216,9 @@ impl<'a> Member<'a> {
             return Ok(());
         };
         if drain_reason(&status) == Some(REASON) {
+            // Resumed before its own next probe, the agent would report an unready member.
+            let is_ready = |status: &Status| status.ready.then_some(());
+            let _ = self.agent.wait("the agent's probe", PROBE_LIMIT, is_ready);
             ask::check_stored(&ask::ask(self.agent.0, &Request::Resume { force: false })?)?;
         }
         Ok(self.agent.wait_for_the_pool()?)

@@ -94,7 +94,7 @@ impl Site {
     /// Starts a block of the manual, and gives this answer to its question. Root has no kubeconfig
     /// until the manual gives it one.
     pub fn answering(&self, answer: &str, block: &str) -> Cli {
-        self.spawn(&format!("unset KUBECONFIG\nexec <<<{answer}\n{block}"))
+        self.spawn(&format!("unset KUBECONFIG\nexec <<<'{answer}'\n{block}"))
     }
 
     /// Runs the README's lines for a member.
