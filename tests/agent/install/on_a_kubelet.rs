@@ -189,6 +189,9 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
                 .contains("drainward")
         );
         wait_until("no trace in the API", || {
+            // The garbage collector would, but it lags a minute behind its apiserver's restart.
+            let guards = "--selector=app.kubernetes.io/name=drainward-guard";
+            (site.node).kubectl(&["delete", "replicasets,pods", "-A", guards]);
             let kinds = "nodes,pods,deployments,leases,clusterroles,clusterrolebindings,\
                          validatingadmissionpolicies,validatingadmissionpolicybindings";
             let objects = site.node.kubectl(&["get", kinds, "-A", "-o", "json"]);
