@@ -262,12 +262,14 @@ impl Site {
 
     /// One run is killed with the turn, just after it has replaced the apiserver's manifest.
     fn cut_off(&self) {
-        self.measure("install, after one that was cut off", || {
+        self.measure("install, cut off", || {
             let killed = format!(
                 "chmod +x drainward-*; ./drainward-* install --yes &
                  until grep -q drainward {APISERVER}; do kill -0 $!; sleep 0.1; done; kill -KILL $!"
             );
             self.on(&self.members[0], &killed).ok();
+        });
+        self.measure("install, again", || {
             let said = self.on_all(&block("README.md", "chmod +x"));
             assert!(said[0].contains("finish the apiserver's restart"));
         });

@@ -45,16 +45,17 @@ fn unlist(admin: &Admin, ip: IpAddr) -> bool {
     is_listed
 }
 
-/// The start of the longest gap, from the times in one period at which it was listed again.
-fn longest_gap(times: &[Duration]) -> Option<Duration> {
+/// When in the period to stop, from the times at which it was listed again. That is early in the
+/// longest gap, which leaves time for both kube-proxy before it and the kubelet after it.
+fn time_to_stop(times: &[Duration]) -> Option<Duration> {
     let ends = times
         .iter()
         .skip(1)
         .copied()
         .chain([*times.first()? + PERIOD]);
-    let gaps = times.iter().zip(ends);
-    gaps.max_by_key(|(start, end)| end.saturating_sub(**start))
-        .map(|(start, _)| *start)
+    let gaps = (times.iter().zip(ends)).map(|(start, end)| (end.saturating_sub(*start), *start));
+    let (length, start) = gaps.max()?;
+    Some(start + PROXY_LAG.max(length * 2 / 5))
 }
 
 /// Calls `stop` while the member at `ip` is unlisted, and keeps it so until it `has_stopped`.
@@ -75,8 +76,8 @@ pub fn unlisted<E>(
         }
         listings
     };
-    if let Some(gap) = longest_gap(&keep_out(&|| began.elapsed() > PERIOD)) {
-        keep_out(&|| began.elapsed() > gap + PERIOD + PROXY_LAG);
+    if let Some(time) = time_to_stop(&keep_out(&|| began.elapsed() > PERIOD)) {
+        keep_out(&|| began.elapsed() > time + PERIOD);
     }
     stop()?;
     let stopped = Instant::now();
@@ -89,13 +90,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_gap_may_span_the_end_of_the_period() {
+    fn the_stop_is_in_the_longest_gap_which_may_span_the_end_of_the_period() {
         let start = |times: &[u64]| {
             let times: Vec<_> = times.iter().copied().map(Duration::from_secs).collect();
-            longest_gap(&times).map(|start| start.as_secs())
+            time_to_stop(&times).map(|time| time.as_millis())
         };
-        assert_eq!(start(&[1, 2, 9]), Some(2));
-        assert_eq!(start(&[3, 4, 7]), Some(7));
+        assert_eq!(start(&[1, 2, 9]), Some(4800));
+        assert_eq!(start(&[3, 4, 7]), Some(9400));
         assert_eq!(start(&[]), None);
     }
 }
