@@ -339,10 +339,10 @@ impl Site {
         });
         let before = self.read_all(STATIC_POD);
         self.measure("an agent that cannot start", || {
-            let failed = self.on(
-                &self.members[0],
-                "drainward install --yes --listen=192.0.2.99:6440",
-            );
+            let install = "drainward install --yes --listen=192.0.2.99:6440";
+            let failing = self.spawn(&self.members[0], install);
+            self.haproxy.wait_pool(&["cp2", "cp3"]);
+            let failed = finish(failing);
             assert!(failed.stderr.contains("undid the change"), "{failed:#?}");
             self.haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
         });
@@ -387,7 +387,7 @@ fn main() {
         match std::env::var_os("DRAINWARD_TEST_RELEASED") {
             Some(folder) if wants("upgrade") => site.upgrade(folder.as_ref()),
             None if wants("upgrade") => {
-                println!("upgrade: left out, since DRAINWARD_TEST_RELEASED is not set")
+                println!("upgrade: left out, since DRAINWARD_TEST_RELEASED is not set");
             }
             _ => {}
         }

@@ -124,7 +124,9 @@ impl Node {
 
     fn install(&mut self, flags: &[&str]) -> String {
         let steps = self.plan(flags).unwrap();
-        steps.iter().for_each(|step| self.take(step));
+        for step in &steps {
+            self.take(step);
+        }
         steps
             .iter()
             .map(ToString::to_string)

@@ -1,5 +1,6 @@
 //! `drainward uninstall`: takes away each part only when nothing depends on it any more.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs;
 use std::path::PathBuf;
@@ -232,8 +233,8 @@ fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
     let Some(member) = member else {
         return Ok(());
     };
-    let keys = ANNOTATIONS.map(|name| (name.to_owned(), json!(null)));
-    let patch = json!({"metadata": {"annotations": serde_json::Map::from_iter(keys)}});
+    let removed = BTreeMap::from(ANNOTATIONS.map(|name| (name, json!(null))));
+    let patch = json!({"metadata": {"annotations": removed}});
     let path = format!("/api/v1/nodes/{}", member.node);
     wait_for("the API", POD_LIMIT, || {
         member.admin.send(&Method::PATCH, &path, &patch)
