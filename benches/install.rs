@@ -186,7 +186,8 @@ impl Site {
     }
 
     fn measure(&self, what: &str, act: impl FnOnce()) -> Duration {
-        let pods = self.cluster.measure_from_the_worker(&self.members[0]);
+        // Not through the first member, which is down when `cut-off` ends its first measurement.
+        let pods = self.cluster.measure_from_the_worker(&self.members[2]);
         let outside = Measuring::on(&self.client, self.cluster.kubeconfig(), &[]);
         let (pool, began) = (self.haproxy.balancer.record(), Instant::now());
         act();
@@ -267,7 +268,7 @@ impl Site {
                 "chmod +x drainward-*; ./drainward-* install --yes &
                  until grep -q drainward {APISERVER}; do kill -0 $!; sleep 0.1; done; kill -KILL $!"
             );
-            self.on(&self.members[0], &killed).ok();
+            eprintln!("{}", self.on(&self.members[0], &killed).ok());
         });
         self.measure("install, again", || {
             let said = self.on_all(&block("README.md", "chmod +x"));
