@@ -17,8 +17,9 @@ use std::time::Duration;
 
 use lab::{API_PORT, Floating, Lab, Protected, Targets};
 
-const CASES: [&str; 5] = [
+const CASES: [&str; 6] = [
     "service",
+    "service-disturbed",
     "nginx",
     "keepalived",
     "keepalived-haproxy",
@@ -75,7 +76,8 @@ fn main() {
         let (limit, body) = (Duration::from_mins(30), || {
             let targets = Targets::default();
             match case {
-                "service" => service::run(&targets),
+                "service" => service::run(&targets, service::waits),
+                "service-disturbed" => service::run(&targets, service::disturbances),
                 "nginx" => behind_nginx(&targets),
                 "streams" => streams::run(&targets),
                 _ => behind_keepalived(&targets, case.ends_with("haproxy")),

@@ -10,7 +10,7 @@ use crate::lab::{Balancer, Lab, Protected, Targets, wait_until};
 const RETIRED: usize = 0;
 const PEER: usize = 1;
 
-struct Scene<'a> {
+pub struct Scene<'a> {
     balancer: Balancer,
     site: Protected,
     targets: &'a Targets,
@@ -55,22 +55,31 @@ impl Scene<'_> {
     }
 }
 
-pub fn run(targets: &Targets) {
+pub fn run(targets: &Targets, cases: fn(&Scene)) {
     let site = Protected::start(Lab::builder().members(3), &[]);
     let balancer = Balancer::from_config(&site.recipe());
     site.wait_whole();
-    let scene = Scene {
+    cases(&Scene {
         balancer,
         site,
         targets,
-    };
-    let site = &scene.site;
-    let wait = |seconds| move || sleep(Duration::from_secs(seconds));
+    });
+}
+
+fn wait(seconds: u64) -> impl FnOnce() {
+    move || sleep(Duration::from_secs(seconds))
+}
+
+pub fn waits(scene: &Scene) {
     for seconds in [2, 20, 60] {
         let title = format!("{seconds} s before the power-off");
         scene.retire(&title, true, wait(seconds));
     }
     scene.retire("no client of the balancer", false, wait(10));
+}
+
+pub fn disturbances(scene: &Scene) {
+    let site = &scene.site;
     site.relay.set_lag(Duration::from_secs(2));
     scene.retire("kube-proxy lags by 2 s", true, wait(2));
     site.relay.set_lag(Duration::ZERO);
