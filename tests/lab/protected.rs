@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::rolling_update::{Hold, Measuring, SERVICE_SERVER, start_worker};
 use super::{
-    API_PORT, Agent, BALANCER_V4, Host, Lab, LabBuilder, Member, Process, Relay, Restarter,
+    API_PORT, Agent, Api, BALANCER_V4, Host, Lab, LabBuilder, Member, Process, Relay, Restarter,
     WAIT_LIMIT, drainward, has_settled, run, wait_for, wait_until,
 };
 
@@ -108,8 +108,7 @@ impl Protected {
         wait_until("the guard to await its eviction", || {
             catches_sigterm(&guard)
         });
-        // The member's own apiserver is about to stop.
-        let api = self.members[(index + 1) % self.members.len()].api();
+        let api = self.api_beside(index);
         let (began, mut hold) = (Instant::now(), Hold::default());
         api.cordon(&self.members[index].name);
         guard.terminate();
@@ -148,8 +147,14 @@ impl Protected {
         self.stop_kubelet(index);
         self.members[index].power_off();
         self.agents[index].kill();
-        let api = self.members[(index + 1) % self.members.len()].api();
-        api.delete(&self.members[index].node_path());
+        self.api_beside(index)
+            .delete(&self.members[index].node_path());
+    }
+
+    /// A client of a member that stays: the last, unless that is the one that goes.
+    fn api_beside(&self, index: usize) -> Api {
+        let last = self.members.len() - 1;
+        self.members[if index == last { 0 } else { last }].api()
     }
 
     /// Brings up a new member at the address of one that was powered off.
