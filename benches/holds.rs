@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use lab::{
     Balancer, Lab, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for,
+    wait_until,
 };
 
 const CASES: [&str; 7] = [
@@ -48,6 +49,7 @@ fn drain_and_resume(
     let mut longest = Longest::default();
     for index in DRAINS {
         let name = &site.members[index].name;
+        wait_until("the whole pool", || site.names().into_iter().all(&is_up));
         let hold = site.drain(index, || is_up(name));
         assert!(!hold.released_in_pool, "{hold}");
         let seconds = [hold.length, hold.balancer_time().unwrap()].map(|time| time.as_secs_f64());
