@@ -10,7 +10,7 @@ use crate::base::file;
 use crate::base::terminal::{Outcome, complain, print};
 use crate::cli::client::{Client, Unreachable};
 use crate::config::Config;
-use crate::decision::LetGo;
+use crate::decision::{LetGo, Phase};
 use crate::protocol::control::Request;
 use crate::protocol::holder::Holder;
 use crate::protocol::state::{STAGED, SYNCED, State};
@@ -38,6 +38,11 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
             };
             let state = describe(&status);
             Err(format!("not drained by the deadline ({state}). The mark stays; {fix}").into())
+        }
+        (_, status) if status.phase == Phase::Drained && !status.shadow => {
+            // The exit code matters more than this line.
+            let _ = print(&format!("{} is drained, and safe to stop\n", status.member));
+            Ok(ExitCode::SUCCESS)
         }
         _ => Ok(ExitCode::SUCCESS),
     }

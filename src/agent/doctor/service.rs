@@ -46,7 +46,8 @@ pub fn examine(
     let policy = match has_policy {
         Some(true) => None,
         Some(false) => Some(unprotected(
-            "the cluster has no Service policy",
+            "the cluster has no Service policy (the admission policy drainward-service, with its \
+             binding), so the `kubernetes` Service sends them to a drained member",
             APPLY_CLUSTER_OBJECTS,
         )),
         None => Some(CHECK.unknown(

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::admin::Admin;
 use super::agent::{self, Agent, POD_LIMIT, POOL_LIMIT, REASON, drain_reason};
+use super::fence::Fence;
 use super::files::Journal;
 use super::host::{APISERVER, Host, STATIC_POD};
 use super::manifest::{DELAY_FLAG, Manifest};
@@ -178,11 +179,16 @@ impl<'a> Member<'a> {
                 let delay = flag(&process.arguments, DELAY_FLAG).and_then(duration);
                 delay.unwrap_or_default().is_zero()
             });
-        match manifest.advertised().filter(|_| has_peers && stops_at_once) {
+        let listed = manifest.advertised().filter(|_| has_peers && stops_at_once);
+        // It is kept until the new apiserver answers, which may be the only way to delete it.
+        let fence = listed.and_then(|ip| Fence::raise(&self.admin, ip));
+        match listed {
             Some(ip) => {
                 say("  taking this member out of the Service `kubernetes`");
                 let before = listener();
-                service::unlisted(&self.admin, ip, write, || listener() != before)?;
+                service::unlisted(&self.admin, ip, fence.is_some(), write, || {
+                    listener() != before
+                })?;
             }
             None => write()?,
         }

@@ -6,6 +6,7 @@
 mod admin;
 mod advice;
 mod agent;
+mod fence;
 mod files;
 mod host;
 mod image;

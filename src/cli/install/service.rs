@@ -1,8 +1,8 @@
 //! Keeps Pods away from an apiserver that is about to stop with no shutdown delay.
 //!
 //! Such an apiserver closes its port as it leaves the `kubernetes` Service, before kube-proxy has
-//! caught up. So it is taken out of the Service's slice beforehand. Each apiserver puts it back
-//! once in 10 s, which also undoes this if we die. The stop is timed for the longest gap between them.
+//! caught up. So it is taken out of the Service beforehand, and a fence keeps it out. With no fence,
+//! each apiserver puts it back once in 10 s, and the stop is timed for the longest gap between them.
 
 use std::net::IpAddr;
 use std::thread::sleep;
@@ -14,6 +14,9 @@ use serde_json::{Value, json};
 use super::admin::Admin;
 
 pub const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes";
+/// For every apiserver to load the fence, and then for kube-proxy to catch up.
+const BEHIND_FENCE: Duration = Duration::from_secs(8);
 const PERIOD: Duration = Duration::from_secs(10);
 /// kube-proxy writes its rules at most once a second.
 const PROXY_LAG: Duration = Duration::from_millis(1200);
@@ -45,6 +48,20 @@ fn unlist(admin: &Admin, ip: IpAddr) -> bool {
     is_listed
 }
 
+/// The apiservers copy the Endpoints to the slice, and only the Endpoints are behind the fence.
+fn remove_from_endpoints(admin: &Admin, ip: IpAddr) -> Option<()> {
+    let mut endpoints = admin.get(ENDPOINTS).ok()??;
+    let addresses = endpoints
+        .pointer_mut("/subsets/0/addresses")?
+        .as_array_mut()?;
+    let before = addresses.len();
+    addresses.retain(|address| address["ip"] != ip.to_string());
+    if (1..before).contains(&addresses.len()) {
+        admin.send(&Method::PUT, ENDPOINTS, &endpoints).ok()?;
+    }
+    Some(())
+}
+
 /// When in the period to stop, from the times at which it was listed again. That is early in the
 /// longest gap, which leaves time for both kube-proxy before it and the kubelet after it.
 fn time_to_stop(times: &[Duration]) -> Option<Duration> {
@@ -62,6 +79,7 @@ fn time_to_stop(times: &[Duration]) -> Option<Duration> {
 pub fn unlisted<E>(
     admin: &Admin,
     ip: IpAddr,
+    has_fence: bool,
     stop: impl FnOnce() -> Result<(), E>,
     has_stopped: impl Fn() -> bool,
 ) -> Result<(), E> {
@@ -72,11 +90,16 @@ pub fn unlisted<E>(
         while !is_over() {
             sleep(POLL);
             let now = began.elapsed();
+            if has_fence {
+                remove_from_endpoints(admin, ip);
+            }
             listings.extend(unlist(admin, ip).then_some(now));
         }
         listings
     };
-    if let Some(time) = time_to_stop(&keep_out(&|| began.elapsed() > PERIOD)) {
+    if has_fence {
+        keep_out(&|| began.elapsed() > BEHIND_FENCE);
+    } else if let Some(time) = time_to_stop(&keep_out(&|| began.elapsed() > PERIOD)) {
         keep_out(&|| began.elapsed() > time + PERIOD);
     }
     stop()?;

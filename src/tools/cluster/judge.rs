@@ -172,6 +172,11 @@ fn judge_phase(
         let fix = "end the mark with `kubectl uncordon` or `drainward resume`; where members \
                    stay cordoned on purpose, set mark-cordon to false";
         problems.add(Level::Fault, "withdrawn", Some(node), &detail, fix);
+    } else if report.phase.or(Phase::Serving).is_withdrawn() {
+        let detail = format!("out of the pool, and marked by {}", report.marks.join(", "));
+        let fix = "when the work on it is done, run `kubectl uncordon` or `drainward resume`; \
+                   if an install was cut off, run it again";
+        problems.add(Level::Warning, "withdrawn", Some(node), &detail, fix);
     } else if report.phase == Phase::Unready || report.phase == Phase::Starting {
         let (detail, fix) = ("its apiserver is not ready", "see `drainward status` there");
         problems.add(Level::Warning, "ready", Some(node), detail, fix);

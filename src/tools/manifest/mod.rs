@@ -18,7 +18,7 @@ pub use hook_and_guard::patch as kubeadm_patch;
 pub use needs::{check_state_dir, flags, for_a_node};
 pub use static_pod::render as static_pod;
 
-const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
+pub const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
 
 /// The name that `scripts/image` gives. No public registry is asked for it.
 pub const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));

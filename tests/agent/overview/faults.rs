@@ -76,7 +76,7 @@ fn a_lost_hook(scene: &Scene) {
 fn members_cordoned_for_good(scene: &Scene) {
     scene.lab.api.cordon("cp2");
     scene.agents[1].wait_status("a withdrawal", |status| status["passing"] == false);
-    scene.names(&[], 0, &[]);
+    scene.names(&[], 0, &[("withdrawn", "cp2", "marked by cordon")]);
     scene.lab.api.cordon("cp1");
     let marked = [
         ("withdrawn", "cp1", "since it cannot be spared"),
