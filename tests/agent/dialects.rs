@@ -128,6 +128,7 @@ fn no_request_to_a_health_port_changes_any_state() {
         let state = || {
             let mut status = agent.status();
             status["seconds_since_check"].take();
+            status["seconds_since_side_port_check"].take();
             (
                 status,
                 std::fs::read(agent.state_dir.join("state.json")).ok(),

@@ -83,7 +83,8 @@ fn a_sick_or_dead_member_loses_its_clients_and_a_stall_or_a_dead_agent_cuts_none
             events["items"][0]["involvedObject"]["name"] == "cp1"
         });
 
-        // Its sessions are silent, as watches are.
+        // Its sessions are silent, as watches are. A canary in mid-handshake would not be.
+        agents.iter().for_each(|agent| agent.kill());
         assert!(sessions(&balancer, "cp3") > 0);
         cp3.host.disconnect();
         wait_for("cp3's sessions to end", 20 * SECOND, || {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::agent::handle::DecisionHandle;
 use crate::agent::signal::checks::CheckRecorder;
+use crate::base::text::plain;
 use crate::config::Config;
 use crate::protocol::status::{GateStatus, Status};
 use crate::service::Notices;
@@ -29,6 +31,17 @@ impl StatusReporter {
         );
         // Only a path that is not UTF-8 cannot be written.
         status.settings = serde_json::to_value(&*self.config).unwrap_or_default();
+        make_plain(&mut status.settings);
         status
+    }
+}
+
+/// A path among the settings may have characters that a terminal would obey.
+fn make_plain(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = plain(text),
+        Value::Array(items) => items.iter_mut().for_each(make_plain),
+        Value::Object(fields) => fields.values_mut().for_each(make_plain),
+        _ => {}
     }
 }
