@@ -234,10 +234,10 @@ fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
         return Ok(());
     };
     let removed = BTreeMap::from(ANNOTATIONS.map(|name| (name, json!(null))));
-    let patch = json!({"metadata": {"annotations": removed}});
+    let change = json!({"metadata": {"annotations": removed}});
     let path = format!("/api/v1/nodes/{}", member.node);
     wait_for("the API", POD_LIMIT, || {
-        member.admin.send(&Method::PATCH, &path, &patch)
+        member.admin.send(&Method::PATCH, &path, &change)
     })?;
     Ok(())
 }
