@@ -53,7 +53,7 @@ fn drain_and_resume(
         let hold = site.drain(index, || is_up(name));
         assert!(!hold.released_in_pool, "{hold}");
         let seconds = [hold.length, hold.balancer_time().unwrap()].map(|time| time.as_secs_f64());
-        let [held, needed] = seconds;
+        let [whole, needed] = seconds;
         site.uncordon(index);
         let (resumed, mut admitted, mut known) = (Instant::now(), None, None);
         let (admitted, known) = wait_for("the member to be back", 2 * WAIT_LIMIT, || {
@@ -64,10 +64,10 @@ fn drain_and_resume(
         });
         println!(
             "  {hold}; {:.1} x the balancer's time. Back in {admitted:.1} s, known in {known:.1} s",
-            held / needed
+            whole / needed
         );
-        longest.hold = longest.hold.max(held);
-        longest.beyond_balancer = longest.beyond_balancer.max(held - needed);
+        longest.hold = longest.hold.max(whole);
+        longest.beyond_balancer = longest.beyond_balancer.max(whole - needed);
         longest.resume_beyond_balancer = longest.resume_beyond_balancer.max(known - admitted);
         site.wait_back(index);
     }

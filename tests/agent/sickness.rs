@@ -84,7 +84,9 @@ fn a_sick_or_dead_member_loses_its_clients_and_a_stall_or_a_dead_agent_cuts_none
         });
 
         // Its sessions are silent, as watches are. A canary in mid-handshake would not be.
-        agents.iter().for_each(|agent| agent.kill());
+        for agent in &agents {
+            agent.kill();
+        }
         assert!(sessions(&balancer, "cp3") > 0);
         cp3.host.disconnect();
         wait_for("cp3's sessions to end", 20 * SECOND, || {
