@@ -189,16 +189,18 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
                 .contains("drainward")
         );
         wait_until("no trace in the API", || {
-            // The garbage collector would, but it lags a minute behind its apiserver's restart.
-            let guards = "--selector=app.kubernetes.io/name=drainward-guard";
-            (site.node).kubectl(&["delete", "replicasets,pods", "-A", guards]);
             let kinds = "nodes,pods,deployments,leases,clusterroles,clusterrolebindings,\
                          validatingadmissionpolicies,validatingadmissionpolicybindings";
             let objects = site.node.kubectl(&["get", kinds, "-A", "-o", "json"]);
             let mut objects: serde_json::Value = serde_json::from_str(&objects).unwrap();
             // The kubelet refreshes its list of images only now and then.
             objects["items"][0]["status"]["images"].take();
-            !objects.to_string().contains("drainward")
+            // The guard's Pods are left to the controller-manager, whose caches can be more than a
+            // minute behind after its apiserver's restart.
+            let items = objects["items"].as_array().unwrap().iter();
+            items
+                .filter(|item| item["metadata"]["ownerReferences"][0]["kind"] != "ReplicaSet")
+                .all(|item| !item.to_string().contains("drainward"))
         });
     });
 }
