@@ -68,13 +68,10 @@ fn run(lab: &Lab, row: &str, drain: &[&str], count: usize) -> String {
 }
 
 fn main() {
-    for name in lab::case_names() {
-        assert!(ROWS.contains(&name.as_str()), "no row {name}");
-    }
+    let wants = lab::wanted_cases(&ROWS);
     lab::isolated_main(Duration::from_mins(20), || {
         let lab = Lab::builder().members(3).start();
         println!("| balance | one member | two at once | two in turn |\n|---|---|---|---|");
-        let wants = lab::wanted_cases();
         for row in ROWS.into_iter().filter(|row| wants(row)) {
             let one = run(&lab, row, &["drain"], 1);
             let at_once = run(&lab, row, &["drain", "--force"], 2);

@@ -182,7 +182,7 @@ impl Site {
 }
 
 fn main() {
-    let wants = lab::wanted_cases();
+    let wants = lab::wanted_cases(&["upgrade", "certificates", "reboot", "reset"]);
     lab::isolated_main_as_root(Duration::from_hours(1), || {
         let mut site = Site::start();
         let members = site.cluster.members();

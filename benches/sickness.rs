@@ -217,7 +217,7 @@ fn summary(report: &Value, began: Timestamp) -> String {
 }
 
 fn main() {
-    let wants = lab::wanted_cases();
+    let wants = lab::wanted_cases(&["sick", "leader", "stall", "power"]);
     lab::isolated_main(Duration::from_mins(40), || {
         let mut scene = Scene::start();
         let stop: Act = |sick, _| sick.etcd.kill();

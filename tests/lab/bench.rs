@@ -7,9 +7,13 @@ use serde_json::Value;
 
 use super::Replacement;
 
-/// Says whether the command line asks for a case. With no arguments, it asks for all.
-pub fn wanted_cases() -> impl Fn(&str) -> bool {
+/// Says whether the command line asks for one of `cases`. With no arguments, it asks for all.
+pub fn wanted_cases(cases: &[&str]) -> impl Fn(&str) -> bool + use<> {
     let names: Vec<_> = case_names().collect();
+    if let Some(unknown) = names.iter().find(|name| !cases.contains(&name.as_str())) {
+        eprintln!("there is no case {unknown:?}; the cases are {cases:?}");
+        std::process::exit(2);
+    }
     move |case| names.is_empty() || names.iter().any(|name| name == case)
 }
 
@@ -70,15 +74,11 @@ impl Targets {
 /// A lab lasts as long as its process, so this runs the program again for each case that the
 /// command line asks for. `run` gets the name of one.
 pub fn each_case(cases: &[&str], run: impl FnOnce(&str)) {
-    let named: Vec<_> = case_names().collect();
-    if let Some(unknown) = named.iter().find(|name| !cases.contains(&name.as_str())) {
-        eprintln!("there is no case {unknown:?}; the cases are {cases:?}");
-        std::process::exit(2);
-    }
+    let (is_wanted, named) = (wanted_cases(cases), case_names().collect::<Vec<_>>());
     if let [case] = &named[..] {
         return run(case);
     }
-    let (is_wanted, program) = (wanted_cases(), std::env::current_exe().unwrap());
+    let program = std::env::current_exe().unwrap();
     let fails = |case: &&&str| {
         println!("\n{case}");
         !Command::new(&program).arg(case).status().unwrap().success()

@@ -14,210 +14,24 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
+mod haproxy;
+#[path = "../../tests/lab/mod.rs"]
 mod lab;
+mod site;
 
-use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lab::rolling_update::{Cluster, KubeadmNodes, Machine, Measuring};
-use lab::{
-    Balancer, Cli, Host, Kubeadm, LoadBalancer, Outcome, VIP, WAIT_LIMIT, block, program, run,
-    wait_for,
-};
+use lab::{LoadBalancer, block, wait_for};
+use site::{Site, finish};
 
 const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const STATIC_POD: &str = "/etc/kubernetes/manifests/drainward.yaml";
 const INSTALL_LIMIT: Duration = Duration::from_mins(5);
 const BY_HAND_LIMIT: Duration = Duration::from_mins(40);
 
-/// A TCP monitor of 2 s x 3 with no fallback, which can be pointed at the side port.
-struct Haproxy {
-    balancer: Balancer,
-    servers: Mutex<String>,
-}
-
-impl Haproxy {
-    const CONFIG: &str = "defaults
-  mode tcp
-  log global
-  load-server-state-from-file global
-  retries 3
-  option redispatch
-  timeout connect 5s
-  timeout client 1h
-  timeout server 1h
-frontend front
-  bind :6443
-  default_backend api
-backend api
-  balance roundrobin
-  timeout check 1s
-  default-server check inter 2s fall 3 rise 2
-";
-
-    fn start() -> Self {
-        run(program("ip").args(["address", "add", &format!("{VIP}/24"), "dev", "lab0"]));
-        Self {
-            balancer: Balancer::from_config(Self::CONFIG),
-            servers: Mutex::default(),
-        }
-    }
-
-    fn check_the_side_port(&self) {
-        let monitor = "  option httpchk GET /readyz\n  default-server port 6440\n";
-        self.servers.lock().unwrap().insert_str(0, monitor);
-        // A saved state would bring the old port back.
-        let config = Self::CONFIG.replace("from-file global", "from-file none");
-        (self.balancer).reload_with(&(config + &self.servers.lock().unwrap()));
-    }
-}
-
-impl LoadBalancer for Haproxy {
-    fn add(&self, name: &str, host: &Host) {
-        writeln!(
-            self.servers.lock().unwrap(),
-            "  server {name} {}:6443",
-            host.v4
-        )
-        .unwrap();
-        self.reload();
-    }
-
-    fn remove(&self, name: &str) {
-        self.balancer.command(&format!("disable server api/{name}"));
-    }
-
-    fn pool(&self) -> Vec<String> {
-        self.balancer.pool()
-    }
-
-    fn reload(&self) {
-        let servers = self.servers.lock().unwrap();
-        (self.balancer).reload_with(&format!("{}{servers}", Self::CONFIG));
-    }
-}
-
-struct Site {
-    cluster: KubeadmNodes,
-    members: Vec<Machine>,
-    haproxy: Haproxy,
-    client: Host,
-    misses: Mutex<Vec<String>>,
-}
-
 impl Site {
-    fn start() -> Self {
-        let haproxy = Haproxy::start();
-        let cluster = KubeadmNodes::start_bare(&haproxy);
-        haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
-        let site = Self {
-            members: cluster.members(),
-            cluster,
-            haproxy,
-            client: Host::add(102),
-            misses: Mutex::default(),
-        };
-        let (binary, path) = (Kubeadm::static_binary(), std::env::var("PATH").unwrap());
-        // Each node gets a home of its own, which must not hide the lab's programs.
-        let home = if binary.starts_with("/root") {
-            "/var/home"
-        } else {
-            "/root"
-        };
-        for member in &site.members {
-            let copy = format!(
-                "mkdir -p {home} && mount -n -t tmpfs lab {home} && install -m 644 '{}' {home}",
-                binary.display()
-            );
-            let system = &site.cluster.node(member).system;
-            run(system.command("sh").args(["-c", &copy]));
-            let profile =
-                format!("export PATH='/usr/local/bin:{path}' HOME={home}\nunset KUBECONFIG\ncd\n");
-            system.write("/etc/lab-profile", &profile);
-        }
-        site
-    }
-
-    fn spawn(&self, member: &Machine, script: &str) -> Cli {
-        // In a session of its own, as over SSH, it gets its share of the cores.
-        let mut shell = self.cluster.node(member).system.command("setsid");
-        let script = format!("source /etc/lab-profile\n{script}");
-        Cli::spawn(shell.args(["--wait", "bash", "-e", "-o", "pipefail", "-c", &script]))
-    }
-
-    fn on(&self, member: &Machine, script: &str) -> Outcome {
-        finish(self.spawn(member, script))
-    }
-
-    /// Runs it on all members at once, and answers its question with yes. Returns what each said.
-    fn on_all(&self, script: &str) -> Vec<String> {
-        const WITH_SECONDS: &str = r#"while IFS= read -r line; do echo "$SECONDS s $line"; done"#;
-        let script = format!("exec <<<y\n{{\n{script}\n}} | {WITH_SECONDS}");
-        let all: Vec<_> = (self.members.iter())
-            .map(|one| self.spawn(one, &script))
-            .collect();
-        let ended: Vec<_> = all.into_iter().map(finish).collect();
-        for (member, outcome) in self.members.iter().zip(&ended) {
-            for line in outcome.stdout.lines().chain(outcome.stderr.lines()) {
-                eprintln!("    {}: {line}", member.name);
-            }
-        }
-        ended.into_iter().map(Outcome::ok).collect()
-    }
-
-    /// The README's lines for the cluster.
-    fn protect(&self) {
-        let lines = block("README.md", "manifest cluster");
-        eprintln!("{}", self.on(&self.members[0], &lines).ok());
-    }
-
-    fn read_all(&self, path: &str) -> Vec<String> {
-        let read = |member| self.cluster.node(member).read(path);
-        self.members.iter().map(read).collect()
-    }
-
-    fn miss(&self, what: String) {
-        self.misses.lock().unwrap().push(what);
-    }
-
-    fn measure(&self, what: &str, act: impl FnOnce()) -> Duration {
-        // Not through the first member, which is down when `cut-off` ends its first measurement.
-        let pods = self.cluster.measure_from_the_worker(&self.members[2]);
-        let outside = Measuring::on(&self.client, self.cluster.kubeconfig(), &[]);
-        let (pool, began) = (self.haproxy.balancer.record(), Instant::now());
-        act();
-        let (took, pool) = (began.elapsed(), pool.read());
-        // Time for the clients to show what they do afterwards.
-        sleep(Duration::from_secs(3));
-        println!(
-            "{what}: {took:.0?}; the pool had at least {}",
-            pool.smallest
-        );
-        if pool.emptied > 0 || pool.smallest == 0 {
-            self.miss(format!("{what}: the pool was empty"));
-        }
-        for (path, report) in [("the balancer", outside.finish()), ("a Pod", pods.finish())] {
-            println!(
-                "  from {path}: {}; NotReady: {}; {}",
-                lab::losses(&report),
-                report["not_ready_nodes"],
-                report["errors"]
-            );
-            // An apiserver that lacks the patch cannot end its watches cleanly.
-            let kinds = lab::Replacement::KINDS.into_iter();
-            let mut kinds = kinds.filter(|kind| !what.starts_with("install") || *kind != "watches");
-            if kinds.any(|kind| report[kind]["failed"] != 0) {
-                self.miss(format!("{what}: requests from {path} failed"));
-            }
-        }
-        took
-    }
-
     fn install_and_uninstall(&self) {
         let original = self.read_all(APISERVER);
         let took = self.measure("install", || {
@@ -370,13 +184,8 @@ impl Site {
     }
 }
 
-fn finish(running: Cli) -> Outcome {
-    running.wait_exit(12 * WAIT_LIMIT);
-    running.wait()
-}
-
 fn main() {
-    let wants = lab::wanted_cases();
+    let wants = lab::wanted_cases(&["install", "upgrade", "cut-off", "side-port", "by-hand"]);
     lab::isolated_main_as_root(Duration::from_hours(1), || {
         let site = Site::start();
         if lab::case_names().any(|name| name == "by-hand") {
