@@ -149,6 +149,20 @@ async fn a_mark_has_the_peers_asked_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failed_probe_has_the_peers_asked_at_once() {
+    let agents = cluster([20; 3]).await;
+    let probe = |probe| Observation::Probe {
+        probe,
+        took: Duration::ZERO,
+    };
+    for agent in [&agents[1], &agents[0]] {
+        agent.handle.apply(probe(Probe::Failed)).await;
+    }
+    let sees_it = |now: &Snapshot| now.peers.iter().flatten().any(|peer| peer.pool != Pool::In);
+    assert_eq!(agents[0].time_until(sees_it).await, SECOND / 50);
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_three_that_are_marked_at_once_one_stays_however_late_the_answers() {
     for latencies in [[1, 1, 1], [1, 400, 1400], [1400, 400, 1], [900, 900, 900]] {
         let agents = cluster(latencies).await;

@@ -21,6 +21,8 @@ struct Question {
     round: u64,
     /// When the answer arrives, or else when to ask again.
     due: Time,
+    /// The pause is the idle one, which ends when the member has something to do.
+    is_idle: bool,
     answer: Option<Answer>,
 }
 
@@ -163,8 +165,9 @@ impl Cluster {
 
     fn ask(&mut self, index: usize, peer: usize) {
         let (now, round) = (self.now, self.agent(index).round);
+        let is_busy = !self.agent(index).idle;
         let question = &mut self.signals(index).questions[peer];
-        if question.round == round && question.due > now {
+        if question.round == round && question.due > now && !(question.is_idle && is_busy) {
             return;
         }
         let Some(answer) = question.answer.take().filter(|_| question.round == round) else {
@@ -181,7 +184,12 @@ impl Cluster {
                 None => (Answer::NoAgent(other.probe()), 0),
             };
             let (due, answer) = (now + delay, Some(answer));
-            self.signals(index).questions[peer] = Question { round, due, answer };
+            self.signals(index).questions[peer] = Question {
+                round,
+                due,
+                is_idle: false,
+                answer,
+            };
             return;
         };
         self.tell(
@@ -198,12 +206,14 @@ impl Cluster {
             .iter()
             .flatten()
             .any(|one| one.address == name(peer) && one.pool == crate::decision::Pool::In);
+        let is_idle = snapshot.idle && is_in;
         let pause = match snapshot.standing.stage {
             Stage::Announced => 50,
-            _ if snapshot.idle && is_in => 3000,
+            _ if is_idle => 3000,
             _ => 1000,
         };
-        self.signals(index).questions[peer].due = now + pause;
+        let question = &mut self.signals(index).questions[peer];
+        (question.due, question.is_idle) = (now + pause, is_idle);
     }
 
     /// The balancer's check of one member, if it is due.

@@ -127,12 +127,14 @@ pub async fn poll<F: Future<Output = Answer>>(
                 })
                 .await;
             let now = decision.snapshot();
-            sleep(match now.standing.stage {
-                Stage::Announced => ANNOUNCED_INTERVAL,
-                _ if is_settled && now.idle => IDLE_INTERVAL,
-                _ => INTERVAL,
-            })
-            .await;
+            match now.standing.stage {
+                Stage::Announced => sleep(ANNOUNCED_INTERVAL).await,
+                // Once /readyz fails here, the decision must know whether it fails there too.
+                _ if is_settled && now.idle => {
+                    let _ = timeout(IDLE_INTERVAL, decision.until(|later| !later.idle)).await;
+                }
+                _ => sleep(INTERVAL).await,
+            }
         };
         tokio::select! {
             () = once => {}

@@ -9,10 +9,9 @@ const BUSY_POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(1);
 
 impl Decision {
-    /// Whether polling can slow down. Never with the gate: it must see fresh peer state, so that
-    /// an etcd outage does not close every member's gate.
+    /// Whether polling can slow down.
     fn is_idle(&self) -> bool {
-        self.policy.gate_lease.is_none() && !self.marks.any() && self.readiness.is_steady()
+        !self.marks.any() && self.readiness.is_steady()
     }
 
     /// When idle, about two polls for each of the balancer's checks.

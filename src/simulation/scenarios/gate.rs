@@ -16,6 +16,20 @@ fn tls_checks_of_the_api_port_are_learnt() {
 }
 
 #[test]
+fn shared_trouble_closes_no_gate_wherever_it_falls_between_idle_polls() {
+    for offset in (0..3000).step_by(250) {
+        let mut cluster = GATE.start();
+        cluster.run_ms(offset);
+        assert!(cluster.agent(0).idle);
+        cluster.act(FailEveryReadyz(true));
+        cluster.run_until(10, |cluster| {
+            assert!((0..3).all(|member| !cluster.agent(member).gate_closed));
+            (0..3).all(|member| !cluster.agent(member).ready)
+        });
+    }
+}
+
+#[test]
 fn a_proxy_that_makes_no_checks_and_moves_on_when_refused_is_no_fault() {
     let mut cluster = Setup {
         checks: Checks::Nothing,

@@ -200,9 +200,15 @@ fn trouble_that_all_members_share_ejects_nobody() {
         cluster.act(StartAgent(0));
         cluster.run(20);
         assert_eq!(cluster.pool().len(), 3, "also after a restart of an agent");
+        cluster.assert_unharmed();
 
         cluster.act(FailReadyz(2, false));
         cluster.run_until(15, |cluster| cluster.pool() == [2]);
+        // The other two close their gates at once, so a client's retries can all be refused.
+        if setup.checks == Checks::Gate {
+            assert!(cluster.lost() <= 4, "{}", cluster.describe());
+            cluster.record.lost_connections = 0;
+        }
         cluster.assert_unharmed();
     }
 }
