@@ -178,7 +178,8 @@ impl KubeadmNodes {
     /// As [`Cluster::measure_service`], for when every apiserver restarts: it reads the Pod's log
     /// from the worker's disk. There each line has a prefix, and a long one is split into parts.
     pub fn measure_from_the_worker(&self, through: &Machine) -> Measuring {
-        const FOLLOW: &str = r"tail -f -n +1 --pid $(pgrep -x drainward) $(ls -t /var/log/pods/*measure*/*/0.log | head -n 1) |
+        // The log is written after the program's exit too, so follow it until its shim has gone.
+        const FOLLOW: &str = r"tail -f -n +1 --pid $(ps -o ppid= -C drainward) $(ls -t /var/log/pods/*measure*/*/0.log | head -n 1) |
             sed -uE ':a; /^\S+ \S+ P /{N; s/ P (.*)\n\S+ \S+ (.) / \2 \1/; ba}; s/^(\S+ ){3}//'";
         let delete = self.start_measuring_pod(through);
         let mut shell = self.nodes[WORKER].system.command("sh");
