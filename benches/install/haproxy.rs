@@ -13,7 +13,6 @@ pub struct Haproxy {
 impl Haproxy {
     const CONFIG: &str = "defaults
   mode tcp
-  log global
   load-server-state-from-file global
   retries 3
   option redispatch

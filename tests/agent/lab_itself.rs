@@ -68,6 +68,8 @@ fn a_member_that_loses_power_fails_connections_until_the_balancer_drops_it() {
         println!("three members started in {:.1?}", start.elapsed());
         let balancer = lab.balancer(Monitor::Tcp).without_redispatch().start();
         balancer.wait_pool(&["cp1", "cp2", "cp3"]);
+        // The record must work when two processes have written to the log.
+        balancer.reload();
         let recorder = balancer.record();
         let traffic = lab.traffic(20);
         traffic.wait_more(20);

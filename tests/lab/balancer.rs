@@ -86,7 +86,6 @@ impl BalancerBuilder {
         let mut config = format!(
             "defaults
   mode tcp
-  log global
   load-server-state-from-file global
   retries 3
   {negation}option redispatch
@@ -147,7 +146,6 @@ impl Balancer {
             "global
   nbthread 1
   maxconn 450
-  log stdout format rfc5424 local0 notice
   server-state-file {dir}/state
   stats socket {dir}/stats level admin expose-fd listeners"
         );

@@ -65,12 +65,11 @@ impl<'a> PoolRecorder<'a> {
         );
     }
 
-    /// Reads `<129>1 TIME ... Server api/cp1 is DOWN, ... 2 active and 0 backup servers left. ...`.
-    /// HAProxy repeats such lines on standard error, with no `<` in front.
+    /// Reads `[WARNING] ... Server api/cp1 is DOWN, ... 2 active and 0 backup servers left. ...`.
+    /// That is from standard error. With `log stdout` HAProxy stops appending to the file, so after
+    /// a reload it would overwrite the old lines.
     fn parse(&self, line: &str) -> Option<PoolChange> {
-        let (_, rest) = line
-            .strip_prefix('<')?
-            .split_once(&format!("Server {}/", self.backend))?;
+        let (_, rest) = line.split_once(&format!("Server {}/", self.backend))?;
         let (server, rest) = rest.split_once(' ')?;
         let (before, after) = rest.split_once(" active and ")?;
         let active: usize = before.rsplit(' ').next()?.parse().unwrap();
