@@ -29,11 +29,12 @@ fn pods_and_the_clients_of_a_nodes_nginx_lose_nothing_though_the_apiserver_resta
 
         let first = site.members[0].apiserver.pid();
         site.drain(0, || false);
-        assert!(!site.is_listed(0) && !accepted(site.worker.connect(cp1)));
+        assert!(!site.is_listed(0));
         let apiserver = &site.members[0].apiserver;
         wait_until("the next apiserver", || {
             apiserver.is_ready() && apiserver.pid() != first
         });
+        assert!(!accepted(site.worker.connect(cp1)), "nginx can reach it");
         wait_until("its listing to be refused", || {
             apiserver
                 .log()
