@@ -101,6 +101,7 @@ fn a_watch_that_is_too_old_reads_again_with_no_flap() {
             "defaults\n mode http\n timeout connect 5s\n timeout client 50s\n timeout server 50s
 listen api
   bind :{API_PORT} ssl crt {}
+  log stdout format raw local0 notice
   log-format %HU
   http-request set-log-level notice
   http-request set-header Authorization \"Bearer {}\"
