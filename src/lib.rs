@@ -9,12 +9,9 @@ mod base;
 pub mod cli;
 mod config;
 mod controller;
-mod decision;
-#[cfg(test)]
-mod layers;
 mod protocol;
 mod service;
-#[cfg(test)]
-mod simulation;
 mod tools;
 mod webhook;
+
+use drainward_decision as decision;
