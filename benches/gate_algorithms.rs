@@ -7,12 +7,10 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::fs;
 use std::time::Duration;
 
+use drainward_lab as lab;
 use lab::{Agent, BalancerBuilder, Lab, Member, Monitor, Timing, has_settled};
 
 const ROWS: [&str; 4] = ["roundrobin", "leastconn", "source", "no-redispatch"];

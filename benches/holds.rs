@@ -6,11 +6,9 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
 use lab::{
     Balancer, Lab, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for,
     wait_until,

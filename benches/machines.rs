@@ -10,14 +10,13 @@
 
 #[path = "machines/fleet.rs"]
 mod fleet;
-#[path = "../tests/lab/mod.rs"]
-mod lab;
 #[path = "../tests/agent/cluster_api/stage/mod.rs"]
 #[allow(unused_imports, reason = "the tests use more of it")]
 mod stage;
 
 use std::time::Duration;
 
+use drainward_lab as lab;
 use lab::{Defence, Replacement, Timing};
 use stage::{PRE_DRAIN, PRE_TERMINATE, Replacer};
 

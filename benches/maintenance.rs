@@ -6,14 +6,12 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
 use lab::rolling_update::{Cluster, EtcdMember, KubeadmNodes, Machine, Measuring};
 use lab::{
     Cli, Host, Kubeadm, LoadBalancer, Provider, Replacement, Timing, WAIT_LIMIT, block, program,

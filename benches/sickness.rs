@@ -6,12 +6,10 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
 use jiff::Timestamp;
 use lab::rolling_update::{Measuring, SERVICE_SERVER, start_worker};
 use lab::{

@@ -9,15 +9,13 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::fs;
 use std::io::Read;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
 use lab::http::Connection;
 use lab::rolling_update::Count;
 use lab::{AGENT_PORT, Agent, Balancer, Key, Lab, Member, Protected, Replacement, wait_until};

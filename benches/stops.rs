@@ -9,11 +9,9 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::time::Duration;
 
+use drainward_lab as lab;
 use lab::{Defence, Lab, LabBuilder, Process, Replacement, Rollout, Timing, wait_for};
 
 const SLOW: Timing = Timing {

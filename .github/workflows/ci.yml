@@ -18,6 +18,7 @@ jobs:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: scripts/lint
+      - run: cargo test --locked --package drainward-decision -- --include-ignored
       - name: Allow the lab's user namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # Those with a kubelet need root.

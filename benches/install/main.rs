@@ -15,14 +15,13 @@
 )]
 
 mod haproxy;
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
 mod site;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
 use lab::{LoadBalancer, block, wait_for};
 use site::{Site, finish};
 

@@ -6,8 +6,6 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
 mod service;
 mod streams;
 
@@ -15,6 +13,7 @@ use std::net::Ipv4Addr;
 use std::thread::sleep;
 use std::time::Duration;
 
+use drainward_lab as lab;
 use lab::{API_PORT, Floating, Lab, Protected, Targets};
 
 const CASES: [&str; 6] = [

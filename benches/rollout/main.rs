@@ -5,8 +5,6 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
 mod options;
 mod table;
 
@@ -15,6 +13,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use clap::Parser;
+use drainward_lab as lab;
 use lab::Provider;
 use lab::rolling_update::{Cluster, KubeadmNodes, Processes, RollingUpdate};
 use options::{Members, Options, Row};

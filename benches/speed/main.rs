@@ -8,8 +8,6 @@
 )]
 #![allow(clippy::cast_precision_loss, reason = "every count is far below 2^52")]
 
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
 mod reaction;
 mod scale;
 mod scene;
@@ -17,6 +15,7 @@ mod throughput;
 
 use std::time::Duration;
 
+use drainward_lab as lab;
 use scene::Scene;
 
 type Part = fn(&Scene);

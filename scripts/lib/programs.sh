@@ -240,6 +240,14 @@ need_lab() {
 need_node() {
     need kubeadm kubelet kubectl kube-controller-manager kube-scheduler
     need containerd ctr runc ptp host-local loopback
-    DRAINWARD_TEST_IMAGE=${DRAINWARD_TEST_IMAGE:-$(scripts/image "$(scripts/static dev)")}
+    DRAINWARD_TEST_IMAGE=${DRAINWARD_TEST_IMAGE:-$(test_image)}
     export DRAINWARD_TEST_IMAGE
 }
+
+# Prints the path of the debug build's image. Other runs in this checkout may be using it, so one
+# at a time builds it, and only if the binary has changed.
+test_image() (
+    flock 9
+    binary=$(scripts/static dev) || exit
+    if [[ $binary -nt $binary.oci.tar ]]; then scripts/image "$binary"; else echo "$binary.oci.tar"; fi
+) 9<scripts/static

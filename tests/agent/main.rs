@@ -2,9 +2,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod alone;
 mod calm;
 mod chart;
@@ -51,3 +48,5 @@ mod state;
 mod support;
 mod turns;
 mod watching;
+
+use drainward_lab as lab;

@@ -5,13 +5,11 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 use std::env;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use drainward_lab as lab;
 use lab::{Defence, Lab, Replacement, Rollout, Timing};
 
 /// Names the row that this process prints.

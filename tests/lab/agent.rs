@@ -10,6 +10,7 @@ use std::{env, fs, io};
 
 use serde_json::Value;
 
+use super::folders::in_build;
 use super::http::{self, Answer};
 use super::{
     AGENT_PORT, Cli, Host, Member, Outcome, Process, Timing, WAIT_LIMIT, program, wait_until,
@@ -17,8 +18,7 @@ use super::{
 
 /// The binary that cargo built, unless `DRAINWARD_TEST_BINARY` names an installed one.
 fn binary() -> PathBuf {
-    let built = env!("CARGO_BIN_EXE_drainward");
-    env::var_os("DRAINWARD_TEST_BINARY").map_or_else(|| built.into(), PathBuf::from)
+    env::var_os("DRAINWARD_TEST_BINARY").map_or_else(|| in_build("drainward"), PathBuf::from)
 }
 
 /// A command for the binary, with none of the user's own settings.

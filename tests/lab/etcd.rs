@@ -1,6 +1,5 @@
 //! One etcd member. It speaks plain HTTP, since the agent never talks to it.
 
-use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
 

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog};
 
+use super::folders::in_checkout;
 use super::{API_PORT, Agent, Member, Process, drainward, scratch};
 
 pub fn keepalived(member: &Member, agent: &Agent, address: &str) -> Process {
@@ -14,8 +15,7 @@ pub fn keepalived(member: &Member, agent: &Agent, address: &str) -> Process {
     let (binary, config) = (folder.join("drainward"), folder.join("keepalived.conf"));
     fs::copy(drainward().get_program(), &binary).unwrap();
     let script = folder.join("check");
-    let shipped = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/keepalived-check.sh");
-    fs::copy(shipped, &script).unwrap();
+    fs::copy(in_checkout("deploy/keepalived-check.sh"), &script).unwrap();
     let route = member.host.run("ip", &["-o", "route", "get", "192.0.2.1"]);
     let device = route.split(' ').nth(2).unwrap();
     let (script, state) = (script.display(), agent.state_dir.display());

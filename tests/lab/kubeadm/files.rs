@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::System;
-use crate::lab::{program, run, scratch};
+use crate::{program, run, scratch};
 
 const COVERED: [&str; 5] = ["/etc", "/var", "/opt", "/usr/libexec", "/usr/local/bin"];
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::lab::{feed, program, run, scratch};
+use crate::{feed, program, run, scratch};
 
 pub const PAUSE: &str = "lab.local/pause:1";
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Files, KUBELET_CONFIG, Runtime, System};
-use crate::lab::{Cli, Host, Process, WAIT_LIMIT, scratch};
+use crate::{Cli, Host, Process, WAIT_LIMIT, scratch};
 
 /// Dropping it ends all its processes.
 pub struct Node {

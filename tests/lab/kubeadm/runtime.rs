@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::image::{Image, PAUSE, located};
 use super::{POD_RANGE, System};
-use crate::lab::{Process, run, scratch};
+use crate::{Process, run, scratch};
 
 pub struct Runtime {
     system: System,

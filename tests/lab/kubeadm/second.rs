@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::ADMIN;
-use crate::lab::{Host, Process, drainward, scratch, turn};
+use crate::{Host, Process, drainward, scratch, turn};
 
 /// An apiserver and its agent as plain processes. It has no Node.
 pub struct SecondMember {

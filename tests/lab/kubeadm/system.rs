@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use crate::lab::{Host, Process, program};
+use crate::{Host, Process, program};
 
 #[derive(Clone)]
 pub struct System {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 
 use super::LoadBalancer;
-use crate::lab::{API_PORT, Balancer, BalancerBuilder, Host, Monitor, Timing, VIP, program, run};
+use crate::{API_PORT, Balancer, BalancerBuilder, Host, Monitor, Timing, VIP, program, run};
 
 pub struct Haproxy {
     balancer: Balancer,

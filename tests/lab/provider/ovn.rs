@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use super::{LoadBalancer, installation};
-use crate::lab::{API_PORT, Host, Process, Timing, VIP, feed, program, run, scratch, wait_until};
+use crate::{API_PORT, Host, Process, Timing, VIP, feed, program, run, scratch, wait_until};
 
 /// Its port answers ARP for the balancer's address.
 const ROUTER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 252);

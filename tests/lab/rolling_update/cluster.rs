@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::measuring::Measuring;
-use crate::lab::{AGENT_PORT, API_PORT, Cli, Host, http};
+use crate::{AGENT_PORT, API_PORT, Cli, Host, http};
 
 #[derive(Clone)]
 pub struct Machine {
@@ -32,7 +32,7 @@ impl Machine {
     }
 }
 
-/// Three members with stacked etcd, whose endpoint is [`crate::lab::VIP`].
+/// Three members with stacked etcd, whose endpoint is [`crate::VIP`].
 pub trait Cluster {
     /// Oldest first.
     fn members(&self) -> Vec<Machine>;

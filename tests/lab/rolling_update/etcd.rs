@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Cluster, Machine};
-use crate::lab::{run, wait_until};
+use crate::{run, wait_until};
 
 pub struct EtcdMember<'a> {
     cluster: &'a dyn Cluster,

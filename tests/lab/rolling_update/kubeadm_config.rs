@@ -1,7 +1,7 @@
 //! kubeadm's configuration for a cluster with stacked etcd.
 
-use crate::lab::kubeadm::KUBELET_SETTINGS;
-use crate::lab::{API_PORT, Host, SERVICE_RANGE, VIP};
+use crate::kubeadm::KUBELET_SETTINGS;
+use crate::{API_PORT, Host, SERVICE_RANGE, VIP};
 
 pub const PATCHES: &str = "/etc/kubernetes/patches";
 const TOKEN: &str = "lablab.0123456789abcdef";

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::lab::Cli;
+use crate::Cli;
 
 pub struct Renewals(Cli);
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::lab::{Cli, Host, WAIT_LIMIT, drainward, run, wait_until};
+use crate::{Cli, Host, WAIT_LIMIT, drainward, run, wait_until};
 
 /// Half the default, so that the two paths together make the default load.
 pub const LOAD: [&str; 2] = ["--rate=5", "--write-interval=1s"];

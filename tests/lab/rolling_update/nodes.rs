@@ -8,8 +8,8 @@ use std::process::Command;
 use super::kubeadm_config::{self, ETCD_PATCH, PATCHES};
 use super::measuring::LOAD;
 use super::{Cluster, Machine, Measuring};
-use crate::lab::kubeadm::{ADMIN, Image, Node};
-use crate::lab::{
+use crate::kubeadm::{ADMIN, Image, Node};
+use crate::{
     API_PORT, Cli, Host, Kubeadm, LoadBalancer, POD_RANGE, Process, WAIT_LIMIT, drainward, feed,
     kube_proxy, program, run, scratch, wait_for,
 };

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Hold;
-use crate::lab::Replacement;
+use crate::Replacement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Cluster, Machine, Measuring};
-use crate::lab::apiserver::service_ip;
-use crate::lab::{
+use crate::apiserver::service_ip;
+use crate::{
     API_PORT, Agent, Cli, Etcd, Family, Host, Lab, LoadBalancer, Member, Process, Restarter, VIP,
     WAIT_LIMIT, kube_proxy, wait_for, wait_until,
 };
@@ -28,7 +28,7 @@ pub struct Processes {
 }
 
 struct Running {
-    kubelet: Restarter,
+    _kubelet: Restarter,
     agent: Option<Agent>,
     guard: Option<Cli>,
     member: Arc<Member>,
@@ -76,7 +76,7 @@ impl Processes {
         // As with kubeadm, a controller-manager uses its own member's apiserver.
         let local = self.lab.admin_kubeconfig(member.address(API_PORT));
         self.members.push(Running {
-            kubelet: Restarter::start(member.clone(), self.worker.is_some().then_some(local)),
+            _kubelet: Restarter::start(member.clone(), self.worker.is_some().then_some(local)),
             guard: agent.as_ref().map(start_guard),
             agent,
             member,

@@ -13,13 +13,11 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::{LoadBalancer, installation};
-use crate::lab::http::{Answer, Connection};
-use crate::lab::stats::{self, StatsSocket};
-use crate::lab::{
-    API_PORT, Host, Process, Timing, VIP, WAIT_LIMIT, feed, program, run, turn, wait_for,
-};
+use crate::http::{Answer, Connection};
+use crate::stats::{self, StatsSocket};
+use crate::{API_PORT, Host, Process, Timing, VIP, WAIT_LIMIT, feed, program, run, turn, wait_for};
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/provider/amphora");
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/provider/amphora");
 /// The stand-ins and `octavia.conf` name this folder and port too.
 const DIR: &str = "/run/octavia";
 const OCTAVIA_PORT: u16 = 9876;

@@ -15,11 +15,6 @@
 //! Every call blocks, and panics when it cannot do what it says. Dropping a handle ends what it
 //! started.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "each program that includes the lab uses a part of it"
-)]
 #![allow(clippy::unwrap_used, reason = "a panic is how the lab fails a test")]
 #![allow(
     clippy::return_self_not_must_use,
@@ -36,6 +31,7 @@ mod cluster;
 mod cluster_info;
 mod etcd;
 mod floating;
+mod folders;
 mod hoard;
 mod host;
 pub mod http;
