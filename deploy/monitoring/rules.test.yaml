@@ -122,7 +122,7 @@ tests:
     input_series:
       - { series: 'drainward_stop_held{instance="cp1", stop="restart"}', values: 0x20 }
       - { series: 'drainward_shadow{instance="cp1"}', values: 0x20 }
-      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 2x20 }
+      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 3x20 }
       - { series: 'drainward_doctor_level{instance="cp1", check="shutdown-flags"}', values: 3x20 }
       - { series: 'drainward_stop_held{instance="cp2", stop="restart"}', values: 0x20 }
       - { series: 'drainward_shadow{instance="cp2"}', values: 1x20 }
@@ -145,13 +145,15 @@ tests:
     interval: 1m
     input_series:
       - { series: 'drainward_stop_held{instance="cp1", stop="restart"}', values: 1x20 }
-      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 2x20 }
+      - { series: 'drainward_doctor_level{instance="cp1", check="service"}', values: 3x20 }
       - { series: 'drainward_doctor_level{instance="cp2", check="service"}', values: 1x20 }
       - { series: 'drainward_doctor_level{instance="cp2", check="hold-time"}', values: 3x20 }
       - { series: 'drainward_last_check_age_seconds{instance="cp2"}', values: 999x20 }
       - { series: 'drainward_doctor_level{instance="cp2", check="balancer"}', values: 3x20 }
       - { series: 'drainward_doctor_level{instance="cp3", check="credential"}', values: 3x20 }
       - { series: 'drainward_notice{instance="cp3", topic="credential"}', values: 1x20 }
+      - { series: 'drainward_doctor_level{instance="cp4", check="agent"}', values: 3x20 }
+      - { series: 'drainward_shadow{instance="cp4"}', values: 1x20 }
     alert_rule_test:
       - { alertname: DrainwardPodsUnprotected, eval_time: 14m, exp_alerts: [] }
       - alertname: DrainwardPodsUnprotected

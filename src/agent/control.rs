@@ -26,8 +26,8 @@ use crate::config::Span;
 use crate::decision::{Drain, HoldKind, Observation, Snapshot};
 use crate::protocol::Open;
 use crate::protocol::control::{Reply, Request, with_socket};
-use crate::protocol::finding::Finding;
 use crate::protocol::holder::Holder;
+use crate::protocol::problem::Problem;
 use crate::service::ConnectionLimit;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -176,7 +176,7 @@ async fn reply(
     server: &ControlServer,
     stream: &mut UnixStream,
     hold: Option<String>,
-    findings: Option<Vec<Finding>>,
+    findings: Option<Vec<Problem>>,
 ) -> io::Result<Reply> {
     let reply = Reply::new(server.reporter.status(), hold, findings);
     let line = serde_json::to_string(&reply)? + "\n";

@@ -8,7 +8,7 @@ use crate::base::terminal::{Outcome, complain, print};
 use crate::cli::client::{Client, Unreachable};
 use crate::decision::{Cause, Drain};
 use crate::protocol::control::Request;
-use crate::protocol::state::DISK_HANGS;
+use crate::protocol::problem::Level;
 use crate::protocol::status::Status;
 use crate::service::Topic;
 
@@ -39,8 +39,10 @@ pub fn resume(folder: &Path, force: bool) -> Outcome {
 /// Fails if the agent could not store a `resume`.
 pub fn check_stored(status: &Status) -> Result<(), String> {
     // A write that only hangs may still succeed.
-    match status.notices.get(Topic::State.name()) {
-        Some(why) if !why.contains(DISK_HANGS) => Err(format!(
+    let topic = Topic::State.name();
+    let only_hangs = (status.problems.get(topic)).is_some_and(|one| one.level == Level::Unknown);
+    match status.notices.get(topic) {
+        Some(why) if !only_hangs => Err(format!(
             "resumed, but not stored, so a restart of the agent may bring the drain back: {why}"
         )),
         _ => Ok(()),

@@ -8,9 +8,9 @@ use crate::agent::doctor::without_agent;
 use crate::base::terminal::Outcome;
 use crate::cli::client::{Client, Unreachable};
 use crate::protocol::control::Request;
-use crate::protocol::finding::{Finding, Level, Report};
+use crate::protocol::problem::{Level, Problem, Report};
 
-pub fn ask(folder: &Path) -> Result<Vec<Finding>, Unreachable> {
+pub fn ask(folder: &Path) -> Result<Vec<Problem>, Unreachable> {
     let mut client = Client::send(folder, &Request::Examine)?;
     loop {
         if let Some(findings) = client.reply()?.all_findings() {

@@ -142,7 +142,7 @@ impl<'a> Waiter<'a> {
             self.say("the agent does not answer; trying again");
             std::thread::sleep(RETRY);
         };
-        for topic in [Topic::Gate, Topic::Handoff] {
+        for topic in [Topic::Gate, Topic::Arrivals, Topic::Handoff] {
             if let Some(notice) = status.notices.get(topic.name()) {
                 complain(&format!("warning: {notice}"));
             }

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Open;
 use crate::decision::Drain;
-use crate::protocol::finding::{Check, Finding};
 use crate::protocol::holder::Holder;
+use crate::protocol::problem::{Check, Problem};
 use crate::protocol::status::{HoldEnd, Status};
 
 const SOCKET: &str = "control.sock";
@@ -45,14 +45,14 @@ pub struct Reply {
     /// The key of this client's hold in the status.
     pub hold: Option<String>,
     /// Those of the checks that the first release knows. It fails on any other here.
-    pub findings: Option<Vec<Finding>>,
+    pub findings: Option<Vec<Problem>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    more_findings: Vec<Finding>,
+    more_findings: Vec<Problem>,
 }
 
 impl Reply {
-    pub fn new(status: Status, hold: Option<String>, mut findings: Option<Vec<Finding>>) -> Self {
-        let is_newer = |finding: &mut Finding| finding.check > Check::Balancer.into();
+    pub fn new(status: Status, hold: Option<String>, mut findings: Option<Vec<Problem>>) -> Self {
+        let is_newer = |finding: &mut Problem| finding.check > Check::Balancer.into();
         let newer = (findings.iter_mut()).flat_map(|all| all.extract_if(.., is_newer));
         Self {
             more_findings: newer.collect(),
@@ -63,7 +63,7 @@ impl Reply {
     }
 
     /// `None` until the examination is over.
-    pub fn all_findings(self) -> Option<Vec<Finding>> {
+    pub fn all_findings(self) -> Option<Vec<Problem>> {
         Some([self.findings?, self.more_findings].concat())
     }
 

@@ -2,13 +2,17 @@
 
 pub mod annotations;
 pub mod control;
-pub mod finding;
 pub mod holder;
-pub mod notice;
 mod open;
+pub mod problem;
 pub mod report;
 pub mod standing;
 pub mod state;
 pub mod status;
 
 pub use open::Open;
+
+/// The installer's names for these.
+pub mod finding {
+    pub use super::problem::{Check, Level, Problem as Finding};
+}

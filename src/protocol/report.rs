@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Open;
-use super::finding::Finding;
+use super::problem::{Check, Level, Problem};
 use crate::decision::{Phase, Pool};
 
 /// On a Node, a [`MemberReport`] as JSON.
@@ -51,7 +51,7 @@ pub struct MemberReport {
     #[serde(default)]
     pub held: StopsHeld,
     /// Those that are not ok. `None` until the agent has examined its member.
-    pub findings: Option<Vec<Finding>>,
+    pub findings: Option<Vec<Problem>>,
     /// The last value of [`ASK`] that an examination began after.
     pub answers: Option<String>,
 }
@@ -62,6 +62,19 @@ pub fn without_numbers(text: &str) -> String {
 }
 
 impl MemberReport {
+    /// The findings at today's levels. An agent of 0.2.0 reports shadow mode, a missing hook and
+    /// unprotected Pods as warnings, which would pass for a protected cluster during an upgrade.
+    pub fn graded_findings(&self) -> Option<Vec<Problem>> {
+        let mut findings = self.findings.clone()?;
+        for finding in (findings.iter_mut()).filter(|one| one.level == Level::Warning) {
+            let lacks_hook = finding.check == Check::Hold && self.held.restart.is_some();
+            if lacks_hook || finding.check == Check::Agent || finding.check == Check::Service {
+                finding.level = Level::Fault.into();
+            }
+        }
+        Some(findings)
+    }
+
     /// Whether the two differ at most in the numbers within their findings.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         let substance = |report: &Self| {
@@ -79,7 +92,6 @@ impl MemberReport {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::finding::Check;
 
     #[test]
     fn an_age_is_no_news_and_a_later_versions_values_are_read() {

@@ -17,9 +17,6 @@ pub const SYNCED: &str = "state.json";
 /// A change that is not yet synced. It outranks [`SYNCED`] if it is whole.
 pub const STAGED: &str = "state.json.staged";
 
-/// In the notice about a write that has neither failed nor ended.
-pub const DISK_HANGS: &str = "the disk does not answer";
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
     #[serde(flatten)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Open, notice};
+use super::Open;
+use super::problem::Problem;
 use crate::decision::{
     Cause, Deferral, Hold, LetGo, PeerView, Phase, Pool, Release, Snapshot, Stage,
 };
@@ -39,7 +40,11 @@ pub struct Status {
     pub peers: Option<Vec<PeerStatus>>,
     pub holds: BTreeMap<String, HoldStatus>,
     pub gate: Option<GateStatus>,
+    /// The `detail` of each of `problems`.
     pub notices: BTreeMap<String, String>,
+    /// What the agent cannot see or do, by topic. Version 0.2.0 sends only `notices`.
+    #[serde(default)]
+    pub problems: BTreeMap<String, Problem>,
     /// How it is known that the balancer has let go, once it has.
     #[serde(default)]
     pub let_go: Option<Open<LetGo>>,
@@ -190,7 +195,7 @@ impl Status {
         snapshot: &Snapshot,
         [since_check, since_side_port_check]: [Option<Duration>; 2],
         gate: Option<GateStatus>,
-        notices: BTreeMap<String, String>,
+        problems: BTreeMap<String, Problem>,
     ) -> Self {
         let marks = snapshot.marks.iter().map(|mark| MarkStatus {
             cause: mark.cause.into(),
@@ -222,7 +227,10 @@ impl Status {
             peers: (snapshot.peers.as_ref()).map(|peers| peers.iter().map(Into::into).collect()),
             holds: holds.collect(),
             gate,
-            notices,
+            notices: (problems.iter())
+                .map(|(topic, problem)| (topic.clone(), problem.detail.clone()))
+                .collect(),
+            problems,
             settings: serde_json::Value::Null,
             let_go: snapshot.let_go.map(Into::into),
             stuck: snapshot.stuck.map(|stuck| {
@@ -292,19 +300,26 @@ impl fmt::Display for Status {
                 writeln!(f, "hold: {id}, for up to {left:.0} s more")?;
             }
         }
-        write_notices(f, &self.notices)
+        self.write_notices(f)
     }
 }
 
-fn write_notices(f: &mut fmt::Formatter<'_>, all: &BTreeMap<String, String>) -> fmt::Result {
-    let causes = (all.iter()).filter(|(topic, _)| notice::cause(all, topic).is_none());
-    for (topic, text) in causes {
-        writeln!(f, "NOTICE {topic}: {text}")?;
-        let mut others: Vec<_> = all.keys().map(String::as_str).collect();
-        others.retain(|other| notice::cause(all, other) == Some(topic));
-        if !others.is_empty() {
-            writeln!(f, "  this also affects: {}", others.join(", "))?;
+impl Status {
+    /// A notice that follows from another is only named, under its cause.
+    fn write_notices(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = |topic: &str| {
+            let problem = self.problems.get(topic)?;
+            let mut all = self.problems.iter();
+            all.find_map(|(name, other)| problem.follows_from(other).then_some(name))
+        };
+        for (topic, text) in (self.notices.iter()).filter(|(topic, _)| cause(topic).is_none()) {
+            writeln!(f, "NOTICE {topic}: {text}")?;
+            let mut others: Vec<_> = self.notices.keys().map(String::as_str).collect();
+            others.retain(|other| cause(other) == Some(topic));
+            if !others.is_empty() {
+                writeln!(f, "  this also affects: {}", others.join(", "))?;
+            }
         }
+        Ok(())
     }
-    Ok(())
 }

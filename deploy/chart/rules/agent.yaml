@@ -98,7 +98,8 @@ groups:
       # Only a fault that has no alert of its own.
       - alert: DrainwardDoctorFault
         expr: |
-          drainward_doctor_level == 3
+          drainward_doctor_level{check!="service"} == 3
+          unless (drainward_doctor_level{check="agent"} and ignoring (check) drainward_shadow == 1)
           unless ignoring (check, stop) drainward_stop_held{stop="restart"} == 0
           unless ignoring (check, topic) drainward_notice == 1
           unless (drainward_doctor_level{check="balancer"} and ignoring (check) drainward_last_check_age_seconds > 120)

@@ -10,39 +10,40 @@ use kube::core::{ObjectList, Request};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Check, Finding, hold_checks};
+use super::{Check, Problem, hold_checks};
 use crate::agent::apiservers::Apiservers;
 use crate::api::{self, Connection, Failure};
 use crate::config::{Config, Name};
 use crate::protocol::holder::{GUARD, NAME_LABEL};
+use crate::protocol::problem::USE_KUBELET_CREDENTIAL;
 use crate::protocol::status::Status;
 use crate::service::Topic;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A kubelet renews its certificate long before this.
 const EXPIRES_SOON: i64 = 7 * 24 * 3600;
-const KUBELETS: &str = "use the kubelet's credential, /etc/kubernetes/kubelet.conf, and mount /var/lib/kubelet/pki with it";
 
 /// The findings, and the Pods beside the apiserver if the agent may see them.
 pub async fn examine(
     config: &Config,
     apiservers: &Apiservers,
     status: &Status,
-) -> (Vec<Finding>, Option<Vec<Pod>>) {
+) -> (Vec<Problem>, Option<Vec<Pod>>) {
     let credential = apiservers.credentials.objects();
-    let notice = status.notices.get(Topic::Credential.name());
+    let notice = status.problems.get(Topic::Credential.name());
     let blocked = |finding| {
-        let unknown =
-            |check: Check| check.unknown("the API cannot be asked", "mend the findings above");
+        let unknown = |check: Check| {
+            (check.unknown("the API cannot be asked", "mend the findings above"))
+                .caused_by(Check::Credential)
+        };
         (
             vec![finding, unknown(Check::NodeName), unknown(Check::Rights)],
             None,
         )
     };
     if !credential.is_complete() {
-        return blocked(
-            Check::Credential.fault(notice.map_or("there is none", String::as_str), KUBELETS),
-        );
+        let none = || Topic::Credential.fault("there is none");
+        return blocked(notice.cloned().unwrap_or_else(none));
     }
     let targets = apiservers.object_targets();
     let everything = json!({"verb": "*", "group": "*", "resource": "*"});
@@ -58,9 +59,9 @@ pub async fn examine(
             Ok(Err(refusal)) => {
                 let detail = format!(
                     "the apiserver does not accept it: {}",
-                    notice.cloned().unwrap_or(refusal.to_string())
+                    notice.map_or(refusal.to_string(), |one| one.detail.clone())
                 );
-                return blocked(Check::Credential.fault(detail, KUBELETS));
+                return blocked(Topic::Credential.fault(detail));
             }
             Err(why) => return blocked(Check::Credential.unknown(why, "mend the findings above")),
         };
@@ -91,10 +92,10 @@ pub async fn examine(
 }
 
 /// The finding on a credential that the apiserver accepts. `expiry` is in seconds since the epoch.
-fn accepted(notice: Option<&String>, expiry: Option<i64>, is_admin: bool) -> Finding {
+fn accepted(notice: Option<&Problem>, expiry: Option<i64>, is_admin: bool) -> Problem {
     let left = expiry.map(|end| end - jiff::Timestamp::now().as_second());
     match (notice, left) {
-        (Some(notice), _) => Check::Credential.fault(notice, KUBELETS),
+        (Some(notice), _) => notice.clone(),
         (_, Some(left @ ..EXPIRES_SOON)) => {
             let detail = format!("its certificate expires in {} hours", left / 3600);
             Check::Credential.warning(
@@ -102,7 +103,9 @@ fn accepted(notice: Option<&String>, expiry: Option<i64>, is_admin: bool) -> Fin
                 "renew it; for a kubelet's, see why it does not rotate",
             )
         }
-        _ if is_admin => Check::Credential.warning("it may do anything in the cluster", KUBELETS),
+        _ if is_admin => {
+            Check::Credential.warning("it may do anything in the cluster", USE_KUBELET_CREDENTIAL)
+        }
         _ => Check::Credential.ok("the apiserver accepts it"),
     }
 }
@@ -119,7 +122,7 @@ async fn node_name(
     name: Option<&Name>,
     kubelet: Option<&Name>,
     config: &Config,
-) -> Result<Finding, Failure> {
+) -> Result<Problem, Failure> {
     const CHECK: Check = Check::NodeName;
     let fix = "set --node-name to this member's name in `kubectl get nodes`";
     let Some(name) = name else {
@@ -169,7 +172,7 @@ async fn rights(
     connection: &mut Connection,
     node: Option<&Name>,
     config: &Config,
-) -> Result<Finding, Failure> {
+) -> Result<Problem, Failure> {
     let mut needed = Vec::new();
     let mut need = |verbs: &[&str], resource: &str, namespace: &str, name: &str| {
         let one = |verb| json!({"verb": verb, "resource": resource, "namespace": namespace, "name": name});

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Check, Doctor, Finding};
+use super::{Check, Doctor, Problem};
 use crate::agent::effect::floating::FloatingAddress;
 use crate::base::kernel::{self, process::Process};
 use crate::config::{Config, Handoff};
@@ -33,7 +33,7 @@ pub async fn floating(doctor: &Doctor) -> Floating {
 }
 
 /// `quiet` is the time since the last check, or since the agent started.
-pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Floating) -> Finding {
+pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Floating) -> Problem {
     let mut finding = judge(config, now, quiet, floating.has_kube_vip);
     if let Some(address) = floating.here {
         let (detail, ip) = (&finding.detail, address.ip());
@@ -42,7 +42,7 @@ pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Float
     finding
 }
 
-fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -> Finding {
+fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -> Problem {
     let is_unchecked = now.balancer.intervals.is_empty();
     if let Some(stuck) = now.stuck {
         let (cause, fix) = stuck.explain(config.gate);
@@ -72,7 +72,7 @@ fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -
     }
 }
 
-fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Finding {
+fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Problem {
     let given = config.monitor().timing(None);
     let slowest = balancer.intervals.iter().max_by_key(|(_, gap)| **gap);
     let Some((source, slowest)) = slowest.filter(|(_, gap)| quiet < **gap * 3) else {
@@ -119,7 +119,7 @@ mod tests {
         self, CheckKind, Decision, Evidence, Files, Memory, Observation, Policy,
     };
     use crate::protocol::Open;
-    use crate::protocol::finding::Level;
+    use crate::protocol::problem::Level;
 
     /// The level `after` seconds from the first of `checks` checks, `gap` milliseconds apart.
     fn level(config: &Config, gap: u64, checks: u32, after: u64) -> Open<Level> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 
-use super::{Check, Finding};
+use super::{Check, Problem};
 use crate::base::kernel::process::flag;
 use crate::config::{Config, Span};
 use crate::decision::Timing;
@@ -130,14 +130,14 @@ pub fn examine(
     status: &Status,
     detection: Duration,
     pods: Option<&[Pod]>,
-) -> ([Finding; 2], StopsHeld) {
+) -> ([Problem; 2], StopsHeld) {
     let holds = find(pods.unwrap_or_default());
     let has = |holder| holds.iter().any(|hold| hold.holder == holder);
     let has_static_pod = pods
         .and_then(apiserver)
         .is_some_and(|(pod, _)| is_static(pod));
     let hook_works = has(Holder::Prestop) && unusable_hook(config, &holds).is_none();
-    let logind_works = config.logind && !status.notices.contains_key(Topic::Logind.name());
+    let logind_works = config.logind && !status.problems.contains_key(Topic::Logind.name());
     let is_on = !status.shadow;
     let held = StopsHeld {
         restart: has_static_pod.then_some(hook_works && is_on),
@@ -147,7 +147,7 @@ pub fn examine(
     let logind_fails = config.logind && !logind_works;
     let installed = if has_static_pod && !has(Holder::Prestop) && !logind_fails {
         let detail = "the apiserver's Pod has no preStop hook, so its restart is not held";
-        Check::Hold.warning(detail, PATCH_AGAIN)
+        Check::Hold.fault(detail, PATCH_AGAIN)
     } else {
         installed(config, status, &holds, pods.is_some())
     };
@@ -169,7 +169,7 @@ fn installed(
     status: &Status,
     holds: &[InstalledHold],
     sees_pods: bool,
-) -> Finding {
+) -> Problem {
     let mut names: Vec<_> = holds.iter().map(|hold| hold.name).collect();
     names.extend(config.logind.then_some("logind"));
     if let Some(program) = unusable_hook(config, holds) {
@@ -180,11 +180,8 @@ fn installed(
             ),
             "put it there with `drainward copy-to`, on a file system that is not noexec",
         )
-    } else if let Some(notice) = status.notices.get(Topic::Logind.name()) {
-        Check::Hold.fault(
-            notice,
-            "mount /run/dbus, and set InhibitDelayMaxSec above the detection time",
-        )
+    } else if let Some(notice) = status.problems.get(Topic::Logind.name()) {
+        notice.clone()
     } else if !names.is_empty() {
         Check::Hold.ok(format!("stops are held by {}", names.join(" and ")))
     } else if !sees_pods {
@@ -197,7 +194,7 @@ fn installed(
     }
 }
 
-fn long_enough(config: &Config, detection: Duration, holds: &[InstalledHold]) -> Finding {
+fn long_enough(config: &Config, detection: Duration, holds: &[InstalledHold]) -> Problem {
     let limit = config.hold_timeout.0;
     let mut short: Vec<_> = holds
         .iter()

@@ -6,16 +6,15 @@ use std::time::Duration;
 use rustix::thread::{CapabilitySet, capabilities};
 use tokio::time::timeout;
 
-use super::{Check, Finding, hold_checks};
+use super::{Check, Problem, hold_checks};
 use crate::agent::apiservers::Apiservers;
 use crate::api::{Failure, dial};
 use crate::base::kernel::process::{ApiserverProcess, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::config::{Config, Handoff};
 use crate::protocol::status::Status;
-use crate::service::Topic;
 
 /// The findings when no agent answers.
-pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Finding> {
+pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Problem> {
     let log = "see its log: `crictl logs` for a Pod, `journalctl -u drainward` for a service";
     let fix = if is_absent {
         format!(
@@ -37,31 +36,24 @@ pub fn without_agent(error: &impl ToString, is_absent: bool) -> Vec<Finding> {
     std::iter::once(agent).chain(taken).collect()
 }
 
-/// Reports the notices that no other check covers.
-pub fn agent(status: &Status) -> Finding {
-    use Topic::{Files, LostState, State, TcpListen, Tls};
-    let notices: Vec<_> = [Files, State, LostState, Tls, TcpListen, Topic::Pod]
-        .iter()
-        .filter_map(|topic| status.notices.get(topic.name()).map(String::as_str))
-        .collect();
+/// Shadow mode, and the notices that no other check covers.
+pub fn agent(status: &Status) -> Vec<Problem> {
     let (version, member, phase) = (&status.version, &status.member, &status.phase);
     let running = format!("drainward {version}: {member} is {phase}");
-    if !notices.is_empty() {
-        Check::Agent.fault(
-            notices.join("; "),
-            "mend what it names; `drainward status` shows when it is gone",
-        )
-    } else if status.shadow {
-        Check::Agent.warning(
+    let notices = (status.problems.values()).filter(|one| one.check == Check::Agent);
+    let mut found: Vec<_> = notices.cloned().collect();
+    if status.shadow {
+        found.push(Check::Agent.fault(
             format!("{running}, in shadow mode, which protects nothing"),
             "end shadow mode when the rest is well",
-        )
-    } else {
-        Check::Agent.ok(running)
+        ));
+    } else if found.is_empty() {
+        found.push(Check::Agent.ok(running));
     }
+    found
 }
 
-pub async fn ports_and_tls(config: &Config, apiservers: &Apiservers) -> [Finding; 2] {
+pub async fn ports_and_tls(config: &Config, apiservers: &Apiservers) -> [Problem; 2] {
     let credential = apiservers.credentials.own();
     let target = apiservers.local.target();
     let (listen, server, name) = (config.listen, &target.server, &config.apiserver_name);
@@ -91,7 +83,7 @@ pub async fn ports_and_tls(config: &Config, apiservers: &Apiservers) -> [Finding
         ),
         Err(failure) => {
             port = Check::Port.fault(format!("{server}: {failure}"), "start the apiserver, or set --apiserver to where it listens");
-            Check::TlsName.unknown("the apiserver cannot be reached", "mend the port")
+            Check::TlsName.unknown("the apiserver cannot be reached", "mend the port").caused_by(Check::Port)
         }
     };
     [port, tls]
@@ -102,7 +94,7 @@ pub fn check_capabilities(
     config: &Config,
     status: &Status,
     process: Result<&ApiserverProcess, &std::io::Error>,
-) -> Finding {
+) -> Problem {
     let own = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let (mut lacks, restarts) = (Vec::new(), config.handoff == Handoff::Restart);
     // A sidecar does no handoff: the kubelet signals its apiserver.
@@ -130,7 +122,7 @@ pub fn check_capabilities(
     }
 }
 
-pub fn shutdown_flags(arguments: Option<&[String]>, is_static_pod: bool) -> Finding {
+pub fn shutdown_flags(arguments: Option<&[String]>, is_static_pod: bool) -> Problem {
     match arguments {
         None => Check::ShutdownFlags.unknown(
             "neither the apiserver's process nor its Pod can be seen",

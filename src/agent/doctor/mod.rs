@@ -18,7 +18,7 @@ use super::apiservers::Apiservers;
 use super::report::StatusReporter;
 use crate::base::kernel::{self, process::ApiserverProcess};
 use crate::config::Config;
-use crate::protocol::finding::{Check, Finding};
+use crate::protocol::problem::{Check, Problem};
 use crate::protocol::report::StopsHeld;
 pub use host::without_agent;
 pub(super) use periodic::Examiner;
@@ -32,7 +32,7 @@ pub struct Doctor {
 
 #[derive(Clone)]
 pub struct Examination {
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Problem>,
     pub held: StopsHeld,
     /// The question that was on the Node when it began.
     pub answers: Option<String>,
@@ -75,7 +75,7 @@ impl Doctor {
 
         let quiet = self.reporter.checks.quiet_for();
         findings.push(balancer::examine(config, &now, quiet, floating));
-        findings.push(host::agent(&status));
+        findings.extend(host::agent(&status));
         findings.sort_by(|a, b| a.check.cmp(&b.check));
         Examination {
             findings,

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Check, Finding};
+use super::{Check, Problem};
 use crate::config::Config;
 use crate::decision::Pool;
 use crate::protocol::status::{PeerStatus, Status};
@@ -41,16 +41,14 @@ async fn silence(peer: &PeerStatus, api_port: u16) -> Option<Silence> {
     }
 }
 
-pub async fn examine(config: &Config, status: &Status) -> Finding {
+pub async fn examine(config: &Config, status: &Status) -> Problem {
     if config.min_peers == 0 {
         return Check::Peers.ok("with --min-peers 0 it withdraws whatever the others do");
     }
-    let notice = status.notices.get(Topic::Peers.name());
+    let notice = status.problems.get(Topic::Peers.name());
     let Some(peers) = status.peers.as_ref().filter(|_| notice.is_none()) else {
-        return match notice {
-            Some(notice) => Check::Peers.fault(notice, "name every member with --peer"),
-            None => Check::Peers.unknown("they have not been found yet", "try again in 15 s"),
-        };
+        let unknown = || Check::Peers.unknown("they have not been found yet", "try again in 15 s");
+        return notice.cloned().unwrap_or_else(unknown);
     };
     let silences = (peers.iter()).map(|peer| silence(peer, config.apiserver.port));
     let silences = join_all(silences).await;

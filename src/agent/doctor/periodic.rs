@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::{Doctor, Examination};
 use crate::agent::signal::node::NodeNotes;
 use crate::decision::{Probe, Snapshot};
-use crate::protocol::finding::Level;
+use crate::protocol::problem::Level;
 
 const INTERVAL: Duration = Duration::from_mins(5);
 /// Shorter, so that an alert ends soon after its fix.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Check, Finding, hold_checks};
+use super::{Check, Problem, hold_checks};
 use crate::agent::apiservers::Apiservers;
 use crate::agent::signal::service;
 use crate::base::kernel::process::flag;
 use crate::base::text::duration;
 use crate::config::{Config, Handoff};
 use crate::decision::{Probe, Snapshot};
-use crate::protocol::finding::APPLY_CLUSTER_OBJECTS;
+use crate::protocol::problem::APPLY_CLUSTER_OBJECTS;
 
 const CHECK: Check = Check::Service;
 const DELAY_FLAG: &str = "--shutdown-delay-duration";
@@ -33,12 +33,12 @@ pub fn examine(
     has_policy: Option<bool>,
     arguments: Option<&[String]>,
     is_static_pod: bool,
-) -> Vec<Finding> {
+) -> Vec<Problem> {
     if config.pod.is_some() {
         return vec![CHECK.ok("a sidecar needs no Service policy")];
     }
     let unprotected =
-        |why: &str, fix: &str| CHECK.warning(format!("Pods are unprotected, since {why}"), fix);
+        |why: &str, fix: &str| CHECK.fault(format!("Pods are unprotected, since {why}"), fix);
     if config.handoff != Handoff::Restart {
         let why = "only a restart takes an apiserver out of the kubernetes Service";
         return vec![unprotected(why, "set handoff to restart")];

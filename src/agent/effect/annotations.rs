@@ -44,7 +44,10 @@ impl Annotator {
             for answer in wanted.iter().filter(|answer| !written.contains(answer)) {
                 problem = self.write(answer).await.err().or(problem);
             }
-            self.notices.set(Topic::Annotations, problem.clone());
+            let has_credential = self.api.credentials.objects().is_complete();
+            let notice = (problem.as_ref())
+                .map(|why| Topic::Annotations.failed_request(why, has_credential));
+            self.notices.set_problem(Topic::Annotations, notice);
             if problem.is_none() {
                 written = wanted;
             } else {

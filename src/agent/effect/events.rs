@@ -41,10 +41,10 @@ impl Events {
             while let Some((event, queued)) = events.recv().await {
                 yield_to_checks().await;
                 while let Err(problem) = post(&poster, &event).await {
-                    (poster.notices).set(
-                        Topic::Events,
-                        Some(format!("cannot post Events: {problem}")),
-                    );
+                    let has_credential = poster.api.credentials.objects().is_complete();
+                    let detail = format!("cannot post Events: {problem}");
+                    let notice = Topic::Events.failed_request(detail, has_credential);
+                    poster.notices.set_problem(Topic::Events, Some(notice));
                     sleep(RETRY).await;
                     if queued.elapsed() > WORTH_POSTING_FOR {
                         break;

@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 
 use super::state_file;
 use crate::decision::{Drain, Memory};
-use crate::protocol::state::{Context, DISK_HANGS, State};
+use crate::protocol::problem::{Level, Problem};
+use crate::protocol::state::{Context, State};
 use crate::service::{Notices, Topic};
 
 /// Changes come in bursts, and a sync in the middle of one would delay the next change.
@@ -154,7 +155,8 @@ impl Writer {
                 (None, None) => Ok(()),
             };
             *crate::base::lock(&self.busy_since) = None;
-            self.report(outcome.err().map(|error| error.to_string()));
+            let problem = outcome.err().map(|error| self.cannot_write(&error));
+            self.notices.set_problem(Topic::State, problem);
             if closing {
                 return;
             }
@@ -167,16 +169,18 @@ impl Writer {
         let busy_since = crate::base::lock(&self.busy_since);
         let is_hung = busy_since.is_some_and(|since| since.elapsed() > WRITE_TIMEOUT);
         if is_hung {
-            self.report(Some(DISK_HANGS.into()));
+            // The write may still succeed.
+            let mut problem = self.cannot_write(&"the disk does not answer");
+            problem.level = Level::Unknown.into();
+            self.notices.set_problem(Topic::State, Some(problem));
         }
         is_hung
     }
 
-    fn report(&self, problem: Option<String>) {
+    fn cannot_write(&self, why: &impl std::fmt::Display) -> Problem {
         let folder = self.folder.display();
-        let notice = problem.map(|why| {
-            format!("cannot write to {folder}: {why}; a restart would forget the marks")
-        });
-        self.notices.set(Topic::State, notice);
+        Topic::State.fault(format!(
+            "cannot write to {folder}: {why}; a restart would forget the marks"
+        ))
     }
 }

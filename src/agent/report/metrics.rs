@@ -10,7 +10,8 @@ use tokio::sync::watch;
 
 use crate::agent::doctor::Examination;
 use crate::decision::{Cause, Deferral, LetGo, Phase, Pool};
-use crate::protocol::finding::{Check, Level};
+use crate::protocol::Open;
+use crate::protocol::problem::Level;
 use crate::protocol::status::Status;
 use crate::service::Topic;
 use crate::service::metrics::{Gauges, Registry};
@@ -115,13 +116,15 @@ fn each<T: VariantArray + Copy + Into<&'static str>, V>(
 }
 
 fn doctor_gauges(gauges: &Gauges, examination: &Examination) -> prometheus::Result<()> {
-    let worst = |check: Check| {
-        let own = examination.findings.iter().filter(|one| one.check == check);
-        let worst = own.map(|one| one.level.or(Level::Unknown)).max();
-        worst.unwrap_or(Level::Unknown) as u8
-    };
+    let mut worst = BTreeMap::<&str, u8>::new();
+    for finding in &examination.findings {
+        if let Open::Known(check) = finding.check {
+            let level = worst.entry(check.into()).or_default();
+            *level = (*level).max(finding.level.or(Level::Unknown) as u8);
+        }
+    }
     let help = "The doctor's last finding: 0 ok, 1 unknown, 2 warning, 3 fault.";
-    gauges.each("doctor_level", help, "check", each(worst))?;
+    gauges.each("doctor_level", help, "check", worst)?;
     let help = "1 if this kind of stop would wait for the member to be drained.";
     gauges.each("stop_held", help, "stop", examination.held.known())
 }

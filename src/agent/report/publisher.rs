@@ -13,7 +13,7 @@ use crate::agent::effect::annotations::patch;
 use crate::agent::handle::DecisionHandle;
 use crate::agent::signal::node::NodeNotes;
 use crate::decision::Snapshot;
-use crate::protocol::finding::Level;
+use crate::protocol::problem::Level;
 use crate::protocol::report::{MemberReport, REPORT};
 
 /// Changes come in bursts, and one write does for them all.

@@ -27,7 +27,7 @@ impl StatusReporter {
             &self.decision.snapshot(),
             [self.checks.since_last(), self.checks.since_answered()],
             self.gate.borrow().clone(),
-            self.notices.all(),
+            self.notices.problems(),
         );
         // Only a path that is not UTF-8 cannot be written.
         status.settings = serde_json::to_value(&*self.config).unwrap_or_default();

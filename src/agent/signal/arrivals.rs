@@ -35,8 +35,10 @@ impl ArrivalReporter {
             self.decision.until(|now| self.is_wanted(now)).await;
             if let Err(error) = self.watch().await {
                 let notice = format!("cannot see whether new connections still arrive: {error}");
-                self.notices.set(Topic::Handoff, Some(notice));
-                self.decision.until(|now| !self.is_wanted(now)).await;
+                self.notices.set(Topic::Arrivals, Some(notice));
+                // It stays for the whole withdrawal, so that a released hold can warn of it.
+                self.decision.until(|now| !now.phase.is_withdrawn()).await;
+                self.notices.set(Topic::Arrivals, None);
             }
         }
     }

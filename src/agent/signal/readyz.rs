@@ -12,7 +12,7 @@ use crate::agent::local_apiserver::LocalApiserver;
 use crate::agent::report::Metrics;
 use crate::api::Credentials;
 use crate::decision::{Observation, Probe};
-use crate::protocol::notice::NOT_READY;
+use crate::protocol::problem::{Check, Problem};
 use crate::service::{Notices, Topic};
 
 /// Longer than the 2 s that the apiserver itself allows its etcd check.
@@ -58,14 +58,15 @@ impl ReadinessPoller {
             forbidden_since =
                 (probe == Probe::Forbidden).then(|| forbidden_since.unwrap_or(started));
             let is_lasting = forbidden_since.is_some_and(|since| since.elapsed() > STARTING_TIME);
+            let subject = format!("the apiserver at {}", target.server);
             let problem = match probe {
-                Probe::Forbidden if !before.ready => Some(format!("{NOT_READY}: {detail}")),
-                Probe::Forbidden if !is_lasting => Some(format!("cannot be asked: {detail}")),
-                _ => describe(probe, &detail, credential.has_ca()),
+                Probe::Forbidden if !before.ready => Some(not_ready(&subject, &detail)),
+                Probe::Forbidden if !is_lasting => {
+                    Some(Topic::Readiness.fault(format!("{subject} cannot be asked: {detail}")))
+                }
+                _ => describe(probe, &subject, &detail, credential.has_ca()),
             };
-            let notice =
-                problem.map(|problem| format!("the apiserver at {} {problem}", target.server));
-            self.notices.set(Topic::Readiness, notice);
+            self.notices.set_problem(Topic::Readiness, problem);
             let is_down_on_purpose = !before.marks.is_empty() || before.last_probe.is_none();
             let is_expected = restart.follow(probe, is_down_on_purpose, started);
             self.notices.log_api_trouble(is_expected);
@@ -99,8 +100,13 @@ impl OrderlyRestart {
     }
 }
 
-fn describe(probe: Probe, detail: &str, has_ca: bool) -> Option<String> {
-    Some(match probe {
+fn not_ready(subject: &str, detail: &str) -> Problem {
+    let fix = "see the apiserver's log";
+    Check::Ready.warning(format!("{subject} is not ready: {detail}"), fix)
+}
+
+fn describe(probe: Probe, subject: &str, detail: &str, has_ca: bool) -> Option<Problem> {
+    let trouble = match probe {
         Probe::Ready if has_ca => return None,
         Probe::Ready => "is not verified, since there is no CA yet".into(),
         Probe::Forbidden => format!(
@@ -111,8 +117,9 @@ fn describe(probe: Probe, detail: &str, has_ca: bool) -> Option<String> {
             "cannot be asked, so its last known readiness stands: {detail}; \
              check --ca-cert and --apiserver-name"
         ),
-        _ => format!("{NOT_READY}: {detail}"),
-    })
+        _ => return Some(not_ready(subject, detail)),
+    };
+    Some(Topic::Readiness.fault(format!("{subject} {trouble}")))
 }
 
 #[cfg(test)]

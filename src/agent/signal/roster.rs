@@ -19,6 +19,7 @@ use crate::base::kernel;
 use crate::config::Config;
 use crate::config::MEMBERS;
 use crate::decision::{Observation, Phase, Roster, Snapshot, Stage};
+use crate::protocol::problem::Problem;
 use crate::service::Notices;
 use crate::service::Topic;
 
@@ -34,6 +35,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const KEEP_DELISTED: Duration = Duration::from_mins(10);
 /// A ready apiserver lists itself every 10 s.
 const LISTS_ITSELF_WITHIN: Duration = Duration::from_secs(15);
+const KNOWN_STAND: &str = "the members already known stand, and --peer can name them";
 
 #[derive(Clone)]
 pub struct RosterPoller {
@@ -59,18 +61,19 @@ pub async fn follow(poller: RosterPoller) {
         let before = poller.decision.snapshot();
         let (observation, mut notice) = finder.find().await;
         if poller.config.listen.ip.is_some_and(|ip| ip.is_loopback()) {
-            notice = Some(
+            notice = Some(Topic::Peers.fault(
                 "--listen is on loopback, so the peers take this member for one with \
-                 no agent and count on it; listen on the member's address"
-                    .into(),
-            );
+                 no agent and count on it; listen on the member's address",
+            ));
         }
         let busy = notice.is_some()
             || finder.unlisted_since.is_some()
             || !before.marks.is_empty()
             || !before.passing;
         let matters = poller.config.min_peers > 0 || poller.config.gate;
-        poller.notices.set(Topic::Peers, notice.filter(|_| matters));
+        poller
+            .notices
+            .set_problem(Topic::Peers, notice.filter(|_| matters));
         poller.decision.observe(observation);
         let idle = (before.balancer.timing.interval * 10).clamp(IDLE_INTERVAL[0], IDLE_INTERVAL[1]);
         let usual = if busy { BUSY_INTERVAL } else { idle };
@@ -109,7 +112,7 @@ struct Finder {
 
 impl Finder {
     /// What was found, and what is wrong.
-    async fn find(&mut self) -> (Observation, Option<String>) {
+    async fn find(&mut self) -> (Observation, Option<Problem>) {
         let poller = self.poller.clone();
         let port = poller.config.listen.port;
         let interfaces = match kernel::ask(if_addrs::get_if_addrs).await {
@@ -147,9 +150,11 @@ impl Finder {
                 .map(|ip| SocketAddr::new(ip, port))
                 .collect(),
             Err(why) => {
-                return unknown(&format!(
-                    "cannot get the Endpoints default/kubernetes: {why}"
-                ));
+                let detail =
+                    format!("cannot get the Endpoints default/kubernetes: {why}; {KNOWN_STAND}");
+                let has_credential = poller.api.credentials.own().is_complete();
+                let notice = Topic::Peers.failed_request(detail, has_credential);
+                return (Observation::Roster(None), Some(notice));
             }
         };
         let is_listed = listed.iter().any(is_self);
@@ -172,7 +177,7 @@ impl Finder {
             self.last_listed.clear();
             let notice = "the Endpoints default/kubernetes lack this member, so they do not \
                           list the members; name them with --peer";
-            return (Observation::RosterVoid, Some(notice.into()));
+            return (Observation::RosterVoid, Some(Topic::Peers.fault(notice)));
         }
         if self.unlisted_since.is_some() && (!self.is_proven || self.last_listed.is_empty()) {
             // Peers that were found before this member was ready may be such an address too.
@@ -216,7 +221,7 @@ impl Finder {
     }
 }
 
-fn unknown(problem: &str) -> (Observation, Option<String>) {
-    let notice = format!("{problem}; the members already known stand, and --peer can name them");
+fn unknown(problem: &str) -> (Observation, Option<Problem>) {
+    let notice = Topic::Peers.fault(format!("{problem}; {KNOWN_STAND}"));
     (Observation::Roster(None), Some(notice))
 }

@@ -73,12 +73,12 @@ pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
     loop {
         let started = Instant::now();
         if let Err(problem) = follower.cycle().await {
-            let notice = format!("{problem}; the marks already known stand");
-            follower.watcher.notices.set(K::TOPIC, Some(notice));
-            follower
-                .watcher
-                .decision
-                .observe(Observation::Blind(K::OBJECT));
+            let watcher = &follower.watcher;
+            let detail = format!("{problem}; the marks already known stand");
+            let has_credential = watcher.api.credentials.objects().is_complete();
+            let notice = K::TOPIC.failed_request(detail, has_credential);
+            watcher.notices.set_problem(K::TOPIC, Some(notice));
+            watcher.decision.observe(Observation::Blind(K::OBJECT));
         }
         follower.warmup = None;
         sleep_until(started + SHORTEST_CYCLE).await;

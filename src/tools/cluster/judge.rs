@@ -12,7 +12,7 @@ use crate::base::text::one_line;
 use crate::config::Span;
 use crate::decision::{Phase, Pool};
 use crate::protocol::Open;
-use crate::protocol::finding::{APPLY_CLUSTER_OBJECTS, Check, Level};
+use crate::protocol::problem::{APPLY_CLUSTER_OBJECTS, Check, Level};
 use crate::protocol::report::{MemberReport, StopsHeld};
 
 const FIRST_RELEASE: &str = "0.1.0";
@@ -38,7 +38,7 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         if guard_runs == Some(false) && !node.is_cordoned && !node.is_machine {
             let detail = "no guard runs, so `kubectl drain` does not wait for the member";
             let name = Some(node.name.as_str());
-            problems.add(Level::Fault, "guard", name, detail, APPLY_CLUSTER_OBJECTS);
+            problems.add(name, &Check::Guard.fault(detail, APPLY_CLUSTER_OBJECTS));
         }
         members.push((row, node.asked));
     }
@@ -49,7 +49,7 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         let detail = format!("no Node has the label {CONTROL_PLANE}");
         let fix = "check the context; a hosted control plane has no such Node, so run \
                    `drainward doctor` in its sidecar";
-        problems.add(Level::Fault, "members", None, &detail, fix);
+        problems.add(None, &Check::Members.fault(detail, fix));
     }
     problems.0.sort_by_key(|problem| Reverse(problem.level));
     let level = problems.0.first().map_or(Level::Ok, |worst| worst.level);
@@ -124,30 +124,28 @@ fn judge_agent(problems: &mut Problems, node: &SurveyedNode, state: AgentState) 
             "run `drainward doctor` there, or `drainward install` if it has no agent",
         ),
     };
-    problems.add(Level::Fault, "agent", Some(&node.name), detail, fix);
+    problems.add(Some(&node.name), &Check::Agent.fault(detail, fix));
 }
 
 fn judge_findings(problems: &mut Problems, node: &str, report: &MemberReport, all_are_in: bool) {
-    let Some(findings) = &report.findings else {
+    let Some(findings) = report.graded_findings() else {
         let detail = "its agent has just started, and has not examined it yet";
         let fix = "try again in a minute";
-        return problems.add(Level::Unknown, "agent", Some(node), detail, fix);
+        return problems.add(Some(node), &Check::Agent.unknown(detail, fix));
     };
-    for finding in findings {
-        let level = match (&finding.check, finding.level.or(Level::Unknown)) {
+    for finding in &findings {
+        let is_shown_elsewhere = match (&finding.check, finding.level.or(Level::Unknown)) {
             // The other member's own row has the cause.
-            (Open::Known(Check::Peers), Level::Warning) if !all_are_in => continue,
+            (Open::Known(Check::Peers), Level::Warning) => !all_are_in,
             // With no static Pod to hook, only the guard is missing, which is judged apart.
-            (Open::Known(Check::Hold), Level::Warning) if report.held.restart.is_none() => continue,
-            // The agent works as it was told to, but some client or some stop is unprotected.
-            (Open::Known(Check::Agent | Check::Hold | Check::Service), Level::Warning) => {
-                Level::Fault
-            }
-            (_, level) => level,
+            (Open::Known(Check::Hold), Level::Warning) => true,
+            // A milder cause must not make the verdict milder.
+            _ => (findings.iter())
+                .any(|other| finding.follows_from(other) && other.level == Level::Fault),
         };
-        let fix = (finding.fix.as_deref()).unwrap_or("run `drainward doctor` there");
-        let check = finding.check.to_string();
-        problems.add(level, &check, Some(node), &finding.detail, fix);
+        if !is_shown_elsewhere {
+            problems.add(Some(node), finding);
+        }
     }
 }
 
@@ -171,15 +169,15 @@ fn judge_phase(
         let detail = format!("marked by {marks} for {age} with no stop, and {state}");
         let fix = "end the mark with `kubectl uncordon` or `drainward resume`; where members \
                    stay cordoned on purpose, set mark-cordon to false";
-        problems.add(Level::Fault, "withdrawn", Some(node), &detail, fix);
+        problems.add(Some(node), &Check::Withdrawn.fault(detail, fix));
     } else if report.phase.or(Phase::Serving).is_withdrawn() {
         let detail = format!("out of the pool, and marked by {}", report.marks.join(", "));
         let fix = "when the work on it is done, run `kubectl uncordon` or `drainward resume`; \
                    if an install was cut off, run it again";
-        problems.add(Level::Warning, "withdrawn", Some(node), &detail, fix);
+        problems.add(Some(node), &Check::Withdrawn.warning(detail, fix));
     } else if report.phase == Phase::Unready || report.phase == Phase::Starting {
         let (detail, fix) = ("its apiserver is not ready", "see `drainward status` there");
-        problems.add(Level::Warning, "ready", Some(node), detail, fix);
+        problems.add(Some(node), &Check::Ready.warning(detail, fix));
     }
 }
 
@@ -193,6 +191,6 @@ fn judge_versions(problems: &mut Problems, members: &[Row]) {
     if versions.len() > 1 {
         let each = (versions.iter()).map(|(one, nodes)| format!("{one} on {}", nodes.join(", ")));
         let detail = format!("mixed versions: {}", each.collect::<Vec<_>>().join("; "));
-        problems.add(Level::Warning, "versions", None, &detail, UPGRADE);
+        problems.add(None, &Check::Versions.warning(detail, UPGRADE));
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::api::kubectl::KubeconfigArgs;
 use crate::base::terminal::{Outcome, complain, print};
 use crate::config::Span;
-use crate::protocol::finding::Level;
+use crate::protocol::problem::Level;
 use verdict::Verdict;
 
 const PAUSE: Duration = Duration::from_secs(3);

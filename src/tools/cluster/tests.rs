@@ -4,7 +4,7 @@ use serde_json::json;
 use super::judge::judge;
 use super::survey::{Asked, SurveyedNode};
 use super::verdict::{AgentState, Verdict};
-use crate::protocol::finding::{Check, Finding, Level};
+use crate::protocol::problem::{Check, Level, Problem};
 
 fn well(name: &str) -> SurveyedNode {
     let held = json!({"restart": true, "drain": true, "shutdown": false});
@@ -30,7 +30,7 @@ fn beside_a_well_one(change: impl FnOnce(&mut SurveyedNode)) -> Verdict {
     judge(&nodes, now, "30m".parse().unwrap())
 }
 
-fn with_finding(finding: Finding) -> Verdict {
+fn with_finding(finding: Problem) -> Verdict {
     beside_a_well_one(|node| node.report.as_mut().unwrap().findings = Some(vec![finding]))
 }
 
@@ -79,7 +79,7 @@ fn a_mark_is_a_fault_only_when_it_is_old() {
 }
 
 #[test]
-fn a_warning_is_a_fault_where_it_leaves_clients_unprotected() {
+fn what_version_0_2_0_graded_too_mildly_is_still_a_fault() {
     assert!(!with_finding(Check::Service.warning("a", "b")).protected);
     assert!(!with_finding(Check::Hold.warning("a", "b")).protected);
     assert_eq!(
@@ -89,6 +89,20 @@ fn a_warning_is_a_fault_where_it_leaves_clients_unprotected() {
     let unsure = with_finding(Check::Balancer.unknown("a", "b")).to_string();
     assert!(!unsure.contains("is protected"), "{unsure}");
     assert!(!judge(&[], Timestamp::MIN, "1s".parse().unwrap()).protected);
+}
+
+#[test]
+fn a_finding_is_left_out_only_where_a_fault_explains_it() {
+    let blocked = Check::Rights.unknown("a", "b").caused_by(Check::Credential);
+    for (cause, shown) in [
+        (Check::Credential.fault("c", "d"), 1),
+        (Check::Credential.warning("c", "d"), 2),
+        (Check::Port.fault("c", "d"), 2),
+    ] {
+        let findings = Some(vec![cause, blocked.clone()]);
+        let verdict = beside_a_well_one(|node| node.report.as_mut().unwrap().findings = findings);
+        assert_eq!(verdict.problems.0.len(), shown, "{verdict}");
+    }
 }
 
 #[test]

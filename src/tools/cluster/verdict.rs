@@ -5,8 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::base::text::{cut, plain};
-use crate::protocol::finding::Level;
+use crate::base::text::cut;
+use crate::protocol::problem::{Level, Problem};
 use crate::protocol::report::{StopsHeld, without_numbers};
 
 /// The most characters of one text from a report.
@@ -47,9 +47,9 @@ pub struct Symptom {
     pub detail: String,
 }
 
-/// One cause: all that one fix mends.
+/// All the problems that one fix mends.
 #[derive(Debug, Serialize)]
-pub struct Problem {
+pub struct Group {
     pub level: Level,
     pub symptoms: Vec<Symptom>,
     pub fix: String,
@@ -57,31 +57,34 @@ pub struct Problem {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(transparent)]
-pub struct Problems(pub Vec<Problem>);
+pub struct Problems(pub Vec<Group>);
 
 impl Problems {
-    pub fn add(&mut self, level: Level, check: &str, node: Option<&str>, detail: &str, fix: &str) {
-        let (detail, fix) = (cut(detail, TEXT_LIMIT), cut(fix, TEXT_LIMIT));
+    /// `node` is `None` for a problem of the cluster as a whole.
+    pub fn add(&mut self, node: Option<&str>, problem: &Problem) {
+        let level = problem.level.or(Level::Unknown);
+        let fix = (problem.fix.as_deref()).unwrap_or("run `drainward doctor` there");
+        let (detail, fix) = (cut(&problem.detail, TEXT_LIMIT), cut(fix, TEXT_LIMIT));
         let is_like = |a: &str, b: &str| without_numbers(a) == without_numbers(b);
         let symptom = Symptom {
-            check: plain(check),
+            check: problem.check.to_string(),
             nodes: Vec::from_iter(node.map(Into::into)),
             detail,
         };
-        let Some(problem) = self.0.iter_mut().find(|one| is_like(&one.fix, &fix)) else {
+        let Some(group) = self.0.iter_mut().find(|one| is_like(&one.fix, &fix)) else {
             let symptoms = vec![symptom];
-            return self.0.push(Problem {
+            return self.0.push(Group {
                 level,
                 symptoms,
                 fix,
             });
         };
-        problem.level = problem.level.max(level);
+        group.level = group.level.max(level);
         // Numbers may be addresses, so details that differ in them are kept apart.
-        let mut known = problem.symptoms.iter_mut();
+        let mut known = group.symptoms.iter_mut();
         match known.find(|one| one.detail == symptom.detail) {
             Some(known) => known.nodes.extend(symptom.nodes),
-            None => problem.symptoms.push(symptom),
+            None => group.symptoms.push(symptom),
         }
     }
 }

@@ -36,7 +36,7 @@ fn finds(agent: &Agent, wanted: &[(&str, &str, &str)]) {
         };
         if found.len() == wanted.len() && found.iter().zip(wanted).all(is) {
             let code = match wanted {
-                [("agent", "fault", _), ..] => 3,
+                [("agent", "fault", words), ..] if *words != "shadow mode" => 3,
                 _ => i32::from(wanted.iter().any(|(_, level, _)| *level == "fault")),
             };
             return assert_eq!(outcome.code, Some(code));
@@ -108,7 +108,7 @@ fn faults_of_access(lab: &Lab, member: &Member, good: &AgentBuilder) {
                 "patch nodes cp1, create events, get endpoints",
             ),
             ("peers", "fault", "403"),
-            ("service", "warning", "Pods are unprotected"),
+            ("service", "fault", "Pods are unprotected"),
         ],
     );
     kubelet("system:node:cp1", "system:nodes", 999);
@@ -135,7 +135,7 @@ fn faults_of_holds(lab: &Lab, member: &Member, agent: &Agent) {
         )],
     );
     mirror(lab, member, without_hook);
-    finds(agent, &[("hold", "warning", "no preStop hook")]);
+    finds(agent, &[("hold", "fault", "no preStop hook")]);
     assert_eq!(agent.cli(&["doctor", "--strict"]).code, Some(1));
     mirror(lab, member, |_| {});
     std::fs::remove_file(agent.state_dir.join("bin/drainward")).unwrap();
@@ -156,7 +156,7 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         mirror(&lab, member, |_| {});
 
         let agent = with(&[]);
-        finds(&agent, &[("service", "warning", "has no Service policy")]);
+        finds(&agent, &[("service", "fault", "has no Service policy")]);
         Kubectl::of(&lab).apply_manifest(&["service-policy"]);
         finds(&agent, &[]);
         assert_has(
@@ -206,9 +206,9 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         );
         finds(
             &with(&["--handoff=reset"]),
-            &[("service", "warning", "set handoff to restart")],
+            &[("service", "fault", "set handoff to restart")],
         );
-        finds(&with(&["--shadow"]), &[("agent", "warning", "shadow mode")]);
+        finds(&with(&["--shadow"]), &[("agent", "fault", "shadow mode")]);
         let unheard = ("balancer", "fault", "no check has been seen");
         let hidden = [
             ("port", "fault", "no peer or balancer can reach"),
@@ -234,7 +234,7 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
             "--shutdown-delay-duration=0s",
         ]);
         let breaks = ("shutdown-flags", "fault", "its watches break");
-        let abrupt = ("service", "warning", "without --shutdown-delay-duration");
+        let abrupt = ("service", "fault", "without --shutdown-delay-duration");
         finds(&agent, &[breaks, abrupt]);
         drop(peers_agent);
         let agentless = ("peers", "warning", "no agent answers at 192.0.2.12");

@@ -1,4 +1,5 @@
-//! What the doctor says.
+//! What is wrong, and how to fix it. The doctor, the notices and `drainward cluster` are three views
+//! of these. A problem's level is set where it is found, and its texts are only for people.
 
 use std::fmt;
 
@@ -9,20 +10,12 @@ use crate::base::text::plain;
 
 /// The fix for a missing guard or Service policy. One text, so that `cluster` gives it once.
 pub const APPLY_CLUSTER_OBJECTS: &str = "run `drainward manifest cluster | kubectl apply -f -`";
+pub const USE_KUBELET_CREDENTIAL: &str = "use the kubelet's credential, /etc/kubernetes/kubelet.conf, \
+                                          and mount /var/lib/kubelet/pki with it";
 
-/// In the order in which to fix them.
+/// What a problem is about, in the order in which to fix them.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -39,8 +32,14 @@ pub enum Check {
     Hold,
     HoldTime,
     Balancer,
-    /// The first release cannot read this one, nor any that follows it.
     Service,
+    // The doctor does not make the checks below.
+    /// The apiserver is ready.
+    Ready,
+    Guard,
+    Withdrawn,
+    Versions,
+    Members,
 }
 
 #[derive(
@@ -49,57 +48,77 @@ pub enum Check {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Level {
+    /// The check found nothing wrong.
     Ok,
     /// It cannot be judged at present.
     Unknown,
+    /// drainward protects less than it could.
     Warning,
+    /// Requests can fail.
     Fault,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct Problem {
     pub check: Open<Check>,
     pub level: Open<Level>,
+    /// A check whose problem, if it has one, explains this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Open<Check>>,
     pub detail: String,
     pub fix: Option<String>,
 }
 
+impl Problem {
+    #[must_use]
+    pub fn caused_by(self, cause: Check) -> Self {
+        let cause = Some(cause.into());
+        Self { cause, ..self }
+    }
+
+    pub fn follows_from(&self, other: &Self) -> bool {
+        self.cause.as_ref() == Some(&other.check)
+    }
+}
+
 impl Check {
-    fn finds(self, level: Level, detail: &str, fix: Option<&str>) -> Finding {
-        Finding {
+    fn finds(self, level: Level, detail: &str, fix: Option<&str>) -> Problem {
+        Problem {
             check: self.into(),
             level: level.into(),
+            cause: None,
             detail: plain(detail),
             fix: fix.map(plain),
         }
     }
 
-    pub fn ok(self, detail: impl AsRef<str>) -> Finding {
+    pub fn ok(self, detail: impl AsRef<str>) -> Problem {
         self.finds(Level::Ok, detail.as_ref(), None)
     }
 
-    pub fn unknown(self, detail: impl AsRef<str>, fix: &str) -> Finding {
+    pub fn unknown(self, detail: impl AsRef<str>, fix: &str) -> Problem {
         self.finds(Level::Unknown, detail.as_ref(), Some(fix))
     }
 
-    pub fn warning(self, detail: impl AsRef<str>, fix: &str) -> Finding {
+    pub fn warning(self, detail: impl AsRef<str>, fix: &str) -> Problem {
         self.finds(Level::Warning, detail.as_ref(), Some(fix))
     }
 
-    pub fn fault(self, detail: impl AsRef<str>, fix: &str) -> Finding {
+    pub fn fault(self, detail: impl AsRef<str>, fix: &str) -> Problem {
         self.finds(Level::Fault, detail.as_ref(), Some(fix))
     }
 }
 
+/// What `drainward doctor` prints.
 #[derive(Serialize)]
 pub struct Report {
     /// That of the worst finding.
     pub level: Level,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Problem>,
 }
 
-impl From<Vec<Finding>> for Report {
-    fn from(findings: Vec<Finding>) -> Self {
+impl From<Vec<Problem>> for Report {
+    fn from(findings: Vec<Problem>) -> Self {
         let worst = findings
             .iter()
             .map(|finding| finding.level.or(Level::Unknown))
