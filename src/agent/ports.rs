@@ -64,7 +64,7 @@ impl Ports {
             |listener| respond::agent_check::serve(decision.clone(), checks.clone(), listener);
         let tcp = |port| respond::tcp::serve(decision.clone(), checks.clone(), notices, port);
         tokio::select! {
-            () = respond::health::serve(routes, self.health) => {}
+            () = respond::routes::serve(routes, self.health) => {}
             () = optional(self.tcp.map(tcp)) => {}
             () = optional(self.agent_check.map(agent_check)) => {}
             () = serve_commands(Arc::new(server), self.control) => {}

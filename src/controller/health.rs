@@ -12,7 +12,7 @@ use http::header::X_CONTENT_TYPE_OPTIONS;
 use tokio::net::TcpListener;
 
 use super::context::Context;
-use crate::service;
+use crate::service::{self, http::Transport};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
@@ -26,7 +26,7 @@ pub async fn serve(context: Arc<Context>, listener: TcpListener) {
         .route("/metrics", get(metrics))
         .with_state(context);
     let server = service::http::server(IDLE_TIMEOUT).http1_only();
-    service::http::serve(listener, server, None, router).await;
+    service::http::serve(listener, server, Transport::Plain, router).await;
 }
 
 async fn ready(State(context): State<Arc<Context>>) -> Response {

@@ -7,6 +7,7 @@ pub mod log;
 pub mod metrics;
 mod notices;
 mod port;
+mod sniff;
 
 pub use certificate::Certificate;
 pub use connection_limit::{ConnectionLimit, Exemption, next_connection, serve_each};

@@ -22,7 +22,8 @@ use super::review::Reviewer;
 use super::token::Tokens;
 use super::verdict::{ReviewOutcome, ReviewVerdict};
 use crate::api::OBJECT_LIMIT;
-use crate::service::{self, Certificate, Exemption};
+use crate::service::http::{Caller, Transport};
+use crate::service::{self, Certificate};
 
 /// Longer than the apiserver's own 90 s, so that we never close a connection as it sends a review.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
@@ -48,8 +49,14 @@ pub async fn serve(webhook: Arc<Webhook>, listener: TcpListener) {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(webhook.clone());
-    let (server, certificate) = (service::http::server(IDLE_TIMEOUT), &webhook.certificate);
-    service::http::serve(listener, server, Some(certificate.clone()), router).await;
+    let transport = Transport::Tls(webhook.certificate.clone());
+    service::http::serve(
+        listener,
+        service::http::server(IDLE_TIMEOUT),
+        transport,
+        router,
+    )
+    .await;
 }
 
 async fn ready(State(webhook): Shared) -> (StatusCode, &'static str) {
@@ -67,7 +74,7 @@ async fn metrics(State(webhook): Shared) -> Response {
 async fn admit(
     State(webhook): Shared,
     Path(token): Path<String>,
-    Extension(exemption): Extension<Exemption>,
+    Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Response {
     if !webhook.tokens.accept(&token) {
@@ -80,7 +87,7 @@ async fn admit(
     }
     // The token shows that this is an apiserver's connection. If a flood of other connections
     // could close it during a review, the deletion would go through.
-    exemption.grant();
+    caller.exemption.grant();
     let (started, time_limit) = (Instant::now(), requested_timeout(request.uri().query()));
     let Some(request) = read(request, time_limit).await else {
         let fix = "send an AdmissionReview of at most 4 MiB\n";

@@ -1,42 +1,24 @@
 //! The gRPC health service.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use hyper::body::Incoming;
-use tonic::body::Body;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
-use tower::ServiceExt;
 
 use crate::agent::handle::DecisionHandle;
 use crate::agent::signal::checks::CheckRecorder;
+use crate::service::http::Caller;
 
-pub const PREFIX: &str = "/grpc.health.v1.Health/";
-
-struct Service {
+pub struct Service {
     decision: DecisionHandle,
     checks: Arc<CheckRecorder>,
-    from: IpAddr,
 }
 
-pub async fn respond(
-    decision: DecisionHandle,
-    checks: Arc<CheckRecorder>,
-    from: IpAddr,
-    request: http::Request<Incoming>,
-) -> http::Response<Body> {
-    let server = HealthServer::new(Service {
-        decision,
-        checks,
-        from,
-    })
-    .max_decoding_message_size(1024);
-    let Ok(response) = server.oneshot(request).await;
-    response
+pub fn service(decision: DecisionHandle, checks: Arc<CheckRecorder>) -> HealthServer<Service> {
+    HealthServer::new(Service { decision, checks }).max_decoding_message_size(1024)
 }
 
 fn response(status: ServingStatus) -> HealthCheckResponse {
@@ -55,7 +37,9 @@ fn serving(passing: bool) -> HealthCheckResponse {
 impl Service {
     /// Says whether the request is about the whole server, which is all there is.
     fn accepts(&self, request: &Request<HealthCheckRequest>) -> bool {
-        self.checks.answered("grpc", self.from, None);
+        if let Some(Caller { ip, .. }) = request.extensions().get() {
+            self.checks.answered("grpc", *ip, None);
+        }
         request.get_ref().service.is_empty()
     }
 }

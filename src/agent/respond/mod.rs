@@ -2,9 +2,7 @@
 
 pub mod agent_check;
 mod grpc;
-pub mod health;
-mod routes;
-mod sniff;
+pub mod routes;
 pub mod tcp;
 
 pub use routes::Routes;

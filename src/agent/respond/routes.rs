@@ -1,14 +1,18 @@
 //! The routes of the health port.
 
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use bytes::Bytes;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use axum::routing::{MethodFilter, on};
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
-use http_body_util::Full;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use tokio::net::TcpListener;
 
+use super::grpc;
 use crate::agent::handle::DecisionHandle;
 use crate::agent::report::Metrics;
 use crate::agent::report::StatusReporter;
@@ -18,9 +22,13 @@ use crate::api::Credentials;
 use crate::config::Config;
 use crate::decision::{Phase, Snapshot};
 use crate::protocol::standing::{self, Account};
-use crate::service::Certificate;
+use crate::service::http::{Caller, Transport};
+use crate::service::{self, Certificate};
 
-type Response = http::Response<Full<Bytes>>;
+/// Longer than a monitor's interval, so that we never close a connection as a check is sent on it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// GET includes HEAD. `HAProxy` checks with OPTIONS unless told otherwise.
+const READ: MethodFilter = MethodFilter::GET.or(MethodFilter::OPTIONS);
 
 static HEADERS: LazyLock<HeaderMap> = LazyLock::new(|| {
     HeaderMap::from_iter([
@@ -45,36 +53,49 @@ pub struct Routes {
     pub certificate: Option<Arc<Certificate>>,
 }
 
-pub fn respond<B>(routes: &Routes, from: IpAddr, request: &Request<B>) -> Response {
-    // HAProxy checks with OPTIONS unless told otherwise.
+type Shared = State<Arc<Routes>>;
+
+/// Every check runs through this router, so it has no layers.
+pub async fn serve(routes: Routes, listener: TcpListener) {
+    let transport = Transport::Any(routes.certificate.clone());
+    let grpc = grpc::service(routes.decision.clone(), routes.checks.clone());
+    let app = Router::new()
+        .route("/", on(READ, check))
+        .route("/healthz", on(READ, check))
+        .route("/readyz", on(READ, check))
+        .route("/livez", on(READ, live))
+        .route("/upstream/readyz", on(READ, upstream_ready))
+        .route("/deletable", on(READ, deletable))
+        .route("/status", on(READ, status))
+        .route(standing::ROUTE, on(READ, account))
+        .route("/metrics", on(READ, metrics))
+        .route_service("/grpc.health.v1.Health/{*method}", grpc)
+        .method_not_allowed_fallback(unrouted)
+        .fallback(unrouted)
+        .with_state(Arc::new(routes));
+    let mut server = service::http::server(IDLE_TIMEOUT);
+    server.http1().half_close(true).writev(false);
+    (server.http2().max_concurrent_streams(16)).initial_connection_window_size(65_535);
+    service::http::serve(listener, server, transport, app).await;
+}
+
+async fn unrouted(routes: Shared, request: Request) -> Response {
     if ![Method::GET, Method::HEAD, Method::OPTIONS].contains(request.method()) {
         let refusal = answer(StatusCode::METHOD_NOT_ALLOWED, "it only reads\n");
-        return with(ALLOW, "GET,HEAD,OPTIONS", refusal);
-    }
-    match request.uri().path() {
-        "/" | "/healthz" | "/readyz" | "*" => check(routes, from, request),
-        "/livez" => yes_or_no(
-            routes.decision.is_live(),
-            "live\n",
-            "the agent's loop has stopped\n",
-        ),
-        "/upstream/readyz" => yes_or_no(routes.decision.snapshot().ready, "ready\n", "not ready\n"),
-        "/deletable" => deletable(&routes.decision.snapshot()),
-        "/status" => json(&routes.reporter.status()),
-        standing::ROUTE => json(&Account::new(
-            &routes.decision.snapshot().standing,
-            &routes.identity.instance,
-        )),
-        "/metrics" => metrics(routes),
-        _ => {
-            let body = "no such route; a balancer checks /healthz\n";
-            answer(StatusCode::NOT_FOUND, body)
-        }
+        with(ALLOW, "GET,HEAD,OPTIONS", refusal)
+    } else if request.uri().path() == "*" {
+        // `OPTIONS *` is a check, but a route must start with a slash.
+        check(routes, request).await
+    } else {
+        answer(
+            StatusCode::NOT_FOUND,
+            "no such route; a balancer checks /healthz\n",
+        )
     }
 }
 
-fn answer(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+fn answer(status: StatusCode, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
     *response.headers_mut() = HEADERS.clone();
     response
@@ -111,7 +132,7 @@ fn json(value: &impl serde::Serialize) -> Response {
     rendered("application/json", line)
 }
 
-fn check<B>(routes: &Routes, from: IpAddr, request: &Request<B>) -> Response {
+async fn check(State(routes): Shared, request: Request) -> Response {
     let now = routes.decision.snapshot();
     let wants_404 =
         || routes.config.withdrawn_status == 404 || request.uri().query() == Some("withdrawn=404");
@@ -131,11 +152,35 @@ fn check<B>(routes: &Routes, from: IpAddr, request: &Request<B>) -> Response {
             status == StatusCode::NOT_FOUND,
         )
     });
-    routes.checks.answered("http", from, reported);
+    if let Some(Caller { ip, .. }) = request.extensions().get() {
+        routes.checks.answered("http", *ip, reported);
+    }
     phase(status, &now)
 }
 
-fn deletable(now: &Snapshot) -> Response {
+async fn live(State(routes): Shared) -> Response {
+    yes_or_no(
+        routes.decision.is_live(),
+        "live\n",
+        "the agent's loop has stopped\n",
+    )
+}
+
+async fn upstream_ready(State(routes): Shared) -> Response {
+    yes_or_no(routes.decision.snapshot().ready, "ready\n", "not ready\n")
+}
+
+async fn status(State(routes): Shared) -> Response {
+    json(&routes.reporter.status())
+}
+
+async fn account(State(routes): Shared) -> Response {
+    let now = routes.decision.snapshot();
+    json(&Account::new(&now.standing, &routes.identity.instance))
+}
+
+async fn deletable(State(routes): Shared) -> Response {
+    let now = &routes.decision.snapshot();
     // Shadow mode holds no stop, so it waits for no phase that it only pretends to reach.
     if now.phase == Phase::Drained || (now.shadow && !now.marks.is_empty()) {
         phase(StatusCode::OK, now)
@@ -144,7 +189,7 @@ fn deletable(now: &Snapshot) -> Response {
     }
 }
 
-fn metrics(routes: &Routes) -> Response {
+async fn metrics(State(routes): Shared) -> Response {
     let credential = routes.credentials.own();
     let expiries = [
         ("client", credential.client_expiry),
