@@ -1,4 +1,5 @@
-//! Helpers that know nothing of drainward: files, text, certificates and the kernel.
+//! What the other modules build on: files, text, certificates, and the kernel's view of sockets and
+//! of the apiserver's process.
 
 pub mod dns;
 pub mod ecdsa;

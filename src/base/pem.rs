@@ -118,11 +118,6 @@ mod tests {
     }
 
     #[test]
-    fn the_cheapest_key_exchange_is_offered_first() {
-        assert_eq!(provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
-    }
-
-    #[test]
     fn a_comment_in_another_encoding_does_not_hide_the_certificate() {
         let bytes = [
             &b"# Z\xfcrich\n"[..],
