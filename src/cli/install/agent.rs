@@ -73,8 +73,7 @@ impl Agent<'_> {
         }
         let _ = self.wait("the balancer's checks", CHECKS_LIMIT, |status| {
             let is_alone = status.peers.as_ref().is_some_and(Vec::is_empty);
-            (is_alone || !status.balancer.checkers.is_empty() || is_checked_unmeasured(status))
-                .then_some(())
+            (is_alone || !status.balancer.checkers.is_empty()).then_some(())
         });
     }
 
@@ -98,15 +97,6 @@ impl Agent<'_> {
     }
 }
 
-/// The first release is told the interval, and reports only the last check.
-fn is_checked_unmeasured(status: &Status) -> bool {
-    is_first_release(status) && status.seconds_since_check.is_some()
-}
-
-pub fn is_first_release(status: &Status) -> bool {
-    status.version == "0.1.0"
-}
-
 /// Whether this process is `program`, run with these settings.
 pub fn is_current(process: &Path, program: &[u8], config: &Config) -> bool {
     let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
@@ -125,11 +115,7 @@ pub fn drain_reason(status: &Status) -> Option<&str> {
 
 /// Whether a balancer still checks the agent's own port.
 pub fn side_port_is_checked(status: &Status) -> bool {
-    let since = if is_first_release(status) && status.gate.is_none() {
-        status.seconds_since_check
-    } else {
-        status.seconds_since_side_port_check
-    };
+    let since = status.seconds_since_side_port_check;
     let slowest = status.balancer.checkers.values().copied().reduce(f64::max);
     since.is_some_and(|since| since < 2.0 * slowest.unwrap_or(15.0) + 1.0)
 }

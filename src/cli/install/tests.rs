@@ -213,7 +213,7 @@ fn the_settings_of_a_pod_that_was_written_by_hand_are_taken_over() {
         tls_cert: Some("/etc/$(A) b.pem".into()),
         ..Config::default()
     };
-    let pod = static_pod(&config, "localhost/drainward:0.1.0");
+    let pod = static_pod(&config, "localhost/drainward:0.2.0");
     let mut node = Node::with(&[(APISERVER, KUBEADMS), (STATIC_POD, &pod)]);
     node.install(&[]);
     assert_eq!(settings::stored(&node.host).unwrap(), Some(config));
