@@ -9,6 +9,7 @@ pub mod events;
 mod failure;
 mod kubeconfig;
 pub mod kubectl;
+mod lease;
 mod reload;
 mod target;
 mod verifier;
@@ -17,6 +18,7 @@ pub use connection::{Connection, OBJECT_LIMIT, dial, first_answer, http1, read_b
 pub use credential::Credential;
 pub use failure::Failure;
 pub use kubeconfig::parse as parse_kubeconfig;
+pub use lease::Candidate;
 pub use reload::Credentials;
 pub use target::Target;
 pub use verifier::Verifier;

@@ -11,10 +11,10 @@
 
 mod context;
 mod decision;
+mod election;
 mod events;
 mod health;
 mod kubeconfig;
-mod lease;
 mod machine;
 mod management;
 mod metrics;
@@ -37,7 +37,7 @@ use crate::config::{Listen, LogFormat, LogLevel, Name, Span};
 use crate::service::Port;
 use context::Context;
 use decision::HoldLimits;
-use lease::Election;
+use election::Election;
 use management::Management;
 use metrics::ControllerMetrics;
 

@@ -1,16 +1,11 @@
-//! Elects one leader by a Lease, as client-go does.
-//!
-//! A standby times the Lease on its own clock from when it last saw it change, so clocks need
-//! not agree. Two leaders at once would do no harm, since each write to a Machine names the
-//! version that it was decided on.
+//! Elects one leader by a Lease. Two leaders at once would do no harm, since each write to a
+//! Machine names the version that it was decided on.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::api::PostParams;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -18,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::context::Context;
 use super::management::{has_status, with_timeout};
 use super::metrics::RequestKind;
-use crate::api::Failure;
+use crate::api::{Candidate, Failure};
 use crate::config::Name;
 
 /// The longest time between attempts, so that even a long Lease is taken soon after its release.
@@ -28,11 +23,7 @@ const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Election {
     context: Arc<Context>,
     leases: Api<Lease>,
-    name: String,
-    identity: String,
-    seconds: u16,
-    /// The Lease as last read, and when it was last seen to change.
-    seen: Option<(LeaseSpec, Instant)>,
+    candidate: Candidate,
     /// When the last successful renewal was sent.
     renewed: Instant,
 }
@@ -42,26 +33,24 @@ impl Election {
         let client = context.management.client.clone();
         let host = rustix::system::uname();
         let (host, run) = (host.nodename(), RandomState::new().hash_one(()));
+        let identity = format!("{}_{run:016x}", host.to_string_lossy());
         Self {
             leases: match namespace {
                 Some(namespace) => Api::namespaced(client, &namespace.0),
                 None => Api::default_namespaced(client),
             },
             context,
-            name: name.to_string(),
-            identity: format!("{}_{run:016x}", host.to_string_lossy()),
-            seconds,
-            seen: None,
+            candidate: Candidate::new(name.to_string(), identity, seconds),
             renewed: Instant::now(),
         }
     }
 
     pub fn identity(&self) -> &str {
-        &self.identity
+        &self.candidate.identity
     }
 
     fn duration(&self) -> Duration {
-        Duration::from_secs(self.seconds.into())
+        Duration::from_secs(self.candidate.seconds.into())
     }
 
     fn retry_period(&self) -> Duration {
@@ -95,11 +84,14 @@ impl Election {
     /// Lets a standby take over at once. If it fails, the Lease runs out.
     pub async fn resign(&self) {
         let resign = async {
-            let mut lease = self.leases.get(&self.name).await.ok()?;
+            let mut lease = self.leases.get(&self.candidate.lease_name).await.ok()?;
             let holder = &mut lease.spec.as_mut()?.holder_identity;
-            holder.take_if(|holder| *holder == self.identity)?;
+            holder.take_if(|holder| *holder == self.candidate.identity)?;
             let params = PostParams::default();
-            self.leases.replace(&self.name, &params, &lease).await.ok()
+            self.leases
+                .replace(&self.candidate.lease_name, &params, &lease)
+                .await
+                .ok()
         };
         let _ = timeout(RESIGN_TIMEOUT, resign).await;
     }
@@ -115,8 +107,12 @@ impl Election {
         }
         // A conflict is a race that another replica won, which the next attempt will show.
         let failure = outcome.as_ref().err();
-        let problem = (failure.filter(|failure| !has_status(failure, 409)))
-            .map(|failure| format!("cannot use the Lease {}: {failure}", self.name));
+        let problem = (failure.filter(|failure| !has_status(failure, 409))).map(|failure| {
+            format!(
+                "cannot use the Lease {}: {failure}",
+                self.candidate.lease_name
+            )
+        });
         let mut replica = crate::base::lock(&self.context.replica);
         if let Some(problem) = &problem {
             self.context.metrics.count_failure(RequestKind::Lease);
@@ -129,37 +125,19 @@ impl Election {
     }
 
     async fn claim(&mut self) -> Result<bool, Failure> {
-        let found = with_timeout(self.leases.get_opt(&self.name)).await?;
-        let exists = found.is_some();
-        let mut lease = found.unwrap_or_default();
-        let spec = lease.spec.get_or_insert_default();
-        let now = Some(MicroTime(Timestamp::now()));
-        if spec.holder_identity.as_ref() != Some(&self.identity) {
-            if !self.is_free(spec) {
-                return Ok(false);
+        let found = with_timeout(self.leases.get_opt(&self.candidate.lease_name)).await?;
+        let (exists, params) = (found.is_some(), PostParams::default());
+        match self.candidate.claim(found, Instant::now().into_std()) {
+            Ok(lease) if exists => {
+                with_timeout(
+                    self.leases
+                        .replace(&self.candidate.lease_name, &params, &lease),
+                )
+                .await?
             }
-            spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time.clone_from(&now);
-            spec.lease_transitions =
-                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
-        }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(self.seconds.into()));
-        lease.metadata.name = Some(self.name.clone());
-        let params = PostParams::default();
-        if exists {
-            with_timeout(self.leases.replace(&self.name, &params, &lease)).await?;
-        } else {
-            with_timeout(self.leases.create(&params, &lease)).await?;
-        }
+            Ok(lease) => with_timeout(self.leases.create(&params, &lease)).await?,
+            Err(_) => return Ok(false),
+        };
         Ok(true)
-    }
-
-    fn is_free(&mut self, spec: &LeaseSpec) -> bool {
-        let unchanged = self.seen.take().filter(|(seen, _)| seen == spec);
-        let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
-        self.seen = Some((spec.clone(), since));
-        let seconds = spec.lease_duration_seconds.unwrap_or_default();
-        spec.holder_identity.as_ref().is_none_or(String::is_empty)
-            || since.elapsed().as_secs() >= seconds.unsigned_abs().into()
     }
 }
