@@ -67,6 +67,9 @@ pub struct Problem {
     pub cause: Option<Open<Check>>,
     pub detail: String,
     pub fix: Option<String>,
+    /// The part of `detail` that is an age or a count, if any. It is not sent.
+    #[serde(skip)]
+    measurement: Option<String>,
 }
 
 impl Problem {
@@ -74,6 +77,22 @@ impl Problem {
     pub fn caused_by(self, cause: Check) -> Self {
         let cause = Some(cause.into());
         Self { cause, ..self }
+    }
+
+    /// Names the part of the detail that can change while the problem stays the same.
+    #[must_use]
+    pub fn measured(self, part: &str) -> Self {
+        let measurement = Some(part.into());
+        Self {
+            measurement,
+            ..self
+        }
+    }
+
+    pub fn forget_measurement(&mut self) {
+        if let Some(part) = self.measurement.take() {
+            self.detail = self.detail.replacen(&part, "", 1);
+        }
     }
 
     pub fn follows_from(&self, other: &Self) -> bool {
@@ -89,6 +108,7 @@ impl Check {
             cause: None,
             detail: plain(detail),
             fix: fix.map(plain),
+            measurement: None,
         }
     }
 

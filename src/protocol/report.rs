@@ -56,11 +56,6 @@ pub struct MemberReport {
     pub answers: Option<String>,
 }
 
-/// A text without its numbers, which are mostly ages and counts.
-pub fn without_numbers(text: &str) -> String {
-    text.replace(|c: char| c.is_ascii_digit(), "")
-}
-
 impl MemberReport {
     /// The findings at today's levels. An agent of 0.2.0 reports shadow mode, a missing hook and
     /// unprotected Pods as warnings, which would pass for a protected cluster during an upgrade.
@@ -75,14 +70,11 @@ impl MemberReport {
         Some(findings)
     }
 
-    /// Whether the two differ at most in the numbers within their findings.
+    /// Whether the two differ at most in the ages and counts within their findings.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         let substance = |report: &Self| {
             let mut report = report.clone();
-            for finding in report.findings.iter_mut().flatten() {
-                finding.detail = without_numbers(&finding.detail);
-                finding.fix = finding.fix.as_deref().map(without_numbers);
-            }
+            (report.findings.iter_mut().flatten()).for_each(Problem::forget_measurement);
             report
         };
         substance(self) == substance(other)
@@ -97,12 +89,27 @@ mod tests {
     fn an_age_is_no_news_and_a_later_versions_values_are_read() {
         let later =
             r#"{"version":"9.0.0","phase":"resting","pool":"in","held":{"eclipse":true},"more":1}"#;
-        let with = |detail: &str| MemberReport {
-            findings: Some(vec![Check::Balancer.fault(detail, "mend it")]),
+        let with = |what: &str, age: &str| MemberReport {
+            findings: Some(vec![
+                Check::Balancer
+                    .fault(format!("{what} for {age}"), "mend it")
+                    .measured(age),
+            ]),
             ..serde_json::from_str(later).unwrap()
         };
-        let quiet = with("no check for 59 s");
-        assert!(quiet.says_the_same_as(&with("no check for 359 s")));
-        assert!(!quiet.says_the_same_as(&with("the gate has refused clients")));
+        let quiet = with("no check", "59 s");
+        assert!(quiet.says_the_same_as(&with("no check", "359 s")));
+        assert!(!quiet.says_the_same_as(&with("refused clients", "59 s")));
+    }
+
+    #[test]
+    fn another_address_or_port_is_news() {
+        let with = |detail: &str, fix: &str| MemberReport {
+            findings: Some(vec![Check::Peers.fault(detail, fix)]),
+            ..serde_json::from_str(r#"{"version":"1","phase":"serving","pool":"in"}"#).unwrap()
+        };
+        let old = with("192.0.2.12 cannot be reached", "open port 6440");
+        assert!(!old.says_the_same_as(&with("192.0.2.13 cannot be reached", "open port 6440")));
+        assert!(!old.says_the_same_as(&with("192.0.2.12 cannot be reached", "open port 6441")));
     }
 }

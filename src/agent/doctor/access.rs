@@ -97,11 +97,10 @@ fn accepted(notice: Option<&Problem>, expiry: Option<i64>, is_admin: bool) -> Pr
     match (notice, left) {
         (Some(notice), _) => notice.clone(),
         (_, Some(left @ ..EXPIRES_SOON)) => {
-            let detail = format!("its certificate expires in {} hours", left / 3600);
-            Check::Credential.warning(
-                detail,
-                "renew it; for a kubelet's, see why it does not rotate",
-            )
+            let left = format!("{} hours", left / 3600);
+            let fix = "renew it; for a kubelet's, see why it does not rotate";
+            (Check::Credential.warning(format!("its certificate expires in {left}"), fix))
+                .measured(&left)
         }
         _ if is_admin => {
             Check::Credential.warning("it may do anything in the cluster", USE_KUBELET_CREDENTIAL)

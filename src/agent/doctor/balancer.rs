@@ -82,14 +82,16 @@ fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Problem 
             let fix = "try again once the balancer has had time for several checks";
             return CHECK.unknown("too few checks have come to tell", fix);
         }
-        let detail = format!("no check has been seen for {} s", quiet.as_secs());
+        let quiet = format!("{} s", quiet.as_secs());
+        let detail = format!("no check has been seen for {quiet}");
         return match config.tcp_listen {
             Some(_) => CHECK.unknown(detail, "a TCP check that is reset at once cannot be seen; look at the balancer's own status"),
             None if config.gate => CHECK.fault(detail, "see that a monitor checks the API port, and that --checker, if given, covers it"),
             None => CHECK.fault(detail, &format!("point the monitor at port {}, or add --gate; see that --checker, if given, covers it", config.listen.port)),
-        };
+        }.measured(&quiet);
     };
-    let detail = format!("{source} checks every {:.1} s", slowest.as_secs_f64());
+    let interval = format!("{:.1} s", slowest.as_secs_f64());
+    let detail = format!("{source} checks every {interval}");
     let differs = format!("{detail}, and --check-interval is {:?}", given.interval);
     let fix = "remove the --check flags, or copy the monitor's numbers to them";
     // The detection time has some slack over the checks that it counts.
@@ -109,6 +111,7 @@ fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Problem 
         )),
         _ => CHECK.ok(detail),
     }
+    .measured(&interval)
 }
 
 #[cfg(test)]
@@ -121,8 +124,12 @@ mod tests {
     use crate::protocol::Open;
     use crate::protocol::problem::Level;
 
-    /// The level `after` seconds from the first of `checks` checks, `gap` milliseconds apart.
     fn level(config: &Config, gap: u64, checks: u32, after: u64) -> Open<Level> {
+        finding(config, gap, checks, after).level
+    }
+
+    /// The finding `after` seconds from the first of `checks` checks, `gap` milliseconds apart.
+    fn finding(config: &Config, gap: u64, checks: u32, after: u64) -> Problem {
         let mut decision = Decision::new(
             Policy::default(),
             Memory::default(),
@@ -145,7 +152,7 @@ mod tests {
         }
         let quiet = Duration::from_secs(after).saturating_sub(gap * checks.saturating_sub(1));
         decision.advance(quiet).unwrap();
-        examine(config, &decision.snapshot(), quiet, Floating::default()).level
+        examine(config, &decision.snapshot(), quiet, Floating::default())
     }
 
     #[test]
@@ -162,6 +169,23 @@ mod tests {
         assert_eq!(level(10_000, 2, 11), Level::Unknown);
         assert_eq!(level(10_000, 0, 41), Level::Fault);
         assert_eq!(level(10_000, 4, 71), Level::Fault, "it has stopped");
+    }
+
+    #[test]
+    fn a_longer_silence_or_a_wobbling_interval_is_the_same_problem() {
+        let config = Config {
+            check_interval: Some(Span(Duration::from_secs(10))),
+            ..Config::default()
+        };
+        for pair in [
+            [(0, 0, 59), (0, 0, 359)],
+            [(20_000, 4, 61), (20_300, 4, 62)],
+        ] {
+            let mut pair = pair.map(|(gap, checks, after)| finding(&config, gap, checks, after));
+            assert_ne!(pair[0].detail, pair[1].detail);
+            pair.iter_mut().for_each(Problem::forget_measurement);
+            assert_eq!(pair[0], pair[1]);
+        }
     }
 
     #[test]

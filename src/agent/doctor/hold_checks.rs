@@ -210,9 +210,11 @@ fn long_enough(config: &Config, detection: Duration, holds: &[InstalledHold]) ->
             "the balancer needs {detection:?} to let go, but {}",
             short.join(", and ")
         );
-        Check::HoldTime.fault(
-            detail,
-            &format!("make the monitor faster, or the hold longer: {PATCH}"),
-        )
+        Check::HoldTime
+            .fault(
+                detail,
+                &format!("make the monitor faster, or the hold longer: {PATCH}"),
+            )
+            .measured(&format!("{detection:?}"))
     }
 }

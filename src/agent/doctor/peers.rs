@@ -80,6 +80,7 @@ pub async fn examine(config: &Config, status: &Status) -> Problem {
             "bring up another member, or lower --min-peers",
         )
     } else {
-        Check::Peers.ok(count)
+        Check::Peers.ok(&count)
     }
+    .measured(&count)
 }

@@ -15,8 +15,8 @@ use crate::protocol::Open;
 use crate::protocol::problem::{APPLY_CLUSTER_OBJECTS, Check, Level};
 use crate::protocol::report::{MemberReport, StopsHeld};
 
-const FIRST_RELEASE: &str = "0.1.0";
 const INSTALL: &str = "run `drainward install` there; `kubeadm reset` removes the agent";
+const EXAMINE: &str = "run `drainward doctor` there, or `drainward install` if it has no agent";
 const UPGRADE: &str = "run the newest version's `drainward install` on each older member";
 
 pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Verdict {
@@ -66,12 +66,11 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
 /// missing Pod show that none does, unless the others run as Pods: it may be a systemd service.
 fn agent_state(node: &SurveyedNode, agents_are_pods: bool) -> AgentState {
     let pod_runs = node.agent_pod_runs == Some(true);
-    match (node.asked, &node.report, &node.phase) {
-        (Asked::Answered, ..) => AgentState::Answers,
-        (Asked::Forbidden, Some(_), _) if pod_runs => AgentState::Stored,
+    match (node.asked, &node.report) {
+        (Asked::Answered, _) => AgentState::Answers,
+        (Asked::Forbidden, Some(_)) if pod_runs => AgentState::Stored,
         _ if agents_are_pods && !pod_runs => AgentState::Absent,
-        (_, None, Some(_)) => AgentState::FirstRelease,
-        (_, None, None) if !pod_runs => AgentState::Absent,
+        (_, None) if !pod_runs && !node.has_phase => AgentState::Absent,
         _ => AgentState::Stale,
     }
 }
@@ -82,16 +81,6 @@ fn believed(node: &SurveyedNode, state: AgentState) -> Option<&MemberReport> {
 
 fn row(node: &SurveyedNode, agent: AgentState) -> Row {
     let report = believed(node, agent);
-    let (version, phase) = match report {
-        Some(report) => (
-            Some(one_line(&report.version)),
-            Some(report.phase.to_string()),
-        ),
-        None if agent == AgentState::FirstRelease => {
-            (Some(FIRST_RELEASE.into()), node.phase.clone())
-        }
-        None => (None, None),
-    };
     let held = report.map(|report| StopsHeld {
         drain: (node.guard_runs.or(report.held.drain)).map(|runs| runs && !report.shadow),
         ..report.held
@@ -99,8 +88,8 @@ fn row(node: &SurveyedNode, agent: AgentState) -> Row {
     Row {
         node: node.name.clone(),
         agent,
-        version,
-        phase,
+        version: report.map(|report| one_line(&report.version)),
+        phase: report.map(|report| report.phase.to_string()),
         pool: report.map(|report| report.pool.to_string()),
         held: held.unwrap_or_default(),
         marked_since: report.and_then(|report| report.marked_since),
@@ -111,18 +100,15 @@ fn judge_agent(problems: &mut Problems, node: &SurveyedNode, state: AgentState) 
     let (detail, fix) = match (state, node.asked) {
         (AgentState::Answers | AgentState::Stored, _) => return,
         (AgentState::Absent, _) => ("no agent runs", INSTALL),
-        (AgentState::FirstRelease, _) => (
-            "version 0.1.0 cannot report, and does not protect Pods",
-            UPGRADE,
-        ),
         (AgentState::Stale, Asked::Forbidden) => (
             "nothing shows that its agent runs and reports, since it could not be asked",
             "run this as a user who may patch Nodes",
         ),
-        (AgentState::Stale, _) => (
-            "its agent did not answer, so its report is stale",
-            "run `drainward doctor` there, or `drainward install` if it has no agent",
+        (AgentState::Stale, _) if node.report.is_none() => (
+            "its agent did not answer, and has stored no report",
+            EXAMINE,
         ),
+        (AgentState::Stale, _) => ("its agent did not answer, so its report is stale", EXAMINE),
     };
     problems.add(Some(&node.name), &Check::Agent.fault(detail, fix));
 }

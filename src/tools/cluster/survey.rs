@@ -38,8 +38,8 @@ pub struct SurveyedNode {
     pub name: String,
     pub is_cordoned: bool,
     pub is_machine: bool,
-    /// The phase annotation, which every version writes.
-    pub phase: Option<String>,
+    /// An agent writes the phase annotation before its first report.
+    pub has_phase: bool,
     pub report: Option<MemberReport>,
     pub asked: Asked,
     /// `None` if the user may not list Pods.
@@ -73,7 +73,7 @@ pub async fn take(config: Config, limit: Duration) -> Result<Vec<SurveyedNode>, 
             name: one_line(&node.name_any()),
             is_cordoned: (node.spec.as_ref()).is_some_and(|spec| spec.unschedulable == Some(true)),
             is_machine: node.annotations().contains_key(MACHINE),
-            phase: node.annotations().get(PHASE).map(|phase| one_line(phase)),
+            has_phase: node.annotations().contains_key(PHASE),
             report: report(node),
             asked: *asked,
             agent_pod_runs: runs(AGENT),

@@ -14,7 +14,7 @@ fn well(name: &str) -> SurveyedNode {
         name: name.into(),
         is_cordoned: false,
         is_machine: false,
-        phase: Some("serving".into()),
+        has_phase: true,
         report: serde_json::from_value(report).unwrap(),
         asked: Asked::Answered,
         agent_pod_runs: Some(true),
@@ -36,13 +36,13 @@ fn with_finding(finding: Problem) -> Verdict {
 
 #[test]
 fn only_an_answer_or_a_running_pod_makes_a_report_believed() {
-    use AgentState::{Absent, Answers, FirstRelease, Stale, Stored};
+    use AgentState::{Absent, Answers, Stale, Stored};
     use Asked::{Answered, Forbidden, Unanswered};
     for (asked, has_report, pod_runs, wanted) in [
         (Answered, true, false, Answers),
         (Unanswered, true, true, Stale),
         (Unanswered, true, false, Absent),
-        (Unanswered, false, true, FirstRelease),
+        (Unanswered, false, true, Stale),
         (Unanswered, false, false, Absent),
         (Forbidden, true, true, Stored),
         (Forbidden, true, false, Absent),
@@ -102,6 +102,24 @@ fn a_finding_is_left_out_only_where_a_fault_explains_it() {
         let findings = Some(vec![cause, blocked.clone()]);
         let verdict = beside_a_well_one(|node| node.report.as_mut().unwrap().findings = findings);
         assert_eq!(verdict.problems.0.len(), shown, "{verdict}");
+    }
+}
+
+#[test]
+fn fixes_that_differ_in_a_number_are_both_given() {
+    let closed = |port| Check::Peers.fault("a", &format!("open port {port}"));
+    let findings = Some(vec![closed(6440), closed(7000)]);
+    let verdict = beside_a_well_one(|node| node.report.as_mut().unwrap().findings = findings);
+    assert!(verdict.to_string().contains("open port 7000"), "{verdict}");
+}
+
+/// An agent writes its phase at once, and its report a second later.
+#[test]
+fn an_agent_with_no_report_yet_is_given_no_version() {
+    for asked in [Asked::Unanswered, Asked::Forbidden] {
+        let verdict = beside_a_well_one(|node| (node.report, node.asked) = (None, asked));
+        assert_eq!(verdict.members[1].version, None, "{verdict}");
+        assert_eq!(verdict.problems.0.len(), 1, "{verdict}");
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::base::text::cut;
 use crate::protocol::problem::{Level, Problem};
-use crate::protocol::report::{StopsHeld, without_numbers};
+use crate::protocol::report::StopsHeld;
 
 /// The most characters of one text from a report.
 const TEXT_LIMIT: usize = 600;
@@ -20,8 +20,6 @@ pub enum AgentState {
     Answers,
     /// It could not be asked, and its Pod runs, so its stored report is believed.
     Stored,
-    /// It is of version 0.1.0, which writes its phase and no report.
-    FirstRelease,
     /// There is a sign of it, and no report to believe.
     Stale,
     Absent,
@@ -65,13 +63,12 @@ impl Problems {
         let level = problem.level.or(Level::Unknown);
         let fix = (problem.fix.as_deref()).unwrap_or("run `drainward doctor` there");
         let (detail, fix) = (cut(&problem.detail, TEXT_LIMIT), cut(fix, TEXT_LIMIT));
-        let is_like = |a: &str, b: &str| without_numbers(a) == without_numbers(b);
         let symptom = Symptom {
             check: problem.check.to_string(),
             nodes: Vec::from_iter(node.map(Into::into)),
             detail,
         };
-        let Some(group) = self.0.iter_mut().find(|one| is_like(&one.fix, &fix)) else {
+        let Some(group) = self.0.iter_mut().find(|one| one.fix == fix) else {
             let symptoms = vec![symptom];
             return self.0.push(Group {
                 level,
@@ -80,7 +77,6 @@ impl Problems {
             });
         };
         group.level = group.level.max(level);
-        // Numbers may be addresses, so details that differ in them are kept apart.
         let mut known = group.symptoms.iter_mut();
         match known.find(|one| one.detail == symptom.detail) {
             Some(known) => known.nodes.extend(symptom.nodes),
