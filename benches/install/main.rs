@@ -1,10 +1,8 @@
-//! Installs, uninstalls and upgrades drainward on three running kubeadm nodes at once, under load
+//! Installs and uninstalls drainward on three running kubeadm nodes at once, under load
 //! through the balancer and from a Pod. It fails if a request does, or if the pool is ever empty.
 //!
 //! Arguments pick cases:
 //! - `install`, run it again, and uninstall.
-//! - `upgrade` from the first release, whose static binary, image and README are in the folder
-//!   `DRAINWARD_TEST_RELEASED`. Then uninstall. It is left out if that is not set.
 //! - `cut-off`: kill an install, and run it again.
 //! - `side-port`: replace all agents while the balancer checks them, and have one replacement fail.
 //! - `by-hand`, only if it is named: leave the nodes to a person, and count what their clients lose.
@@ -18,7 +16,7 @@ mod haproxy;
 mod site;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
@@ -90,61 +88,6 @@ impl Site {
         self.install_changes_nothing();
     }
 
-    /// The blocks of that release's README, with this monitor's numbers.
-    fn set_up_the_first_release(&self, folder: &Path) {
-        let page = folder.join("README.md");
-        let step = |words| {
-            format!(
-                "cd '{}'\nexport KUBECONFIG=/etc/kubernetes/admin.conf DRAINWARD_GATE=true DRAINWARD_CHECK_INTERVAL=2s DRAINWARD_CHECK_FALL=3 \
-                 DRAINWARD_CHECK_RISE=2 DRAINWARD_CHECK_TIMEOUT=1s\n{}",
-                folder.display(),
-                block(page.to_str().unwrap(), words)
-            )
-        };
-        self.on_all(&step("manifest static-pod"));
-        self.on_all("until drainward status | grep 'gate: open to \\[[0-9]'; do sleep 1; done");
-        for member in &self.members {
-            self.on(member, &step("kubectl patch")).ok();
-        }
-        // Its doctor does not wait for the guards to start.
-        self.on(
-            &self.members[0],
-            &format!("{} || true", step("manifest guard").trim()),
-        )
-        .ok();
-        self.haproxy.wait_pool(&["cp1", "cp2", "cp3"]);
-    }
-
-    fn upgrade(&self, folder: &Path) {
-        let meanings = || -> Vec<serde_json::Value> {
-            let texts = self.read_all(APISERVER).into_iter();
-            texts
-                .map(|text| serde_saphyr::from_str(&text).unwrap())
-                .collect()
-        };
-        let original = meanings();
-        self.set_up_the_first_release(folder);
-        self.measure("upgrade", || {
-            self.on_all(&block("README.md", "chmod +x"));
-            self.protect();
-        });
-        for member in &self.members {
-            assert_eq!(
-                member.agent_status().unwrap()["version"],
-                env!("CARGO_PKG_VERSION")
-            );
-        }
-        let settings = self.read_all("/etc/drainward/drainward.yaml");
-        assert!(
-            settings
-                .iter()
-                .all(|text| text.contains("check-interval: 2s"))
-        );
-        self.uninstall();
-        // That release kept no copy of the bytes.
-        assert_eq!(meanings(), original);
-    }
-
     fn replace_agents_on_the_side_port(&self) {
         self.on_all(&block("README.md", "chmod +x"));
         self.haproxy.check_the_side_port();
@@ -184,7 +127,7 @@ impl Site {
 }
 
 fn main() {
-    let wants = lab::wanted_cases(&["install", "upgrade", "cut-off", "side-port", "by-hand"]);
+    let wants = lab::wanted_cases(&["install", "cut-off", "side-port", "by-hand"]);
     lab::isolated_main_as_root(Duration::from_hours(1), || {
         let site = Site::start();
         if lab::case_names().any(|name| name == "by-hand") {
@@ -192,13 +135,6 @@ fn main() {
         }
         if wants("install") {
             site.install_and_uninstall();
-        }
-        match std::env::var_os("DRAINWARD_TEST_RELEASED") {
-            Some(folder) if wants("upgrade") => site.upgrade(folder.as_ref()),
-            None if wants("upgrade") => {
-                println!("upgrade: left out, since DRAINWARD_TEST_RELEASED is not set");
-            }
-            _ => {}
         }
         if wants("cut-off") {
             site.cut_off();

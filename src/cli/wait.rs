@@ -10,11 +10,11 @@ use crate::base::file;
 use crate::base::terminal::{Outcome, complain, print};
 use crate::cli::client::{Client, Unreachable};
 use crate::config::Config;
-use crate::decision::{LetGo, Phase};
+use crate::decision::{LetGo, Phase, Release};
 use crate::protocol::control::Request;
 use crate::protocol::holder::Holder;
 use crate::protocol::state::{STAGED, SYNCED, State};
-use crate::protocol::status::{HoldEnd, Status};
+use crate::protocol::status::Status;
 use crate::service::Topic;
 
 /// An eviction follows its cordon so closely that the agent may not have seen that yet.
@@ -23,14 +23,14 @@ const RETRY: Duration = Duration::from_millis(200);
 
 pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
     match Waiter::new(folder, Holder::Drain, timeout).until_released()? {
-        (HoldEnd::Unmarked, _) => Err("the drain was called off by `drainward resume`".into()),
+        (Release::Unmarked, _) => Err("the drain was called off by `drainward resume`".into()),
         (
-            HoldEnd::Deadline,
+            Release::Deadline,
             Status {
                 stuck: Some(why), ..
             },
         ) => Err(format!("not drained: {why}. The mark stays until `drainward resume`").into()),
-        (HoldEnd::Deadline, status) => {
+        (Release::Deadline, status) => {
             let fix = if status.deferred {
                 "use --force to withdraw regardless"
             } else {
@@ -54,7 +54,8 @@ pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {
         Holder::Prestop,
         Some(Holder::Prestop.limit(grace_period)),
     );
-    // With the agent gone its check fails anyway, so the usual detection time is enough.
+    // Without its agent, a member that is checked on the side port leaves the pool within this time.
+    // One that is checked through the gate stays in, and a longer wait would not take it out.
     waiter.agent_timeout = Config::default().detection_time();
     within_grace(waiter.until_released()?)
 }
@@ -75,7 +76,7 @@ pub fn guard(folder: &Path, grace_period: Duration) -> Outcome {
     );
     loop {
         match waiter.until_released() {
-            Ok((HoldEnd::Unmarked, _)) if evicted.elapsed() < CORDON_LAG => {
+            Ok((Release::Unmarked, _)) if evicted.elapsed() < CORDON_LAG => {
                 std::thread::sleep(RETRY);
             }
             Err(_) if is_uninstalled(folder) => return print(&"no agent is installed here\n"),
@@ -93,8 +94,8 @@ fn is_uninstalled(folder: &Path) -> bool {
 }
 
 /// The stop goes ahead either way. The failure is what makes the kubelet report it.
-fn within_grace((release, status): (HoldEnd, Status)) -> Outcome {
-    if release != HoldEnd::Deadline {
+fn within_grace((release, status): (Release, Status)) -> Outcome {
+    if release != Release::Deadline {
         return Ok(ExitCode::SUCCESS);
     }
     let state = describe(&status);
@@ -132,7 +133,7 @@ impl<'a> Waiter<'a> {
         (self.deadline).map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    fn until_released(&mut self) -> Result<(HoldEnd, Status), Unreachable> {
+    fn until_released(&mut self) -> Result<(Release, Status), Unreachable> {
         let (release, status) = loop {
             let ended = self.follow();
             let over = self.time_left().is_none_or(|left| left.is_zero());
@@ -152,7 +153,7 @@ impl<'a> Waiter<'a> {
                 "note: that the balancer has let go is assumed from a timer, and was not seen",
             );
         }
-        if release == HoldEnd::Shadow {
+        if release == Release::Shadow {
             complain("warning: shadow mode holds nothing; the member is still in the pool");
         }
         Ok((release, status))
@@ -171,7 +172,7 @@ impl<'a> Waiter<'a> {
             || (self.holder == Holder::Guard && is_uninstalled(self.folder))
     }
 
-    fn follow(&mut self) -> Result<(HoldEnd, Status), Unreachable> {
+    fn follow(&mut self) -> Result<(Release, Status), Unreachable> {
         let (limit, holder) = (self.time_left(), self.holder.into());
         let mut client = Client::send(self.folder, &Request::Wait { limit, holder })?;
         loop {
@@ -180,14 +181,10 @@ impl<'a> Waiter<'a> {
             self.report(&reply.status);
             // The caller of `drain --wait` has stopped nothing yet, and is better off knowing early.
             let is_hopeless = self.holder == Holder::Drain && reply.status.stuck.is_some();
-            let hold = reply
-                .hold
-                .as_ref()
-                .and_then(|id| reply.status.holds.get(id));
-            if let Some(reason) = hold.and_then(|hold| hold.reason.as_ref()) {
+            if let Some(reason) = reply.own_hold().and_then(|hold| hold.reason.as_ref()) {
                 self.say(&format!("not waiting: {reason}"));
             }
-            if let Some(release) = reply.release().or(is_hopeless.then_some(HoldEnd::Deadline)) {
+            if let Some(release) = reply.release().or(is_hopeless.then_some(Release::Deadline)) {
                 return Ok((release, reply.status));
             }
             let agents_deadline = || Instant::now().checked_add(reply.time_left()?);

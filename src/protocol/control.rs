@@ -11,10 +11,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Open;
-use crate::decision::Drain;
+use crate::decision::{Drain, Release};
 use crate::protocol::holder::Holder;
-use crate::protocol::problem::{Check, Problem};
-use crate::protocol::status::{HoldEnd, Status};
+use crate::protocol::problem::Problem;
+use crate::protocol::status::{HoldStatus, Status};
 
 const SOCKET: &str = "control.sock";
 
@@ -44,21 +44,19 @@ pub struct Reply {
     pub status: Status,
     /// The key of this client's hold in the status.
     pub hold: Option<String>,
-    /// Those of the checks that the first release knows. It fails on any other here.
     pub findings: Option<Vec<Problem>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// An agent of 0.2.0 sends the `service` findings here.
+    #[serde(default, skip_serializing)]
     more_findings: Vec<Problem>,
 }
 
 impl Reply {
-    pub fn new(status: Status, hold: Option<String>, mut findings: Option<Vec<Problem>>) -> Self {
-        let is_newer = |finding: &mut Problem| finding.check > Check::Balancer.into();
-        let newer = (findings.iter_mut()).flat_map(|all| all.extract_if(.., is_newer));
+    pub fn new(status: Status, hold: Option<String>, findings: Option<Vec<Problem>>) -> Self {
         Self {
-            more_findings: newer.collect(),
             status,
             hold,
             findings,
+            more_findings: Vec::new(),
         }
     }
 
@@ -67,20 +65,23 @@ impl Reply {
         Some([self.findings?, self.more_findings].concat())
     }
 
-    /// A hold that ended in a way that this version does not know has still ended.
-    pub fn release(&self) -> Option<HoldEnd> {
-        let release = self
-            .status
-            .holds
-            .get(self.hold.as_ref()?)?
-            .release
-            .as_ref()?;
-        Some(release.or(HoldEnd::LetGo))
+    /// Clients act only on these three releases. Any other, known or not, lets the stop go ahead.
+    pub fn release(&self) -> Option<Release> {
+        let name = self.own_hold()?.release.as_ref()?;
+        let mut special = [Release::Deadline, Release::Shadow, Release::Unmarked].into_iter();
+        Some(
+            special
+                .find(|one| name == <&str>::from(one))
+                .unwrap_or(Release::LetGo),
+        )
+    }
+
+    pub fn own_hold(&self) -> Option<&HoldStatus> {
+        self.status.holds.get(self.hold.as_ref()?)
     }
 
     pub fn time_left(&self) -> Option<Duration> {
-        let hold = self.status.holds.get(self.hold.as_ref()?)?;
-        Duration::try_from_secs_f64(hold.seconds_left?).ok()
+        Duration::try_from_secs_f64(self.own_hold()?.seconds_left?).ok()
     }
 }
 

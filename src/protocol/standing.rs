@@ -8,8 +8,7 @@ use crate::decision::{Pool, Stage, Standing};
 
 pub const ROUTE: &str = "/standing";
 
-/// The body of [`ROUTE`]. The first release refuses values that it does not know, so news must
-/// come as new fields.
+/// The body of [`ROUTE`].
 #[derive(Serialize, Deserialize)]
 #[expect(
     clippy::struct_excessive_bools,

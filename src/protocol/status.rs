@@ -46,26 +46,19 @@ pub struct Status {
     #[serde(default)]
     pub problems: BTreeMap<String, Problem>,
     /// How it is known that the balancer has let go, once it has.
-    #[serde(default)]
     pub let_go: Option<Open<LetGo>>,
     /// Why the balancer is not expected to let go, and what to change.
-    #[serde(default)]
     pub stuck: Option<String>,
-    #[serde(default)]
     pub balancer: BalancerStatus,
-    #[serde(default)]
     pub service: ServiceStatus,
     /// Since the agent itself last answered a balancer's check. Checks at the gate do not count.
-    #[serde(default)]
     pub seconds_since_side_port_check: Option<f64>,
     /// The agent's effective settings, with the keys of its file.
-    #[serde(default)]
     pub settings: serde_json::Value,
 }
 
 /// The member's place in the `kubernetes` Service.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServiceStatus {
     /// Whether the cluster has the Service policy, if that is known.
     pub policy: Option<bool>,
@@ -74,8 +67,7 @@ pub struct ServiceStatus {
 }
 
 /// What the agent has found out about the balancer.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BalancerStatus {
     /// The seconds between the checks of each source that checks regularly.
     pub checkers: BTreeMap<String, f64>,
@@ -139,40 +131,22 @@ pub struct MarkStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HoldStatus {
     pub seconds_left: Option<f64>,
-    pub release: Option<Open<HoldEnd>>,
-    /// Says more than `release` can.
+    /// The name of a [`Release`].
+    pub release: Option<String>,
+    /// The same name, if it is why a hook did not wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
-/// The values of `release`. A `prestop` of the first release may be the reader, and knows no others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum HoldEnd {
-    Drained,
-    LetGo,
-    Deadline,
-    Shadow,
-    /// There is nothing to wait for.
-    Unmarked,
-}
-
 impl From<&Hold> for HoldStatus {
     fn from(hold: &Hold) -> Self {
-        let end = hold.release.map(|release| match release {
-            Release::Drained => (HoldEnd::Drained, None),
-            Release::LetGo => (HoldEnd::LetGo, None),
-            Release::Deadline => (HoldEnd::Deadline, None),
-            Release::Shadow => (HoldEnd::Shadow, None),
-            Release::Unmarked => (HoldEnd::Unmarked, None),
-            Release::Unready | Release::Alone | Release::HostShutdown => {
-                (HoldEnd::Unmarked, Some(<&str>::from(release)))
-            }
-        });
+        use Release::{Alone, HostShutdown, Unready};
+        let release = hold.release.map(|release| <&str>::from(release).to_owned());
+        let is_skipped = matches!(hold.release, Some(Unready | Alone | HostShutdown));
         Self {
             seconds_left: hold.left().map(seconds),
-            release: end.map(|(end, _)| end.into()),
-            reason: end.and_then(|(_, reason)| reason).map(Into::into),
+            reason: release.clone().filter(|_| is_skipped),
+            release,
         }
     }
 }

@@ -1,17 +1,15 @@
-//! What the release accepted, sent and stored is still understood.
+//! What the release accepted and stored is still understood.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::{fixture, fixture_path};
-use crate::faults::stand_in::{Reply, StandIn};
+use crate::faults::stand_in::StandIn;
 use crate::faults::without_apiserver;
-use crate::lab::{self, AGENT_PORT, drainward, run};
+use crate::lab::{self, drainward, run};
 use crate::support::{assert_has, causes, lone};
 
 #[test]
@@ -63,66 +61,17 @@ fn every_setting_means_the_same_as_a_key_and_as_a_variable() {
 }
 
 #[test]
-fn our_prestop_understands_a_released_agent() {
-    for (reply, code) in [("reply-drained.json", 0), ("reply-deadline.json", 1)] {
-        let folder = tempfile::tempdir().unwrap();
-        let listener = UnixListener::bind(folder.path().join("control.sock")).unwrap();
-        let agent = std::thread::spawn(move || {
-            let (mut stream, _) = listener.accept().unwrap();
-            let request = BufReader::new(&stream).lines().next().unwrap().unwrap();
-            stream.write_all(fixture(reply).as_bytes()).unwrap();
-            serde_json::from_str::<Value>(&request).unwrap()
-        });
-        let mut prestop = drainward();
-        prestop.args(["prestop", "--grace-period=3s", "--state-dir"]);
-        assert_eq!(
-            prestop.arg(folder.path()).output().unwrap().status.code(),
-            Some(code)
-        );
-        let request = agent.join().unwrap();
-        assert!(
-            request["command"] == "wait" && request["holder"] == "prestop",
-            "{request}"
-        );
-        assert!(request["limit"]["secs"].is_u64() && request["limit"]["nanos"].is_u64());
-    }
-}
-
-#[test]
-fn a_released_agents_answers_and_state_folder_are_understood() {
+fn a_released_agents_state_folder_is_understood() {
     lab::isolated(|| {
         let lab = without_apiserver();
         let (member, _apiserver) = (lab.member("cp1"), StandIn::apiserver(&lab));
-        let peer = StandIn::start(&lab.client, AGENT_PORT, None);
-        let agent = member
-            .agent()
-            .flag("--peer", lab.client.v4.to_string())
-            .start();
-        let answer = |state: &str| {
-            let body = fixture(&format!("standing-{state}.json")).replace("cp1", state);
-            let said: Value = serde_json::from_str(&body).unwrap();
-            peer.answer("/standing", Reply::Whole(200, body));
-            let status = agent.wait_status(state, |now| now["peers"][0]["member"] == state);
-            assert_eq!(status["peers"][0]["pool"], said["pool"], "{state}");
-        };
-        for state in ["deferred", "shadow", "drained"] {
-            answer(state);
-        }
-        agent.cli(&["drain"]).ok();
-        for state in ["unready", "drained"] {
-            answer(state);
-            assert_eq!(
-                agent.wait_status("a deferral", |now| now["deferred"] == true)["passing"],
-                true
-            );
-        }
-        answer("serving");
-        agent.wait_phase("drained");
-        drop(agent);
-
-        for name in ["state.json", "state.json.staged"] {
+        for (name, stored) in [
+            ("state.json", "state-drained.json"),
+            ("state.json.staged", "state-drained.json"),
+            ("state.json", "state-drained-0.2.0.json"),
+        ] {
             let folder = lab::scratch("state");
-            fs::write(folder.join(name), fixture("state-drained.json")).unwrap();
+            fs::write(folder.join(name), fixture(stored)).unwrap();
             fs::write(folder.join("drain"), "by file").unwrap();
             let status = lone(member).flag("--state-dir", folder).start().status();
             let mut marks = causes(&status);

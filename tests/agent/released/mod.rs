@@ -1,8 +1,7 @@
-//! What commit 84d2e3f offers keeps working, and its agents and commands understand ours.
+//! What version 0.2.0 offers keeps working.
 //! `tests/fixtures/released` has the recordings.
 
 mod inputs;
-mod readers;
 mod records;
 
 use std::collections::BTreeSet;

@@ -5,10 +5,9 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixStream;
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Facts, readers, record};
+use super::{Facts, record};
 use crate::faults::stand_in::{Reply, StandIn};
 use crate::faults::{webhook, without_apiserver};
 use crate::lab::http::{self, Connection};
@@ -21,35 +20,26 @@ use crate::support::{causes, lone, wait_gate};
 const ROUTES: &str =
     "/ /healthz /readyz /livez /upstream/readyz /deletable /status /standing /metrics /none";
 
-/// Parses a text that the released code must be able to read as a `T`.
-#[track_caller]
-fn read_as<T: DeserializeOwned>(text: &str) -> Value {
-    if let Err(error) = serde_json::from_str::<T>(text) {
-        panic!("commit 84d2e3f cannot read this: {error}\n{text}");
-    }
-    serde_json::from_str(text).unwrap()
-}
-
 /// Sends a line to the control socket as a released command does, and returns the last reply.
 fn send(agent: &Agent, line: &str) -> String {
     let mut stream = UnixStream::connect(agent.state_dir.join("control.sock")).unwrap();
     stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     writeln!(stream, "{line}").unwrap();
     let replies = BufReader::new(stream).lines().map(Result::unwrap);
-    let replies = replies.inspect(|reply| drop(read_as::<readers::Reply>(reply)));
-    replies.last().expect("a reply") + "\n"
+    replies.last().expect("a reply")
 }
 
 impl Facts {
-    /// Also returns the reply.
-    fn add_exchange(&mut self, agent: &Agent, state: &str, line: &str) -> String {
-        let text = send(agent, line);
-        let mut reply: Value = serde_json::from_str(&text).unwrap();
+    fn add_exchange(&mut self, agent: &Agent, state: &str, line: &str) {
+        let mut reply: Value = serde_json::from_str(&send(agent, line)).unwrap();
         let hold = reply["status"]["holds"][reply["hold"].as_str().unwrap_or_default()].clone();
+        // Version 0.2.0 sent some findings apart, and reads them in either place.
+        if let Some(Value::Array(more)) = reply.as_object_mut().unwrap().remove("more_findings") {
+            reply["findings"].as_array_mut().unwrap().extend(more);
+        }
         // The status itself is recorded in each state.
         reply["status"] = json!({"marks": reply["status"]["marks"], "holds": {"own": hold}});
         self.add_json(&format!("{state}: {line} "), &reply);
-        text
     }
 
     fn add_exit(&mut self, agent: &Agent, state: &str, line: &str) {
@@ -80,9 +70,8 @@ impl Facts {
         let standing = agent.get("/standing").1;
         self.add_json(
             &format!("{state}: /standing "),
-            &read_as::<readers::Account>(&standing),
+            &serde_json::from_str(&standing).unwrap(),
         );
-        record(&format!("standing-{state}.json"), &standing);
 
         let stored = wait_for("the state to be synced", WAIT_LIMIT, || {
             let is_synced = !agent.state_dir.join("state.json.staged").exists();
@@ -90,9 +79,12 @@ impl Facts {
                 .ok()
                 .filter(|_| is_synced)
         });
-        assert_eq!(read_as::<readers::State>(&stored)["version"], 1);
+        assert_eq!(
+            serde_json::from_str::<Value>(&stored).unwrap()["version"],
+            1
+        );
         if state == "drained" {
-            record("state-drained.json", &stored);
+            record("state-drained-0.2.0.json", &stored);
         }
     }
 }
@@ -111,7 +103,7 @@ fn node(is_marked: bool) -> Value {
 }
 
 #[test]
-fn the_agent_offers_what_it_did_and_says_only_what_the_release_can_read() {
+fn the_agent_offers_what_it_did() {
     lab::isolated(|| {
         let lab = without_apiserver();
         let (member, apiserver) = (lab.member("cp1"), StandIn::apiserver(&lab));
@@ -136,10 +128,7 @@ fn the_agent_offers_what_it_did_and_says_only_what_the_release_can_read() {
         agent.wait_status("a deferral", |now| now["deferred"] == true);
         facts.add_state(&agent, member, "deferred");
         let brief = r#"{"command":"wait","limit":{"secs":0,"nanos":1000000},"holder":"drain"}"#;
-        record(
-            "reply-deadline.json",
-            &facts.add_exchange(&agent, "deferred", brief),
-        );
+        facts.add_exchange(&agent, "deferred", brief);
         facts.add_exchange(&agent, "deferred", r#"{"command":"resume","force":true}"#);
         apiserver.answer("/readyz", Reply::Whole(500, "[-]shutdown failed".into()));
         agent.wait_phase("unready");
@@ -158,10 +147,7 @@ fn the_agent_offers_what_it_did_and_says_only_what_the_release_can_read() {
             r#"{"command":"drain","reason":"kernel","force":true}"#,
         );
         let prestop = r#"{"command":"wait","limit":{"secs":20,"nanos":0},"holder":"prestop"}"#;
-        record(
-            "reply-drained.json",
-            &facts.add_exchange(&agent, "marked", prestop),
-        );
+        facts.add_exchange(&agent, "marked", prestop);
         apiserver.set_nodes(&[node(true)]);
         fs::write(agent.state_dir.join("drain"), "by file").unwrap();
         agent.wait_status("every mark", |now| {
@@ -243,6 +229,8 @@ fn the_other_programs_offer_what_they_did() {
             .wait()
             .ok();
         facts.add_json("measure ", &serde_json::from_str(&report).unwrap());
+        let verdict = start("cluster --json --timeout 1s").wait().stdout;
+        facts.add_json("cluster ", &serde_json::from_str(&verdict).unwrap());
         for line in [
             "wait-rollout deployment/none",
             "wait-rollout none",
