@@ -182,7 +182,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     const SAMPLE: &str = "users:
 - name: u

@@ -106,7 +106,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     #[test]
     fn a_file_that_fails_to_read_is_not_absent_and_is_tried_again() {

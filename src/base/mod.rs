@@ -9,7 +9,7 @@ pub mod pem;
 pub mod runtime;
 pub mod terminal;
 #[cfg(test)]
-pub mod test_inputs;
+pub use test_inputs;
 pub mod text;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

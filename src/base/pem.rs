@@ -101,7 +101,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     /// A certificate and its key, as DER. Ed25519 is deterministic, so runs are repeatable.
     static PAIR: std::sync::LazyLock<(Vec<u8>, Vec<u8>)> = std::sync::LazyLock::new(|| {

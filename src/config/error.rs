@@ -87,7 +87,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     proptest! {
         #[test]

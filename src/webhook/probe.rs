@@ -177,7 +177,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::base::test_inputs;
 
     fn parse(text: &str, ip: &str) -> Result<Probe, String> {
         let sidecar = json!({"name": "side", "ports": [{"name": "health", "containerPort": 6440}]});

@@ -1,11 +1,12 @@
 //! Finds and signals processes, above all the kube-apiserver that listens on an address.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
 
+use procfs::ProcError;
+use procfs::process::{FDTarget, Process as Entry};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process};
 
 use crate::base::text::one_line;
@@ -28,46 +29,43 @@ pub struct ApiserverProcess {
     pub is_in_container: bool,
 }
 
-/// Each process with its folder in /proc and its name.
-fn all() -> io::Result<impl Iterator<Item = (Pid, PathBuf, String)>> {
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let name = fs::read_to_string(entry.path().join("comm")).ok()?;
-        Some((pid, entry.path(), name.trim_end().to_owned()))
-    }))
+/// Each process's entry in /proc, with its name.
+fn all() -> io::Result<impl Iterator<Item = (Entry, String)>> {
+    let entries = procfs::process::all_processes().map_err(io::Error::other)?;
+    Ok((entries.flatten()).filter_map(|entry| entry.stat().ok().map(|stat| (entry, stat.comm))))
 }
 
-/// A line of a process's status, such as `PPid:`.
-fn status(folder: &Path, field: &str) -> Option<String> {
-    let text = fs::read_to_string(folder.join("status")).ok()?;
-    let value = text.lines().find_map(|line| line.strip_prefix(field));
-    value.map(|value| value.trim().to_owned())
-}
-
-fn namespace(folder: &Path, kind: &str) -> Option<PathBuf> {
-    fs::read_link(folder.join("ns").join(kind)).ok()
+/// procfs's `namespaces` lists the folder, which only the process's own user may do.
+fn namespace(entry: &Entry, kind: &str) -> Option<u64> {
+    let file = entry.open_relative(&format!("ns/{kind}")).ok()?;
+    Some(file.metadata().ok()?.ino())
 }
 
 impl Process {
-    /// The first that has this name, and whose folder in /proc is accepted.
-    fn find(name: &str, is_it: impl Fn(&Path) -> bool) -> io::Result<Option<Self>> {
-        for (pid, folder, _) in all()?.filter(|(.., found)| found == name) {
-            // Opened first, in case the id is reused meanwhile.
-            if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty())
-                && is_it(&folder)
-            {
-                return Ok(Some(Self { pidfd, pid }));
-            }
-        }
-        Ok(None)
+    fn open(entry: &Entry) -> io::Result<Self> {
+        let pid = Pid::from_raw(entry.pid).ok_or(io::ErrorKind::NotFound)?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        // An entry can be read only while its own process exists, so the id has not been reused.
+        entry.stat().map_err(io::Error::other)?;
+        Ok(Self { pidfd, pid })
+    }
+
+    /// The first that has this name, and the same `key` as `like`.
+    fn find<K: PartialEq>(
+        name: &str,
+        like: &Entry,
+        key: impl Fn(&Entry) -> Option<K>,
+    ) -> io::Result<Option<Self>> {
+        let wanted = key(like);
+        Ok(all()?
+            .filter(|(entry, found)| found == name && wanted.is_some() && key(entry) == wanted)
+            .find_map(|(entry, _)| Self::open(&entry).ok()))
     }
 
     /// One with this name, in the agent's own network namespace.
     pub fn in_this_network(name: &str) -> io::Result<Option<Self>> {
-        let own = namespace(Path::new("/proc/self"), "net");
-        Self::find(name, |folder| {
-            own.is_some() && namespace(folder, "net") == own
-        })
+        let own = Entry::myself().map_err(io::Error::other)?;
+        Self::find(name, &own, |entry| namespace(entry, "net"))
     }
 
     pub fn check_signallable(&self) -> io::Result<()> {
@@ -96,38 +94,37 @@ impl ApiserverProcess {
                 "{ip} is not an address of this host"
             )));
         }
-        let socket = PathBuf::from(format!("socket:[{}]", super::listeners::inode(address)?));
+        let socket = super::listeners::inode(address)?.into();
         let mut problem = "its process cannot be seen; the agent needs hostPID".to_owned();
-        let mut is_explained = false;
-        for (pid, folder, name) in all()? {
-            match (name.starts_with(NAME), has_open(&folder, &socket)) {
-                (true, Ok(true)) => {
-                    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-                    let line = fs::read(folder.join("cmdline"))?;
-                    // Checked again, in case the id was reused before the pidfd was opened.
-                    if has_open(&folder, &socket) == Ok(true) {
-                        let line = String::from_utf8_lossy(&line);
-                        let arguments = line.split('\0').map(str::to_owned).collect();
-                        let ids = status(&folder, "NSpid:").unwrap_or_default();
-                        return Ok(Self {
-                            process: Process { pidfd, pid },
-                            arguments,
-                            is_in_container: ids.ends_with("\t1"),
-                        });
-                    }
-                }
-                (false, Ok(true)) => {
-                    let name = one_line(&name);
-                    problem = format!("`{name}` has its port, and only a {NAME} is signalled");
-                    is_explained = true;
-                }
-                (true, Err(needed)) if !is_explained => {
+        for (entry, _) in all()?.filter(|(_, name)| name.starts_with(NAME)) {
+            match has_open(&entry, socket) {
+                Ok(true) => return Self::open(&entry),
+                Ok(false) => {}
+                Err(needed) => {
                     problem = format!("its process cannot be inspected without {needed}");
                 }
-                _ => {}
             }
         }
+        if let Some((_, name)) = all()?.find(|(entry, _)| has_open(entry, socket) == Ok(true)) {
+            let name = one_line(&name);
+            problem = format!("`{name}` has its port, and only a {NAME} is signalled");
+        }
         Err(io::Error::other(problem))
+    }
+
+    fn open(entry: &Entry) -> io::Result<Self> {
+        // procfs's `cmdline` drops empty arguments, which would give a flag the next one's name.
+        let mut line = Vec::new();
+        (entry.open_relative("cmdline").map_err(io::Error::other)?).read_to_end(&mut line)?;
+        let ids = entry.status().ok().and_then(|status| status.nspid);
+        Ok(Self {
+            process: Process::open(entry)?,
+            arguments: String::from_utf8_lossy(&line)
+                .split('\0')
+                .map(str::to_owned)
+                .collect(),
+            is_in_container: matches!(ids.as_deref(), Some([_, .., 1])),
+        })
     }
 
     pub fn check_signallable(&self) -> io::Result<()> {
@@ -136,33 +133,29 @@ impl ApiserverProcess {
 
     /// The process that holds its Pod's namespaces. containerd starts both from one parent.
     pub fn sandbox(&self) -> io::Result<Process> {
-        let pod = |folder: &Path| status(folder, "PPid:").zip(namespace(folder, "ipc"));
-        let own = pod(Path::new(&format!("/proc/{}", self.process.pid)));
-        let found = Process::find("pause", |folder| own.is_some() && pod(folder) == own)?;
+        let own = Entry::new(self.process.pid.as_raw_pid()).map_err(io::Error::other)?;
+        let pod = |entry: &Entry| Some((entry.stat().ok()?.ppid, namespace(entry, "ipc")?));
+        let found = Process::find("pause", &own, pod)?;
         found.ok_or_else(|| io::Error::other("its Pod's sandbox has no process that can be seen"))
     }
 }
 
-/// Whether the process of a folder in /proc has `socket` open, or what the agent needs to tell.
-fn has_open(folder: &Path, socket: &Path) -> Result<bool, &'static str> {
-    let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
-    let files = match fs::read_dir(folder.join("fd")) {
-        // Only the process's own user may list it.
-        Err(error) if is_denied(&error) => {
-            return Err("CAP_DAC_READ_SEARCH, as it is another user's");
+/// Whether the process has the socket of this inode open, or what the agent needs to tell.
+fn has_open(entry: &Entry, socket: u64) -> Result<bool, &'static str> {
+    // procfs skips the descriptors that it may not read. Reading `exe` needs the same right.
+    match (entry.fd(), entry.exe()) {
+        (Err(ProcError::PermissionDenied(_)), _) => {
+            Err("CAP_DAC_READ_SEARCH, as it is another user's")
         }
-        files => files.into_iter().flatten().flatten(),
-    };
-    for file in files {
-        match fs::read_link(file.path()) {
-            Ok(link) if link == socket => return Ok(true),
-            Err(error) if is_denied(&error) => {
-                return Err("CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it");
-            }
-            _ => {}
+        (_, Err(ProcError::PermissionDenied(_))) => {
+            Err("CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it")
         }
+        (files, _) => Ok(files
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|file| matches!(file.target, FDTarget::Socket(inode) if inode == socket))),
     }
-    Ok(false)
 }
 
 /// The value of a flag, which may be given as one argument or two, and more than once.
@@ -184,7 +177,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     proptest! {
         #[test]

@@ -1,11 +1,20 @@
-//! The TCP sockets on one local port, by `sock_diag`. The layouts are those of
-//! `linux/inet_diag.h` and `linux/tcp.h`.
+//! The TCP sockets on one local port, by `sock_diag`.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
+use netlink_packet_core::{Emitable, Parseable};
+use netlink_packet_sock_diag::inet::nlas::{TcpInfo, TcpInfoBuffer};
+use netlink_packet_sock_diag::inet::{
+    ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags,
+};
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, INET_DIAG_INFO, IPPROTO_TCP, SOCK_DESTROY, SOCK_DIAG_BY_FAMILY,
+};
 use rustix::io::Errno;
 use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -13,29 +22,22 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use super::netlink::{DUMP, HEADER, Netlink, frame, values};
 
 const NETLINK_SOCK_DIAG: i32 = 4;
-const BY_FAMILY: u16 = 20;
-const DESTROY: u16 = 21;
-const INET: u8 = 2;
-const INET6: u8 = 10;
-const ESTABLISHED: u32 = 1 << 1;
-const LISTEN: u32 = 1 << 10;
-const TCP_INFO: u16 = 2;
 /// The netlink groups that report each TCP socket as it closes, for IPv4 and IPv6.
 const ENDINGS: u32 = 0b101;
-/// A list that grows past `FEW` sockets reserves `ROOM`, which is over 32 MiB. glibc returns a block
-/// of that size to the kernel when it is freed, but keeps smaller ones. Unused pages cost nothing.
-const FEW: usize = 1 << 10;
-const ROOM: usize = 600_000;
 
-/// The kernel's `inet_diag_sockid`, which ends in a cookie that no other socket ever has.
-type Id = [u8; 48];
+/// The kernel's number for a socket, which no other socket ever has.
 pub type Cookie = [u8; 8];
+
+/// A local address, a remote address and an interface. Many sockets share one.
+type Link = Arc<(IpAddr, IpAddr, u32)>;
 
 /// Kept small, since there may be tens of thousands.
 #[derive(Clone, Debug)]
 pub struct Socket {
-    family: u8,
-    id: Id,
+    link: Link,
+    local_port: u16,
+    remote_port: u16,
+    cookie: Cookie,
     pub inode: u32,
     idle_ms: u32,
     /// This end sent the last data, so no request is waiting for a response.
@@ -45,52 +47,69 @@ pub struct Socket {
     pub bytes_received: u64,
 }
 
-fn request(family: u8, states: u32, id: &Id) -> Vec<u8> {
-    let (tcp, with_info) = (6, 1 << (TCP_INFO - 1));
-    [&[family, tcp, with_info, 0][..], &states.to_ne_bytes(), id].concat()
+fn request(socket_id: SocketId, states: StateFlags) -> Vec<u8> {
+    let request = InetRequest {
+        family: if socket_id.source_address.is_ipv4() {
+            AF_INET
+        } else {
+            AF_INET6
+        },
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::INFO,
+        states,
+        socket_id,
+    };
+    let mut bytes = vec![0; request.buffer_len()];
+    request.emit(&mut bytes);
+    bytes
 }
 
-fn parse(body: &[u8]) -> Option<Socket> {
-    let number =
-        |bytes: &[u8], at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
-    let (family, id): (_, Id) = (*body.first()?, *body.get(4..)?.first_chunk()?);
-    let info = values(body.get(72..)?, TCP_INFO).next().unwrap_or_default();
-    let (sent, received) = (number(info, 44).unwrap_or(0), number(info, 52).unwrap_or(0));
-    let bytes_received = info.get(128..).and_then(<[u8]>::first_chunk);
-    let queued = number(body, 56)? > 0 || number(body, 60)? > 0;
+/// `links` has those of earlier sockets, which this one may share.
+fn parse(body: &[u8], links: &mut HashSet<Link>) -> Option<Socket> {
+    let header = InetResponseHeader::parse(body).ok()?;
+    let reported = values(body.get(header.buffer_len()..)?, INET_DIAG_INFO).next();
+    // Before Linux 5.4, `tcp_info` is shorter than the crate accepts.
+    let mut info = reported.unwrap_or_default().to_vec();
+    info.resize(size_of::<TcpInfoBuffer>(), 0);
+    let (id, info) = (header.socket_id, TcpInfo::parse(&info).ok()?);
+    let link = Arc::new((id.source_address, id.destination_address, id.interface_id));
+    links.insert(link.clone());
+    let is_queued = header.recv_queue > 0 || header.send_queue > 0;
     Some(Socket {
-        family,
-        id,
-        inode: number(body, 68)?,
-        idle_ms: if queued { 0 } else { sent.min(received) },
-        answered: sent <= received,
-        is_used: number(info, 152).is_none_or(|segments| segments > 0),
-        bytes_received: bytes_received.map_or(0, |bytes| u64::from_ne_bytes(*bytes)),
+        link: links.get(&link)?.clone(),
+        local_port: id.source_port,
+        remote_port: id.destination_port,
+        cookie: id.cookie,
+        inode: header.inode,
+        idle_ms: if is_queued {
+            0
+        } else {
+            info.last_data_sent.min(info.last_data_recv)
+        },
+        answered: info.last_data_sent <= info.last_data_recv,
+        is_used: reported.is_none() || info.data_segs_in > 0,
+        bytes_received: info.bytes_received,
     })
 }
 
-fn on_port(port: u16, states: u32) -> io::Result<Vec<Socket>> {
-    let (mut netlink, mut id, mut all) = (Netlink::open(NETLINK_SOCK_DIAG)?, [0; 48], Vec::new());
-    id[..2].copy_from_slice(&port.to_be_bytes());
-    for family in [INET, INET6] {
-        let dump = frame(BY_FAMILY, DUMP, &request(family, states, &id));
-        netlink.for_each_reply(&dump, |body| {
-            if all.len() == FEW {
-                let _ = all.try_reserve(ROOM);
-            }
-            all.extend(parse(body));
-        })?;
+fn on_port(port: u16, states: &StateFlags) -> io::Result<Vec<Socket>> {
+    let mut netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
+    let (mut all, mut links) = (Vec::new(), HashSet::new());
+    for mut id in [SocketId::new_v4(), SocketId::new_v6()] {
+        id.source_port = port;
+        let dump = frame(SOCK_DIAG_BY_FAMILY, DUMP, &request(id, states.clone()));
+        netlink.for_each_reply(&dump, |body| all.extend(parse(body, &mut links)))?;
     }
     Ok(all)
 }
 
 /// With port 0, those of every port.
 pub fn established(port: u16) -> io::Result<Vec<Socket>> {
-    on_port(port, ESTABLISHED)
+    on_port(port, &StateFlags::ESTABLISHED)
 }
 
 pub fn listening(port: u16) -> io::Result<Vec<Socket>> {
-    on_port(port, LISTEN)
+    on_port(port, &StateFlags::LISTEN)
 }
 
 /// The kernel's reports of sockets that have closed. Most requests are too short for a dump to
@@ -109,12 +128,15 @@ impl Endings {
     /// The port's sockets that closed since the last call, and whether some may have been missed.
     pub fn take(&self, port: u16) -> io::Result<(Vec<Socket>, bool)> {
         let (mut ended, mut missed, mut buffer) = (Vec::new(), false, [0; 2048]);
+        let mut links = HashSet::new();
         // Bounded, because a busy host may close sockets faster than they are read.
         for _ in 0..1 << 16 {
             match rustix::io::read(&self.0, &mut buffer) {
                 Ok(length) => {
-                    let socket = buffer.get(HEADER..length).and_then(parse);
-                    ended.extend(socket.filter(|socket| socket.id[..2] == port.to_be_bytes()));
+                    let socket = buffer
+                        .get(HEADER..length)
+                        .and_then(|body| parse(body, &mut links));
+                    ended.extend(socket.filter(|socket| socket.local_port == port));
                 }
                 Err(Errno::AGAIN) => return Ok((ended, missed)),
                 Err(Errno::NOBUFS) => missed = true,
@@ -127,27 +149,19 @@ impl Endings {
 
 impl Socket {
     pub fn local(&self) -> IpAddr {
-        self.address_at(4)
+        self.link.0.to_canonical()
     }
 
     pub fn remote(&self) -> IpAddr {
-        self.address_at(20)
+        self.link.1.to_canonical()
     }
 
     pub fn local_port(&self) -> u16 {
-        u16::from_be_bytes([self.id[0], self.id[1]])
+        self.local_port
     }
 
     pub fn remote_port(&self) -> u16 {
-        u16::from_be_bytes([self.id[2], self.id[3]])
-    }
-
-    fn address_at(&self, start: usize) -> IpAddr {
-        let address: [u8; 16] = std::array::from_fn(|at| self.id[start + at]);
-        match (self.family, address) {
-            (INET, [a, b, c, d, ..]) => IpAddr::from([a, b, c, d]),
-            _ => IpAddr::from(address).to_canonical(),
-        }
+        self.remote_port
     }
 
     /// How long nothing has been queued, sent or received.
@@ -155,23 +169,26 @@ impl Socket {
         Duration::from_millis(self.idle_ms.into())
     }
 
-    /// Identifies the socket. Unlike the rest of its id, it does not change when the socket closes.
+    /// Identifies the socket. It does not change when the socket closes.
     pub fn cookie(&self) -> Cookie {
-        self.id.last_chunk().copied().unwrap_or_default()
+        self.cookie
     }
 
     /// Closes it, and sends its peer a reset.
     pub fn reset(&self) -> io::Result<()> {
-        let destroy = frame(DESTROY, 0, &request(self.family, ESTABLISHED, &self.id));
+        let (source_address, destination_address, interface_id) = *self.link;
+        let id = SocketId {
+            source_port: self.local_port,
+            destination_port: self.remote_port,
+            source_address,
+            destination_address,
+            interface_id,
+            cookie: self.cookie,
+        };
+        let destroy = frame(SOCK_DESTROY, 0, &request(id, StateFlags::ESTABLISHED));
+        let gone = [ErrorKind::NotFound, ErrorKind::StaleNetworkFileHandle];
         match Netlink::open(NETLINK_SOCK_DIAG)?.exchange(&destroy) {
-            Err(error)
-                if !matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle
-                ) =>
-            {
-                Err(error)
-            }
+            Err(error) if !gone.contains(&error.kind()) => Err(error),
             _ => Ok(()),
         }
     }
@@ -179,23 +196,28 @@ impl Socket {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::base::test_inputs;
 
-    fn reply(family: u8) -> Vec<u8> {
-        let attribute = [4 + 160, TCP_INFO].map(u16::to_ne_bytes).concat();
-        [&[family; 72][..], &attribute, &[1; 160]].concat()
+    /// A reply whose every byte is the family's number, with a `tcp_info` of ones.
+    fn reply(info_length: u16) -> Vec<u8> {
+        let attribute = [4 + info_length, INET_DIAG_INFO]
+            .map(u16::to_ne_bytes)
+            .concat();
+        [vec![AF_INET; 72], attribute, vec![1; info_length.into()]].concat()
     }
 
-    proptest! {
-        #[test]
-        fn a_reply_is_a_socket_exactly_if_its_fixed_part_is_whole(
-            body in test_inputs::bytes(&[reply(INET), reply(INET6)]),
-        ) {
-            let id = parse(&body).map(|socket| socket.id.to_vec());
-            prop_assert_eq!(id.as_deref(), body.get(..72).map(|fixed| &fixed[4..52]));
+    #[test]
+    fn the_tcp_info_of_older_and_newer_kernels_is_read() {
+        for length in [224, 232, 280] {
+            let socket = parse(&reply(length), &mut HashSet::new()).unwrap();
+            assert_eq!(socket.bytes_received, u64::from_ne_bytes([1; 8]));
         }
+    }
+
+    #[test]
+    fn sockets_between_the_same_addresses_take_40_bytes_each() {
+        let mut links = HashSet::new();
+        let [a, b] = [(); 2].map(|()| parse(&reply(232), &mut links).unwrap());
+        assert!(Arc::ptr_eq(&a.link, &b.link) && size_of_val(&a) <= 40);
     }
 }

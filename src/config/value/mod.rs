@@ -19,7 +19,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     #[track_caller]
     fn check<T: FromStr + fmt::Display>(good: &[(&str, &str)], bad: &[&str]) {
