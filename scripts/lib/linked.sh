@@ -7,7 +7,7 @@ own_source=drainward-$version-source.tar.gz
 # systems use.
 linked_crates() {
     cargo tree --locked --color never --edges normal --prefix none --format '{p}|{l}' |
-        sed -E '/^drainward /d; s/ \(\*\)$//; s/^([^ ]+) v([^ |]+)[^|]*/\1|\2/' | LC_ALL=C sort -u
+        sed -E '/^drainward(-decision)? /d; s/ \(\*\)$//; s/^([^ ]+) v([^ |]+)[^|]*/\1|\2/' | LC_ALL=C sort -u
 }
 
 # package_of ARCHIVE: the package from which the linker takes that static library.
