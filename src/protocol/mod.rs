@@ -11,8 +11,3 @@ pub mod state;
 pub mod status;
 
 pub use open::Open;
-
-/// The installer's names for these.
-pub mod finding {
-    pub use super::problem::{Check, Level, Problem as Finding};
-}

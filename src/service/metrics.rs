@@ -67,7 +67,7 @@ impl Registry {
         set_gauges(&gauges)?;
         let mut families = gauges.0.gather();
         families.extend(self.metrics.gather());
-        // Stock dashboards expect `process_…`. Version 0.1.0 had only the prefixed names.
+        // Stock dashboards expect `process_…`. The prefixed names are released too.
         for standard in self.process.collect() {
             let mut prefixed = standard.clone();
             prefixed.set_name(format!("{}_{}", self.prefix, standard.name()));

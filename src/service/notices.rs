@@ -145,9 +145,4 @@ impl Notices {
             .map(|(topic, problem)| (topic.name().into(), problem.clone()))
             .collect()
     }
-
-    pub fn all(&self) -> BTreeMap<String, String> {
-        let problems = self.problems().into_iter();
-        problems.map(|(topic, one)| (topic, one.detail)).collect()
-    }
 }

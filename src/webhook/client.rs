@@ -39,7 +39,8 @@ impl ApiClient {
             return Ok(Self(Arc::new(credentials)));
         }
         credentials.refresh(&notices);
-        let problem = notices.all().remove(Topic::Credential.name());
+        let problem = notices.problems().remove(Topic::Credential.name());
+        let problem = problem.map(|problem| problem.detail);
         Err(problem.unwrap_or("give --kubeconfig, or run in a Pod with a service account".into()))
     }
 

@@ -6,7 +6,7 @@ use super::agent::side_port_is_checked;
 use super::host::{ADMIN_CONF, PATCHES};
 use super::manifest::Manifest;
 use crate::config::Config;
-use crate::protocol::finding::{Check, Finding, Level};
+use crate::protocol::problem::{Check, Level, Problem};
 use crate::protocol::status::Status;
 
 pub fn before_kubeadm() -> String {
@@ -42,7 +42,7 @@ pub fn balancer(
     config: &Config,
     apiserver: &Manifest,
     status: &Status,
-    findings: &[Finding],
+    findings: &[Problem],
 ) -> String {
     let port = config.listen.port;
     let mut findings = findings.iter().filter(|one| one.check == Check::Balancer);
