@@ -8,8 +8,6 @@ pub mod kernel;
 pub mod pem;
 pub mod runtime;
 pub mod terminal;
-#[cfg(test)]
-pub use test_inputs;
 pub mod text;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 
-use super::install::InstallArgs;
-use crate::config::{Config, STATE_DIR, Span};
+use crate::config::{Config, STATE_DIR, Span, given};
+use crate::install::InstallArgs;
 use crate::protocol::holder::Holder;
 
 /// Takes a kube-apiserver out of its load balancer's pool before it stops
@@ -158,11 +158,6 @@ impl StateDirArg {
     pub fn folder(self) -> PathBuf {
         given(Some(self.state_dir)).unwrap_or_else(|| STATE_DIR.into())
     }
-}
-
-/// Treats an empty value as no value, since manifests often set a variable to nothing.
-pub fn given(path: Option<OsString>) -> Option<PathBuf> {
-    path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 pub fn command() -> clap::Command {

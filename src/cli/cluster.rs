@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-/// kubectl runs the program of this name in `PATH`.
-pub const PLUGIN: &str = "kubectl-drainward";
+use crate::install::PLUGIN;
 
 /// The program's arguments. As kubectl's plugin, its command is `cluster` unless one is given.
 pub fn arguments() -> Vec<OsString> {

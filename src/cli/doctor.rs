@@ -6,21 +6,11 @@ use std::process::ExitCode;
 use super::output::text_or_json;
 use crate::agent::doctor::without_agent;
 use crate::base::terminal::Outcome;
-use crate::cli::client::{Client, Unreachable};
-use crate::protocol::control::Request;
-use crate::protocol::problem::{Level, Problem, Report};
-
-pub fn ask(folder: &Path) -> Result<Vec<Problem>, Unreachable> {
-    let mut client = Client::send(folder, &Request::Examine)?;
-    loop {
-        if let Some(findings) = client.reply()?.all_findings() {
-            return Ok(findings);
-        }
-    }
-}
+use crate::client::examine;
+use crate::protocol::problem::{Level, Report};
 
 pub fn doctor(folder: &Path, json: bool, strict: bool) -> Outcome {
-    let answer = ask(folder);
+    let answer = examine(folder);
     let answered = answer.is_ok();
     let report =
         Report::from(answer.unwrap_or_else(|error| without_agent(&error, error.is_absent())));

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 
-use super::ask;
 use crate::base::runtime::{self, Signals, Stop};
 use crate::base::terminal::{Outcome, complain, print};
+use crate::client;
 use crate::decision::{Cause, Pool};
 use crate::protocol::control::Request;
 use crate::protocol::status::Status;
@@ -37,7 +37,7 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     pub fn begin(folder: &'a Path) -> Result<Self, Box<dyn std::error::Error>> {
-        let status = ask::ask(folder, &Request::Status { check: false })?;
+        let status = client::ask(folder, &Request::Status { check: false })?;
         let path = folder.join("command.lock");
         let refusal = |error| format!("cannot lock {}: {error}", path.display());
         let lock = File::create(&path).map_err(refusal)?;
@@ -125,12 +125,12 @@ async fn resume(folder: &Path, force: bool, timeout: Option<Duration>) -> Outcom
     let (mut request, mut said) = (Request::Resume { force }, String::new());
     loop {
         let is_late = began.elapsed() >= timeout;
-        let state = match ask::ask(folder, &request) {
+        let state = match client::ask(folder, &request) {
             Err(unreachable) if is_late => return Err(unreachable.into()),
             Err(_) => "the agent does not answer; trying again".into(),
             Ok(status) => {
                 if matches!(request, Request::Resume { .. }) {
-                    ask::check_stored(&status)?;
+                    client::check_stored(&status)?;
                     (request, resumed) = (Request::Status { check: false }, Instant::now());
                 }
                 if is_late || resumed.elapsed() >= STALE_MARK {

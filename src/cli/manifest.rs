@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use clap::ArgMatches;
 
-use super::args::given;
-use super::install::SETTINGS;
 use crate::base::terminal::{Outcome, print};
-use crate::config::Config;
+use crate::config::{Config, given};
+use crate::install::SETTINGS;
 use crate::protocol::control::Request;
 use crate::tools::manifest::{ManifestArgs, render};
 
@@ -24,7 +23,7 @@ pub fn manifest(mut options: ManifestArgs, flags: &ArgMatches) -> Outcome {
 
 /// How many members the local agent knows of, if one answers.
 fn members(config: &Config) -> Option<usize> {
-    let status = super::ask::ask(&config.state_dir, &Request::Status { check: false }).ok()?;
+    let status = crate::client::ask(&config.state_dir, &Request::Status { check: false }).ok()?;
     // By name, since one member may have several addresses.
     let peers = status.peers?.into_iter();
     let names: BTreeSet<_> = peers

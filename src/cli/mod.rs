@@ -2,14 +2,12 @@
 
 mod args;
 mod ask;
-mod client;
 mod cluster;
 mod config;
 mod copy;
 mod doctor;
 mod etcd_leader;
 mod help;
-mod install;
 mod maintain;
 mod manifest;
 mod manual;
@@ -21,8 +19,9 @@ use std::process::ExitCode;
 use clap::{ArgMatches, FromArgMatches};
 
 use crate::base::terminal::{Outcome, complain, print};
-use crate::config::{Config, ConfigError};
-use args::{Cli, ConfigCommand, command, given};
+use crate::config::{Config, ConfigError, given};
+use crate::{client, install};
+use args::{Cli, ConfigCommand, command};
 use output::text_or_json;
 
 pub fn main() -> ExitCode {
@@ -38,7 +37,7 @@ pub fn main() -> ExitCode {
         ));
         ExitCode::from(match () {
             () if error.is::<ConfigError>() => 2,
-            () if error.is::<crate::cli::client::Unreachable>() => 3,
+            () if error.is::<client::Unreachable>() => 3,
             () => 1,
         })
     })
@@ -64,7 +63,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             let folder = agent.folder();
             let work = (!command.is_empty()).then(|| maintain::Work::begin(&folder));
             let work = work.transpose()?;
-            let status = ask::drain(&folder, &reason.unwrap_or_default(), force)?;
+            let status = client::drain(&folder, &reason.unwrap_or_default(), force)?;
             etcd_leader::mention();
             if !wait && command.is_empty() {
                 return print(&status);

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::base::file;
 use crate::base::terminal::{Outcome, complain, print};
-use crate::cli::client::{Client, Unreachable};
+use crate::client::{Client, Unreachable};
 use crate::config::Config;
 use crate::decision::{LetGo, Phase, Release};
 use crate::protocol::control::Request;

@@ -9,6 +9,7 @@ pub mod variables;
 mod warnings;
 pub mod yaml;
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -26,6 +27,11 @@ pub use rules::{CHECKERS, MEMBERS};
 pub use value::{Cidr, Listen, Name, PeerAddress, PodName, Selector, Server, Span, TaintSelector};
 
 pub const STATE_DIR: &str = "/var/lib/drainward";
+
+/// Treats an empty value as no value, since manifests often set a variable to nothing.
+pub fn given(path: Option<OsString>) -> Option<PathBuf> {
+    path.filter(|path| !path.is_empty()).map(PathBuf::from)
+}
 
 /// The settings of `drainward run`.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

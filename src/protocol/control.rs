@@ -100,7 +100,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
 
     proptest! {
         #[test]

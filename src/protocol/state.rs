@@ -165,7 +165,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::test_inputs;
     use crate::decision::{Decision, Policy};
 
     proptest! {

@@ -5,11 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::files::Content;
-use super::host::{APISERVER, Host, PATCH, PROGRAM, SETTINGS, STATIC_POD};
+use super::host::{APISERVER, Host, PATCH, PLUGIN, PROGRAM, SETTINGS, STATIC_POD};
 use super::image::Image;
 use super::manifest::{Manifest, parse_yaml};
 use super::{Fallible, settings};
-use crate::cli::cluster::PLUGIN;
 use crate::config::{Config, ConfigError};
 use crate::tools::manifest::{IMAGE, kubeadm_patch, static_pod};
 

@@ -14,7 +14,7 @@ use crate::api::Credentials;
 use crate::base::kernel::listeners;
 use crate::base::kernel::process::{ApiserverProcess, flag};
 use crate::base::text::duration;
-use crate::cli::ask;
+use crate::client;
 use crate::config::Config;
 use crate::decision::Phase;
 use crate::protocol::control::Request;
@@ -125,7 +125,7 @@ impl<'a> Member<'a> {
         }
         if drain_reason(&status).is_none() {
             // With no hold, the agent moves no connection. The apiserver's stop does that better.
-            ask::drain(self.agent.0, REASON, false)?;
+            client::drain(self.agent.0, REASON, false)?;
         }
         let obstacle = self
             .agent
@@ -225,7 +225,10 @@ impl<'a> Member<'a> {
             // Resumed before its own next probe, the agent would report an unready member.
             let is_ready = |status: &Status| status.ready.then_some(());
             let _ = self.agent.wait("the agent's probe", PROBE_LIMIT, is_ready);
-            ask::check_stored(&ask::ask(self.agent.0, &Request::Resume { force: false })?)?;
+            client::check_stored(&client::ask(
+                self.agent.0,
+                &Request::Resume { force: false },
+            )?)?;
         }
         Ok(self.agent.wait_for_the_pool()?)
     }

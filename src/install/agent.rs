@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{say, wait_for};
-use crate::cli::ask::ask;
-use crate::cli::client::Client;
+use crate::client::{Client, ask};
 use crate::config::Config;
 use crate::decision::{Cause, Pool, Stage};
 use crate::protocol::control::Request;

@@ -12,7 +12,8 @@ use serde_json::json;
 use super::agent::{Agent, POD_LIMIT, REASON, drain_reason, side_port_is_checked};
 use super::files::{Content, Journal};
 use super::host::{
-    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PROGRAM, PROGRAM_FOLDERS, SETTINGS, STATIC_POD,
+    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PLUGIN, PROGRAM, PROGRAM_FOLDERS, SETTINGS,
+    STATIC_POD,
 };
 use super::manifest::Manifest;
 use super::member::{Member, restart_is_unfinished};
@@ -20,8 +21,7 @@ use super::runtime::Runtime;
 use super::{Fallible, InstallArgs, advice, say, wait_for};
 use crate::agent::effect::gate::Gate;
 use crate::base::terminal::{Outcome, complain, print};
-use crate::cli::ask::ask;
-use crate::cli::cluster::PLUGIN;
+use crate::client::ask;
 use crate::config::Config;
 use crate::protocol::annotations::{PHASE, RELEASED, UNLIST};
 use crate::protocol::control::Request;

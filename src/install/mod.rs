@@ -29,15 +29,14 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, Args};
 
-use super::args::given;
 use crate::agent::effect::gate::Gate;
 use crate::base::terminal::{Outcome, complain, print};
-use crate::config::Config;
+use crate::config::{Config, given};
 use crate::tools::manifest::flags as flags_of;
 use agent::Agent;
 use files::{Content, Journal};
-pub use host::SETTINGS;
 use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
+pub use host::{PLUGIN, SETTINGS};
 use image::Image;
 use manifest::Manifest;
 use member::Member;
@@ -262,7 +261,7 @@ fn still_to_do(config: &Config, apiserver: Option<&Manifest>, agent: &Agent) -> 
     let mut advice = Vec::new();
     if let Some(apiserver) = apiserver {
         agent.wait_for_checks();
-        let findings = super::doctor::ask(agent.0).unwrap_or_default();
+        let findings = crate::client::examine(agent.0).unwrap_or_default();
         advice.extend(
             (agent.status()).map(|status| advice::balancer(config, apiserver, &status, &findings)),
         );

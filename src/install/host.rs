@@ -19,6 +19,8 @@ pub const SETTINGS: &str = "/etc/drainward/drainward.yaml";
 pub const ORIGINAL: &str = "/etc/drainward/kube-apiserver.orig";
 /// The second is for hosts with a read-only /usr, such as Flatcar.
 pub const PROGRAM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
+/// kubectl runs the program of this name in `PATH`.
+pub const PLUGIN: &str = "kubectl-drainward";
 pub const PROGRAM: &str = "drainward";
 
 const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";

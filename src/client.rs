@@ -7,7 +7,11 @@ use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use crate::decision::Drain;
 use crate::protocol::control::{Reply, Request, with_socket};
+use crate::protocol::problem::{Level, Problem};
+use crate::protocol::status::Status;
+use crate::service::Topic;
 
 /// A live agent replies at once, and at least once a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -89,5 +93,36 @@ impl Client {
             folder: self.folder.clone(),
             source,
         })
+    }
+}
+
+pub fn ask(folder: &Path, request: &Request) -> Result<Status, Unreachable> {
+    Ok(Client::send(folder, request)?.reply()?.status)
+}
+
+pub fn drain(folder: &Path, reason: &str, force: bool) -> Result<Status, Unreachable> {
+    let reason = crate::base::text::one_line(reason);
+    ask(folder, &Request::Drain(Drain { reason, force }))
+}
+
+pub fn examine(folder: &Path) -> Result<Vec<Problem>, Unreachable> {
+    let mut client = Client::send(folder, &Request::Examine)?;
+    loop {
+        if let Some(findings) = client.reply()?.all_findings() {
+            return Ok(findings);
+        }
+    }
+}
+
+/// Fails if the agent could not store a `resume`.
+pub fn check_stored(status: &Status) -> Result<(), String> {
+    // A write that only hangs may still succeed.
+    let topic = Topic::State.name();
+    let only_hangs = (status.problems.get(topic)).is_some_and(|one| one.level == Level::Unknown);
+    match status.notices.get(topic) {
+        Some(why) if !only_hangs => Err(format!(
+            "resumed, but not stored, so a restart of the agent may bring the drain back: {why}"
+        )),
+        _ => Ok(()),
     }
 }
