@@ -17,3 +17,7 @@ mod tools;
 mod webhook;
 
 use drainward_decision as decision;
+
+// For the tests that run the agent's loop on a paused clock.
+pub use agent::{DecisionHandle, Driver, poll_peer};
+pub use protocol::standing::Account;

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Phase;
-use super::marks::Marks;
-use super::timer::Timer;
+use crate::Phase;
+use crate::marks::Marks;
 
 const ANNOTATION: &str = "annotation:";
 
@@ -50,29 +49,25 @@ pub enum Release {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Hold {
     pub kind: HoldKind,
-    deadline: Timer,
+    /// Not in the table of timers, because it also counts time in which the agent was frozen.
+    deadline: Duration,
     pub release: Option<Release>,
 }
 
 impl Hold {
     /// The time to its deadline, while it waits.
     pub fn left(&self) -> Option<Duration> {
-        self.deadline.left()
+        Some(self.deadline).filter(|left| !left.is_zero())
     }
 }
 
 /// The facts on which holds are released.
 #[derive(Clone, Copy)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
-pub struct Progress {
+pub struct HoldInputs {
     pub phase: Phase,
     pub shadow: bool,
-    pub marked: bool,
-    /// The Node has been read since the last guard was evicted.
-    pub sees_node: bool,
+    /// `None` if the member has no mark, but a guard waits for the Node to be read again.
+    pub is_marked: Option<bool>,
     /// Canaries that were sent for the waiting stop are not back yet.
     pub awaits_canaries: bool,
     /// Why a preStop hook has nothing to gain by waiting.
@@ -92,10 +87,11 @@ impl Holds {
         let is_new = !self.0.contains_key(&id);
         let hold = Hold {
             kind,
-            deadline: Timer::new(limit),
+            deadline: limit,
             release: None,
         };
-        self.0.entry(id).or_insert(hold).deadline.shorten_to(limit);
+        let hold = self.0.entry(id).or_insert(hold);
+        hold.deadline = hold.deadline.min(limit);
         is_new
     }
 
@@ -105,7 +101,7 @@ impl Holds {
 
     pub fn advance(&mut self, elapsed: Duration) {
         for hold in self.0.values_mut() {
-            hold.deadline.advance(elapsed);
+            hold.deadline = hold.deadline.saturating_sub(elapsed);
         }
     }
 
@@ -138,24 +134,22 @@ impl Holds {
     }
 
     /// Releases those that need wait no longer, and says whether a stop goes ahead now.
-    pub fn release(&mut self, now: Progress) -> bool {
+    pub fn release(&mut self, now: HoldInputs) -> bool {
         let mut stop_goes_ahead = false;
         for hold in self.0.values_mut().filter(|hold| hold.release.is_none()) {
             let is_hook = matches!(hold.kind, HoldKind::Prestop { .. });
-            let is_over = hold.deadline.ran_out();
+            let is_over = hold.deadline.is_zero();
             let is_sure = !now.awaits_canaries || is_over;
             let release = match (now.phase, now.hook_is_useless) {
                 _ if now.shadow => Release::Shadow,
                 (Phase::Drained, _) if is_sure => Release::Drained,
                 (Phase::HandingOff, _) if is_sure && is_hook => Release::LetGo,
-                _ if !now.marked && (now.sees_node || hold.kind != HoldKind::Guard) => {
-                    Release::Unmarked
-                }
+                _ if !now.is_marked.unwrap_or(hold.kind == HoldKind::Guard) => Release::Unmarked,
                 (_, Some(why)) if is_hook => why,
                 _ if is_over => Release::Deadline,
                 _ => continue,
             };
-            (hold.release, hold.deadline) = (Some(release), Timer::STOPPED);
+            (hold.release, hold.deadline) = (Some(release), Duration::ZERO);
             stop_goes_ahead |= match release {
                 Release::Shadow | Release::Unmarked => false,
                 Release::Deadline => hold.kind != HoldKind::Command,

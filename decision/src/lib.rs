@@ -1,57 +1,57 @@
-//! The decision: observations and elapsed time in, a snapshot and the next deadline out.
+//! The rules of the drainward agent. Observations and elapsed time go in. A snapshot with orders,
+//! and the next deadline, come out.
 //!
-//! There is no clock, I/O, tokio or kube in here, so that it can be simulated and
-//! model-checked. `docs/internals/decision.md` gives the rules as tables.
-//! `src/simulation` runs several decisions as a cluster, and `model/` builds the model check.
+//! There is no clock and no I/O in here, so the tests can simulate whole clusters and check every
+//! order of events. Start at [`Decision`]. This crate is the inside of the `drainward` binary, and
+//! not an interface of its own.
 
 mod balancer;
+mod blocker;
+mod handoff;
 mod holds;
 mod machine;
 mod mark;
 mod marks;
 mod memory;
-#[cfg(test)]
-mod model;
 mod monitor;
 mod object;
 mod observation;
+mod orders;
 mod peer;
 mod peers;
 mod phase;
 mod policy;
-#[cfg(test)]
-mod properties;
 mod readiness;
-mod restarts;
-mod service;
+mod roster;
 mod shedding;
-#[cfg(test)]
-mod simulation;
 mod snapshot;
+mod sources;
 mod standing;
 pub mod text;
-mod timer;
+mod timers;
 
 pub use balancer::{
     BalancerView, CanaryOrder, CanaryResults, Check, CheckKind, Evidence, Landing, LetGo, Route,
     ServerState, Stuck,
 };
+pub use blocker::Blocker;
+pub use handoff::{Inspection, NoRestart};
 pub use holds::{Hold, HoldKind, Release, annotation_hold};
 pub use machine::Decision;
 pub use mark::{Cause, Mark};
 pub use marks::{Drain, Files, Prestop};
 pub use memory::Memory;
 pub use monitor::{Monitor, Timing};
-pub use object::{Content, Object, Order, Reading, Seen};
-pub use observation::Observation;
+pub use object::{Content, Object, Reading, Revision, Seen};
+pub use observation::{Observation, ObservationKind};
+pub use orders::{Count, GateOrder, Orders, Pace, Polls, ProcessOrder, Reset, Target, Unlist};
 pub use peer::{Answer, LastAgent};
-pub use peers::{Deferral, Roster};
-use phase::{Health, Trigger};
-pub use phase::{InvalidTransition, Phase};
-pub use policy::{Policy, Timeouts};
+pub use peers::Deferral;
+pub use phase::Phase;
+pub use policy::{BalancerPolicy, HandoffPolicy, Method, Policy, Timeouts};
 pub use readiness::Probe;
-pub use restarts::Restart;
-pub use service::ServiceView;
+pub use roster::{Roster, RosterProblem};
 pub use shedding::{Restraint, Shed};
-pub use snapshot::{PeerView, Snapshot};
-pub use standing::{Pool, Stage, Standing};
+pub use snapshot::{PeerView, ServiceView, Snapshot};
+pub use sources::Sources;
+pub use standing::{Mode, Pool, Stage, Standing, Stop};

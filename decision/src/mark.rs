@@ -44,7 +44,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// A final mark announces a stop that will happen whatever we do; the others are planned.
+    /// A final mark announces a stop that will happen whatever the agent does; the others are planned.
     pub fn is_final(self) -> bool {
         matches!(
             self,
@@ -60,7 +60,7 @@ impl Cause {
         )
     }
 
-    /// The kubelet is about to send the apiserver SIGTERM. A second one from us would kill it.
+    /// The kubelet is about to send the apiserver SIGTERM. A second one would kill it at once.
     pub fn is_signalled_by_kubelet(self) -> bool {
         self.is_final() && !matches!(self, Self::NodeDeleting | Self::NodeGone | Self::Logind)
     }

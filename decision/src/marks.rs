@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::object::Tracked;
-use super::{Cause, Mark, Object, Probe, Reading};
+use crate::object::Tracked;
+use crate::{Cause, Mark, Object, Probe, Reading};
 
 /// A `drainward drain`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -16,8 +16,10 @@ pub struct Drain {
 /// The apiserver's preStop hook has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Prestop {
-    /// Tells that apiserver from the next, even if the agent misses the stop between them.
+    /// The inode of that apiserver's listening socket. It tells that apiserver from the next, even
+    /// if the agent misses the stop between them.
     pub listener: Option<u32>,
+    /// That apiserver has stopped, so the next one that is ready ends the mark.
     pub stopped: bool,
 }
 
@@ -74,7 +76,7 @@ impl Marks {
     /// The preStop mark ends when another apiserver is ready.
     pub fn probe(&mut self, probe: Probe) {
         self.prestop.take_if(|prestop| {
-            prestop.stopped |= matches!(probe, Probe::ShuttingDown | Probe::Refused);
+            prestop.stopped |= probe.shows_stop();
             prestop.stopped && probe == Probe::Ready
         });
     }

@@ -21,7 +21,7 @@ pub struct Timing {
 }
 
 impl Monitor {
-    /// What is neither given nor measured comes from the monitor that Cluster API's OpenStack
+    /// What is neither given nor measured is taken from the monitor that Cluster API's OpenStack
     /// provider makes: 10 s, fall 3, rise 5, timeout 5 s.
     pub fn timing(self, measured_interval: Option<Duration>) -> Timing {
         let interval = (self.interval.max(measured_interval)).unwrap_or(Duration::from_secs(10));

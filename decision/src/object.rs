@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Mark};
+use crate::{Cause, Mark};
 
 /// Which of the member's objects was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +16,7 @@ pub enum Object {
 /// A reading's place in time. A later consistent read outranks any resource version,
 /// because versions go backwards when etcd is restored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Order {
+pub struct Revision {
     /// Counts consistent reads from 1. A watch event carries that of the read before it.
     pub read: u64,
     pub version: u64,
@@ -26,7 +26,7 @@ pub struct Order {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reading {
     pub name: String,
-    pub order: Order,
+    pub revision: Revision,
     /// `None` when there is no such object.
     pub content: Option<Content>,
 }
@@ -56,7 +56,7 @@ pub struct Seen {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tracked {
     pub seen: Seen,
-    order: Order,
+    revision: Revision,
     /// The object exists and its watch works, so `seen` is not just a memory.
     live: bool,
 }
@@ -71,10 +71,10 @@ impl Tracked {
 
     /// Takes a reading unless a later one was taken. Says whether the object was replaced.
     pub fn read(&mut self, reading: Reading, gone: Cause) -> bool {
-        if reading.order <= self.order {
+        if reading.revision <= self.revision {
             return false;
         }
-        self.order = reading.order;
+        self.revision = reading.revision;
         self.live = reading.content.is_some();
         let known = &mut self.seen.content;
         let mut replaced = false;
@@ -95,14 +95,14 @@ impl Tracked {
 
     /// How many consistent reads have been taken.
     pub fn reads(&self) -> u64 {
-        self.order.read
+        self.revision.read
     }
 
     pub fn go_blind(&mut self) {
         self.live = false;
     }
 
-    /// Drops what is only remembered. What the API still shows would come straight back.
+    /// Drops the object unless it is being watched, in which case it would come straight back.
     pub fn forget(&mut self) {
         if !self.live {
             self.seen = Seen::default();

@@ -1,11 +1,17 @@
-//! Everything that the decision can be told.
+//! Everything that the decision can be told. Each is a fact; none is a judgement.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Answer, Drain, Evidence, Files, HoldKind, Object, Probe, Reading, Roster};
+use crate::{
+    Answer, Drain, Evidence, Files, HoldKind, Inspection, Object, Probe, Reading, Reset, Roster,
+    Target,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
+#[strum_discriminants(name(ObservationKind))]
+#[strum_discriminants(derive(PartialOrd, Ord, Hash, strum::VariantArray))]
 pub enum Observation {
     /// The local /readyz was probed.
     Probe {
@@ -17,10 +23,12 @@ pub enum Observation {
     Blind(Object),
     Files(Files),
     Drain(Drain),
-    /// `drainward resume`. With `force`, also drop all that is only remembered.
+    /// `drainward resume`. With `force`, marks that the API cannot confirm are dropped too.
     Resume {
         force: bool,
     },
+    /// The local apiserver belongs to another cluster than the stored state does.
+    AnotherCluster,
     /// The agent is a sidecar, and its Pod is stopping.
     Sigterm,
     /// Another process than the one whose preStop hook ran has the API port.
@@ -28,29 +36,26 @@ pub enum Observation {
     /// Whether logind is preparing for a shutdown.
     Logind(bool),
     Balancer(Evidence),
-    /// How many of the clients' connections remain.
-    Connections(usize),
-    /// The apiserver is about to get its one SIGTERM.
-    Signalling,
-    /// The apiserver cannot be restarted, so its connections are reset instead.
-    CannotRestart,
+    /// The result of [`crate::Count`], or `None` if the count failed.
+    Connections(Option<usize>),
+    /// The result of [`crate::ProcessOrder::Inspect`], or why the process cannot be signalled.
+    Inspected(Result<Inspection, String>),
+    /// The result of [`crate::ProcessOrder::Signal`].
+    Signalled(Target, Result<(), String>),
+    /// This order found connections, and the first is about to be reset.
+    Resetting(Reset),
+    /// This order was carried out to its end, or cannot be.
+    ResetEnded(Reset),
     /// Whether the cluster has the Service policy.
     ServicePolicy(bool),
-    /// Whether this host has the cluster's endpoint, as an address that floats between the members.
-    HoldsAddress(bool),
-    /// The other members, or `None` when they cannot be found out.
-    Roster(Option<Roster>),
-    /// The list of members that was in use turned out not to be one.
-    RosterVoid,
-    /// Whether the Endpoints of the `kubernetes` Service list this member.
-    Listed(bool),
-    /// The peers whose apiservers were just verified to be ready.
-    WellPeers(BTreeSet<String>),
-    /// The member is sick, and the first of its connections is about to be reset.
-    Shedding,
+    /// The cluster's endpoint, if it floats between the members and is on this host now.
+    HoldsAddress(Option<SocketAddr>),
+    Roster(Roster),
+    /// The peers whose apiservers were just verified, over TLS, to be ready.
+    WellPeers(BTreeSet<SocketAddr>),
     /// `round` is the snapshot's at the moment of asking.
     Answer {
-        peer: String,
+        peer: SocketAddr,
         round: u64,
         answer: Answer,
     },
@@ -66,6 +71,6 @@ pub enum Observation {
     GateLapsed,
     /// The closed gate let some checks through, and is whole again.
     GateLeaked,
-    /// The agent did not run for a while, so the balancer may have dropped the member.
-    Stalled,
+    /// The agent was frozen for this long. Send this in place of [`crate::Decision::advance`].
+    Stalled(Duration),
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::timer::Timer;
-use super::{Policy, Pool, Probe, Stage, Standing, Timeouts, Timing};
+use crate::roster::Listing;
+use crate::timers::{PeerTimer, Timers};
+use crate::{Policy, Pool, Probe, Stage, Standing, Timeouts, Timing};
 
 /// What came of asking a peer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +34,7 @@ pub enum LastAgent {
 
 /// What is needed to judge a peer's answer.
 #[derive(Clone, Copy)]
-pub struct Judge<'a> {
+pub struct PeerInputs<'a> {
     pub policy: &'a Policy,
     pub timing: Timing,
     /// This member is in shadow mode.
@@ -41,14 +42,9 @@ pub struct Judge<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
 pub struct Peer {
     pub last_agent: LastAgent,
-    /// The cluster has dropped it from `default/kubernetes`: its apiserver's lease ran out.
-    pub delisted: bool,
+    pub listing: Listing,
     /// The answer was asked for after this member's latest announcement.
     pub in_round: bool,
     /// Canaries that reached the rest of the pool did not reach it.
@@ -56,44 +52,42 @@ pub struct Peer {
     /// It has been out of the pool, and is not known to be back.
     pub was_out: bool,
     answer: Option<Answer>,
-    /// Runs until the answer is too old to be believed.
-    believed: Timer,
-    /// Runs until an unchanged answer has lasted long enough to draw a conclusion.
-    conclusive: Timer,
+    pub timers: Timers<PeerTimer>,
 }
 
 impl Peer {
     pub fn new(last_agent: LastAgent) -> Self {
         Self {
             last_agent,
-            delisted: false,
+            listing: Listing::Listed,
             in_round: false,
             missed_by_canaries: false,
             was_out: false,
             answer: None,
-            believed: Timer::STOPPED,
-            conclusive: Timer::STOPPED,
+            timers: Timers::default(),
         }
     }
 
-    pub fn hear(&mut self, answer: Answer, in_round: bool, judge: Judge) {
+    pub fn hear(&mut self, answer: Answer, in_round: bool, inputs: PeerInputs) {
         if let Answer::Agent(standing) = &answer {
-            self.last_agent = match (standing.gate, standing.stage) {
+            self.last_agent = match (standing.mode.gate, standing.stage) {
                 (false, _) => LastAgent::SidePort,
-                (true, _) if standing.must_stop => LastAgent::GateLeaving,
+                (true, _) if standing.must_stop() => LastAgent::GateLeaving,
                 (true, Stage::Staying) => LastAgent::Gate,
-                (true, _) if standing.shadow => LastAgent::Gate,
+                (true, _) if standing.mode.shadow => LastAgent::Gate,
                 (true, _) => LastAgent::GateLeaving,
             };
         }
         if self.answer.as_ref() != Some(&answer) {
-            self.conclusive = Timer::new(self.conclusion(&answer, judge).1);
+            let wait = self.conclusion(&answer, inputs).1;
+            self.timers.start(PeerTimer::Conclusion, wait);
         }
-        let (was_in, was_asked) = (self.judge(judge).0 == Pool::In, self.in_round);
+        let (was_in, was_asked) = (self.judge(inputs).0 == Pool::In, self.in_round);
         self.answer = Some(answer);
         self.in_round = in_round;
-        self.believed = Timer::new(judge.policy.timeouts.answer);
-        match self.judge(judge).0 {
+        self.timers
+            .start(PeerTimer::Answer, inputs.policy.timeouts.answer);
+        match self.judge(inputs).0 {
             Pool::Out => self.was_out = true,
             Pool::In => {
                 self.was_out = false;
@@ -108,15 +102,15 @@ impl Peer {
     pub fn begin_round(&mut self, timeouts: &Timeouts) {
         (self.in_round, self.missed_by_canaries) = (false, false);
         if self.answer.is_some() {
-            self.believed = Timer::new(timeouts.answer);
+            self.timers.start(PeerTimer::Answer, timeouts.answer);
         }
     }
 
-    /// What `answer` means, once it has lasted for the given time.
-    fn conclusion(&self, answer: &Answer, judge: Judge) -> (Pool, Duration) {
+    /// What `answer` means, and how long it must last to mean that.
+    fn conclusion(&self, answer: &Answer, inputs: PeerInputs) -> (Pool, Duration) {
         use Answer::{Agent, NoAgent, Silent};
         use Probe::{Failed, NoAnswer, Ready, Refused, ShuttingDown};
-        let Judge { policy, timing, .. } = judge;
+        let PeerInputs { policy, timing, .. } = inputs;
         match (answer, self.last_agent) {
             (Agent(standing), _) => (standing.pool, Duration::ZERO),
             (NoAgent(Refused | ShuttingDown) | Silent(Refused | ShuttingDown), _) => {
@@ -125,30 +119,31 @@ impl Peer {
             (NoAgent(Failed) | Silent(Failed), _) => (Pool::Out, policy.timeouts.errors),
             (NoAgent(_), LastAgent::SidePort) => (Pool::Out, timing.detection_time()),
             (NoAgent(Ready), LastAgent::Never | LastAgent::Gate) => {
-                // An agent that we missed may have left its gate closed.
+                // An agent that ran there unseen may have left its gate closed.
                 (
                     Pool::In,
                     policy.gate_lease.unwrap_or_default() + timing.rise_time(),
                 )
             }
-            (Silent(NoAnswer), _) if self.delisted => (Pool::Out, Duration::ZERO),
+            (Silent(NoAnswer), _) if self.listing == Listing::Delisted => {
+                (Pool::Out, Duration::ZERO)
+            }
             _ => (Pool::Unknown, Duration::ZERO),
         }
     }
 
     pub fn advance(&mut self, elapsed: Duration) {
-        self.believed.advance(elapsed);
-        self.conclusive.advance(elapsed);
-        if self.believed.ran_out() {
+        self.timers.advance(elapsed);
+        if self.timers.ran_out(PeerTimer::Answer) {
             self.forget_answer();
         }
     }
 
     pub fn forget_answer(&mut self) {
-        *self = Self {
-            delisted: self.delisted,
-            ..Self::new(self.last_agent)
-        };
+        self.answer = None;
+        (self.in_round, self.missed_by_canaries, self.was_out) = (false, false, false);
+        self.timers.stop(PeerTimer::Answer);
+        self.timers.stop(PeerTimer::Conclusion);
     }
 
     pub fn has_answered(&self) -> bool {
@@ -175,9 +170,9 @@ impl Peer {
         matches!(self.answer, None | Some(Answer::Silent(Probe::NoAnswer)))
     }
 
-    /// Whether it is seen to be of no more use than a member whose /readyz fails.
-    pub fn is_seen_to_fail(&self, judge: Judge) -> bool {
-        match self.judge(judge).0 {
+    /// Whether it is known to fail too, so that clients would gain nothing by going there.
+    pub fn is_seen_to_fail(&self, inputs: PeerInputs) -> bool {
+        match self.judge(inputs).0 {
             Pool::Out => true,
             Pool::Unproven => self.is_failing() || self.was_out,
             Pool::In | Pool::Unknown => self.is_failing(),
@@ -186,23 +181,19 @@ impl Peer {
 
     /// Where it stands. A peer in shadow mode only pretends to withdraw, and only members in
     /// shadow mode take that at face value.
-    pub fn judge(&self, judge: Judge) -> (Pool, Stage) {
+    pub fn judge(&self, inputs: PeerInputs) -> (Pool, Stage) {
         match &self.answer {
             None => (Pool::Unknown, Stage::Staying),
-            Some(Answer::Agent(peer)) => match (peer.shadow, judge.shadow, peer.stage) {
+            Some(Answer::Agent(peer)) => match (peer.mode.shadow, inputs.shadow, peer.stage) {
                 (true, false, _) => (peer.pool, Stage::Staying),
                 (true, true, Stage::Leaving | Stage::Left) => (Pool::Out, peer.stage),
                 _ => (peer.pool, peer.stage),
             },
-            Some(answer) => match self.conclusion(answer, judge).0 {
-                pool if self.conclusive.ran_out() => (pool, Stage::Staying),
+            Some(answer) => match self.conclusion(answer, inputs).0 {
+                pool if self.timers.ran_out(PeerTimer::Conclusion) => (pool, Stage::Staying),
                 Pool::In => (Pool::Unproven, Stage::Staying),
                 _ => (Pool::Unknown, Stage::Staying),
             },
         }
-    }
-
-    pub fn timers(&self) -> [Timer; 2] {
-        [self.believed, self.conclusive]
     }
 }

@@ -1,18 +1,17 @@
-//! The other members: who they are, and whether they let this one withdraw.
+//! Whether the other members let this one withdraw.
 //!
 //! A member first announces that it wants to go, then asks all peers in a *round*, and counts only
 //! those that had not announced. So of all members that go, the last to announce saw enough peers
 //! that stay, however late the answers came. Rank only decides who takes an announcement back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::peer::{Judge, Peer};
-use super::{CanaryResults, LastAgent, Pool, Stage, Standing};
-
-/// The other members by their agent's address, each with whether it is delisted.
-pub type Roster = BTreeMap<String, bool>;
+use crate::peer::{Peer, PeerInputs};
+use crate::roster::{Discovery, Trust};
+use crate::{CanaryResults, LastAgent, Pool, RosterProblem, Stage, Standing};
 
 /// Why a marked member stays.
 #[derive(
@@ -48,87 +47,65 @@ pub enum Verdict {
 }
 
 /// How the member that wants to withdraw stands itself.
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
 pub struct Applicant<'a> {
     pub standing: &'a Standing,
     pub min_peers: usize,
-    /// Its stop comes whatever the peers do, so only proof that it is needed keeps it.
-    pub has_final_mark: bool,
-    /// It has no time to wait for better news of its peers.
-    pub is_hurried: bool,
+    pub urgency: Urgency,
     /// It waits while another member's gate is refusing the balancer's clients.
     pub takes_turns: bool,
     /// The round has timed out, so peers that have not answered count as unknown.
     pub round_is_over: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Discovery {
-    Pending,
-    Failed,
-    Done,
+#[derive(Clone, Copy)]
+pub struct Urgency {
+    /// Its stop comes whatever the peers do, so it stays only if it is known to be needed.
+    pub has_final_mark: bool,
+    /// It has no time to wait for better news of its peers.
+    pub is_hurried: bool,
 }
 
+/// The other members. `roster.rs` has the rules for who is one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Peers {
-    discovery: Discovery,
-    pub all: BTreeMap<String, Peer>,
+    /// By their agent's address.
+    pub all: BTreeMap<SocketAddr, Peer>,
+    pub discovery: Discovery,
+    pub trust: Trust,
+    pub problem: Option<RosterProblem>,
 }
 
 impl Peers {
-    pub fn remembering(peers: Option<BTreeMap<String, LastAgent>>) -> Self {
-        let discovery = if peers.is_some() {
-            Discovery::Done
-        } else {
-            Discovery::Pending
+    pub fn remembering(peers: Option<BTreeMap<SocketAddr, LastAgent>>) -> Self {
+        let discovery = match peers {
+            Some(_) => Discovery::Done,
+            None => Discovery::Pending,
         };
         let all = peers.into_iter().flatten();
-        let all = all.map(|(id, agent)| (id, Peer::new(agent))).collect();
-        Self { discovery, all }
+        let all: BTreeMap<_, _> = all.map(|(id, agent)| (id, Peer::new(agent))).collect();
+        Self {
+            trust: if all.is_empty() {
+                Trust::None
+            } else {
+                Trust::Inherited
+            },
+            all,
+            discovery,
+            problem: None,
+        }
     }
 
-    pub fn memory(&self) -> Option<BTreeMap<String, LastAgent>> {
-        let agents = self
-            .all
-            .iter()
-            .map(|(id, peer)| (id.clone(), peer.last_agent));
+    pub fn memory(&self) -> Option<BTreeMap<SocketAddr, LastAgent>> {
+        let agents = self.all.iter().map(|(id, peer)| (*id, peer.last_agent));
         self.are_known().then(|| agents.collect())
     }
 
-    pub fn discover(&mut self, roster: Option<Roster>) {
-        let Some(roster) = roster else {
-            if self.discovery == Discovery::Pending {
-                self.discovery = Discovery::Failed;
-            }
-            return;
-        };
-        self.discovery = Discovery::Done;
-        self.all.retain(|id, _| roster.contains_key(id));
-        for (id, delisted) in roster {
-            let peer = self.all.entry(id).or_insert(Peer::new(LastAgent::Never));
-            peer.delisted = delisted;
-        }
-    }
-
-    /// The list that the peers came from is no list of members. An address at which another
-    /// agent has answered is a member all the same.
-    pub fn void(&mut self) {
-        self.all
-            .retain(|_, peer| peer.last_agent != LastAgent::Never);
-        if self.all.is_empty() {
-            self.discovery = Discovery::Failed;
-        }
-    }
-
-    /// `is_telling` says that the batch would have reached every member in the pool.
-    pub fn see_canaries(&mut self, results: &CanaryResults, is_telling: bool) {
-        let is_telling = is_telling && results.elsewhere().all(Option::is_some);
+    /// `is_complete` says that the batch should have reached every member in the pool.
+    pub fn see_canaries(&mut self, results: &CanaryResults, is_complete: bool) {
+        let is_complete = is_complete && results.elsewhere().all(Option::is_some);
         for (address, peer) in &mut self.all {
             let reached = results.elsewhere().flatten().any(|one| one == address);
-            peer.missed_by_canaries = !reached && (is_telling || peer.missed_by_canaries);
+            peer.missed_by_canaries = !reached && (is_complete || peer.missed_by_canaries);
         }
     }
 
@@ -149,25 +126,25 @@ impl Peers {
     ///
     /// A silent peer may be well, behind a partition. But where most members are seen to fail, the
     /// silent ones have no quorum of their own.
-    pub fn share_trouble(&self, judge: Judge) -> bool {
+    pub fn share_trouble(&self, inputs: PeerInputs) -> bool {
         let failing = 1 + self.all.values().filter(|peer| peer.is_failing()).count();
         let most_fail = 2 * failing > 1 + self.all.len();
-        self.each(|peer| peer.is_seen_to_fail(judge) || (most_fail && peer.is_silent()))
+        self.each(|peer| peer.is_seen_to_fail(inputs) || (most_fail && peer.is_silent()))
     }
 
-    pub fn pools(&self, judge: Judge) -> impl Iterator<Item = Pool> {
-        self.all.values().map(move |peer| peer.judge(judge).0)
+    pub fn pools(&self, inputs: PeerInputs) -> impl Iterator<Item = Pool> {
+        self.all.values().map(move |peer| peer.judge(inputs).0)
     }
 
-    pub fn verdict(&self, me: &Applicant, judge: Judge) -> Verdict {
+    pub fn verdict(&self, me: &Applicant, inputs: PeerInputs) -> Verdict {
         // By name, since one member may have several addresses.
         let [mut staying, mut giving_way, mut unknown] = [const { BTreeSet::new() }; 3];
         let (mut turn_taken, mut turn_contested) = (false, false);
         let mut complete = self.discovery != Discovery::Pending;
         for (address, peer) in &self.all {
             let standing = peer.standing();
-            let name = standing.map_or(address, |standing| &standing.member);
-            let (pool, stage) = peer.judge(judge);
+            let name = standing.map(|standing| &standing.member).ok_or(address);
+            let (pool, stage) = peer.judge(inputs);
             let gives_way = standing.is_some_and(|peer| me.standing.rank() < peer.rank());
             let can_cover = standing.is_none_or(|peer| peer.outlasts(me.standing));
             complete &= peer.in_round;
@@ -175,15 +152,15 @@ impl Peers {
                 _ if !can_cover => false,
                 (Pool::Unknown, _) if peer.missed_by_canaries || peer.was_out => false,
                 (Pool::Unknown, _) => unknown.insert(name),
-                // An answer from before the round cannot let this member go. One that speaks
-                // against that still holds, since a failing peer is slow to answer.
+                // An answer from before the round can keep this member, but not let it go. A
+                // failing peer is slow to answer, so its old answer may be all there is.
                 (Pool::In, _) if !peer.in_round => unknown.insert(name),
-                (Pool::In, _) if peer.missed_by_canaries && !me.is_hurried => false,
+                (Pool::In, _) if peer.missed_by_canaries && !me.urgency.is_hurried => false,
                 (Pool::In, Stage::Staying) => staying.insert(name),
                 (Pool::In, Stage::Announced) if gives_way => giving_way.insert(name),
                 _ => false,
             };
-            if me.takes_turns && peer.in_round && standing.is_some_and(|peer| peer.gate) {
+            if me.takes_turns && peer.in_round && standing.is_some_and(|peer| peer.mode.gate) {
                 match stage {
                     Stage::Announced if gives_way => turn_contested = true,
                     Stage::Announced | Stage::Leaving => turn_taken = true,
@@ -212,8 +189,9 @@ impl Peers {
             .all
             .values()
             .any(|peer| peer.standing().is_some() || peer.was_out);
-        let takes_a_chance = me.has_final_mark && (me.is_hurried || !hears_an_agent);
-        let counted = staying + if takes_a_chance { unknown } else { 0 };
+        let counts_unknown_peers =
+            me.urgency.has_final_mark && (me.urgency.is_hurried || !hears_an_agent);
+        let counted = staying + if counts_unknown_peers { unknown } else { 0 };
         if !enough(staying + giving_way + unknown) {
             Verdict::Stay(Deferral::TooFewPeers)
         } else if !enough(counted + giving_way) {

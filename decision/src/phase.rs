@@ -1,6 +1,10 @@
-//! The phases of a member, and the one table of transitions between them.
+//! The phases of a member.
 
 use serde::{Deserialize, Serialize};
+
+use crate::handoff::HandoffStep;
+use crate::readiness::Health;
+use crate::{Deferral, LetGo};
 
 /// Where a member stands. `Serving` passes the balancer's check, and so does `Unready` while every
 /// member is.
@@ -28,59 +32,7 @@ pub enum Phase {
     Drained,
 }
 
-/// Why a phase changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trigger {
-    /// The apiserver became ready.
-    Ready,
-    /// The apiserver stopped being ready.
-    Unready,
-    /// The member is marked, and may go.
-    Withdraw,
-    /// The balancer has let go.
-    LetGo,
-    /// None of its connections remains.
-    HandedOff,
-    /// The `kubernetes` Service lists it again.
-    Relisted,
-    /// The balancer may have taken the member back, so it has to let go again.
-    Readmitted,
-    /// The withdrawal ended; the apiserver's readiness gives the phase.
-    Return(Health),
-}
-
-/// What is known of the local apiserver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Health {
-    NeverReady,
-    Ready,
-    Unready,
-}
-
-/// A trigger that the table does not allow in this phase.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{trigger:?} is not a transition out of {phase}")]
-pub struct InvalidTransition {
-    phase: Phase,
-    trigger: Trigger,
-}
-
 impl Phase {
-    /// The transition table.
-    pub fn after(self, trigger: Trigger) -> Result<Self, InvalidTransition> {
-        use Phase::{Drained, HandingOff, Serving, Starting, Unready, Withdrawing};
-        Ok(match (self, trigger) {
-            (Starting | Unready, Trigger::Ready) => Serving,
-            (Serving, Trigger::Unready) => Unready,
-            (Starting | Serving | Unready, Trigger::Withdraw)
-            | (Withdrawing | HandingOff | Drained, Trigger::Readmitted) => Withdrawing,
-            (Withdrawing, Trigger::LetGo) | (Drained, Trigger::Relisted) => HandingOff,
-            (HandingOff, Trigger::HandedOff) => Drained,
-            (Withdrawing | HandingOff | Drained, Trigger::Return(health)) => health.into(),
-            (phase, trigger) => return Err(InvalidTransition { phase, trigger }),
-        })
-    }
-
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -91,12 +43,75 @@ impl Phase {
     }
 }
 
-impl From<Health> for Phase {
-    fn from(health: Health) -> Self {
-        match health {
-            Health::NeverReady => Self::Starting,
-            Health::Ready => Self::Serving,
-            Health::Unready => Self::Unready,
+/// A phase with the data that exists only in it.
+///
+/// ```text
+/// Staying -> Withdrawing -> HandingOff -> Drained
+///                 ^              |  ^        |
+///                 |              |  +--------+  the Service lists the member again
+///                 +--------------+-----------+  the balancer may have taken it back
+/// ```
+///
+/// A member moves right when it has no [`crate::Blocker`]. From any state it goes back to
+/// `Staying` when its last mark ends, or when no other member can serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    /// The apiserver's health says which phase this is.
+    Staying(Intent),
+    Withdrawing {
+        connections: usize,
+        /// `connections` was counted after the balancer let go, so it misses no client.
+        is_final_count: bool,
+    },
+    HandingOff {
+        how: LetGo,
+        connections: usize,
+        step: HandoffStep,
+    },
+    Drained(LetGo),
+}
+
+/// Where a member that has not withdrawn stands with its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Intent {
+    None,
+    /// It has said that it wants to go, and is asking its peers.
+    Announced,
+    Deferred(Deferral),
+}
+
+impl State {
+    pub fn phase(self, health: Health) -> Phase {
+        match (self, health) {
+            (Self::Staying(_), Health::NeverReady) => Phase::Starting,
+            (Self::Staying(_), Health::Ready) => Phase::Serving,
+            (Self::Staying(_), Health::Unready) => Phase::Unready,
+            (Self::Withdrawing { .. }, _) => Phase::Withdrawing,
+            (Self::HandingOff { .. }, _) => Phase::HandingOff,
+            (Self::Drained(_), _) => Phase::Drained,
+        }
+    }
+
+    pub fn is_withdrawn(self) -> bool {
+        !matches!(self, Self::Staying(_))
+    }
+
+    /// How it is known that the balancer has let go, once it has.
+    pub fn let_go(self) -> Option<LetGo> {
+        match self {
+            Self::HandingOff { how, .. } | Self::Drained(how) => Some(how),
+            Self::Staying(_) | Self::Withdrawing { .. } => None,
+        }
+    }
+
+    /// The clients' connections, while withdrawn.
+    pub fn connections(self) -> Option<usize> {
+        match self {
+            Self::Staying(_) => None,
+            Self::Withdrawing { connections, .. } | Self::HandingOff { connections, .. } => {
+                Some(connections)
+            }
+            Self::Drained(_) => Some(0),
         }
     }
 }

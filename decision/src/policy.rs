@@ -8,36 +8,69 @@ use super::Monitor;
 
 /// Fixed for the life of an agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct Policy {
     /// This member's name. The lower name wins a tie.
     pub member: String,
     /// How many other members must stay in the pool.
     pub min_peers: usize,
-    pub monitor: Monitor,
-    /// The ranges of `--checker`.
-    pub checkers: Vec<IpNet>,
-    pub passthrough: bool,
-    /// `--tcp-listen` is on. A check that is reset at once never reaches the agent there.
-    pub may_miss_checks: bool,
+    pub balancer: BalancerPolicy,
+    pub handoff: HandoffPolicy,
     /// The member has a Node, and so can be cordoned.
     pub has_node: bool,
     /// The deadline of a hold that an annotation asks for.
     pub hold_timeout: Duration,
     /// With the gate, how long it stays closed after its agent died.
     pub gate_lease: Option<Duration>,
-    /// How long kube-proxy is given to hear of an unlisting. `None` if the handoff cannot unlist.
-    pub service_margin: Option<Duration>,
-    /// Each node has a proxy that makes no check.
-    pub node_proxies: bool,
-    /// A sick member may reset its clients' connections.
-    pub sheds: bool,
     /// Shadow mode, unless the Node or the local file says otherwise.
     pub shadow: bool,
     pub timeouts: Timeouts,
 }
 
-/// The decision's own waits. Only the model checker changes them, because its clock is coarse.
+/// What the operator said about the balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BalancerPolicy {
+    pub monitor: Monitor,
+    /// The ranges of `--checker`.
+    pub checkers: Vec<IpNet>,
+    /// It keeps its clients' addresses.
+    pub passthrough: bool,
+    /// `--tcp-listen` is on. A check that is reset at once never reaches the agent there.
+    pub may_miss_checks: bool,
+    /// Each node has a proxy that makes no check.
+    pub node_proxies: bool,
+}
+
+/// What the agent may do to the apiserver and its clients.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HandoffPolicy {
+    pub method: Method,
+    /// The agent runs in the apiserver's Pod, so the member does not outlive a stop.
+    pub is_sidecar: bool,
+    /// How long kube-proxy is given to hear that the member has left the Service.
+    pub service_margin: Duration,
+    /// A sick member may reset its clients' connections.
+    pub sheds: bool,
+}
+
+/// How the remaining connections are moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Method {
+    /// SIGTERM, and resets if that cannot be done.
+    #[default]
+    Restart,
+    Reset,
+    /// They are only waited for.
+    None,
+}
+
+impl HandoffPolicy {
+    /// Whether the handoff takes the member out of the `kubernetes` Service, as SIGTERM does.
+    pub(crate) fn unlists(&self) -> bool {
+        self.method == Method::Restart && !self.is_sidecar
+    }
+}
+
+/// Waits that no setting changes. Only the model does, because its clock is coarse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Timeouts {
     /// How long /readyz may fail. Above a 3 s etcd stall plus its 2 s check, below 10 s.

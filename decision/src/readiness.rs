@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::timer::Timer;
-use super::{Health, Timeouts};
+use crate::Timeouts;
+use crate::timers::{Timer, Timers};
 
 /// The outcome of one request for /readyz.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
@@ -24,52 +24,62 @@ pub enum Probe {
     Untrusted,
 }
 
+impl Probe {
+    /// The apiserver is stopping, or has stopped.
+    pub fn shows_stop(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::Refused)
+    }
+}
+
+/// What the probes add up to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Health {
+    NeverReady,
+    Ready,
+    Unready,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Readiness {
-    health: Health,
-    last: Option<Probe>,
-    errors: Timer,
-    forbidden: Timer,
+    pub health: Health,
+    pub last: Option<Probe>,
 }
 
 impl Readiness {
-    /// Starts from the last agent's verdict, so that a restart during a stall ejects nobody.
-    pub fn new(health: Health) -> Self {
-        Self {
-            health,
-            last: None,
-            errors: Timer::STOPPED,
-            forbidden: Timer::STOPPED,
-        }
-    }
-
-    pub fn observe(&mut self, probe: Probe, took: Duration, timeouts: &Timeouts) {
+    pub fn observe(
+        &mut self,
+        probe: Probe,
+        took: Duration,
+        timeouts: &Timeouts,
+        timers: &mut Timers<Timer>,
+    ) {
         self.last = Some(probe);
         let erring = matches!(probe, Probe::Failed | Probe::NoAnswer);
         // The trouble began when the probe did, not when it ended.
-        (self.errors).run_while(erring, timeouts.errors.saturating_sub(took));
-        (self.forbidden).run_while(probe == Probe::Forbidden, timeouts.forbidden);
-        self.advance(Duration::ZERO);
+        timers.run_while(Timer::Errors, erring, timeouts.errors.saturating_sub(took));
+        timers.run_while(
+            Timer::Forbidden,
+            probe == Probe::Forbidden,
+            timeouts.forbidden,
+        );
     }
 
-    pub fn advance(&mut self, elapsed: Duration) {
-        self.errors.advance(elapsed);
-        self.forbidden.advance(elapsed);
-        let stopped = matches!(self.last, Some(Probe::ShuttingDown | Probe::Refused));
+    pub fn follow(&mut self, timers: &Timers<Timer>) {
+        let has_failed = self.is_stopping() || timers.ran_out(Timer::Errors);
         // An expired credential reaches all members at once, and must not empty the pool.
-        if self.is_steady() || self.forbidden.ran_out() {
+        if self.is_steady() || timers.ran_out(Timer::Forbidden) {
             self.health = Health::Ready;
-        } else if (stopped || self.errors.ran_out()) && self.health == Health::Ready {
+        } else if has_failed && self.is_ready() {
             self.health = Health::Unready;
         }
     }
 
-    pub fn health(&self) -> Health {
-        self.health
+    pub fn is_ready(&self) -> bool {
+        self.health == Health::Ready
     }
 
-    pub fn last(&self) -> Option<Probe> {
-        self.last
+    pub fn is_stopping(&self) -> bool {
+        self.last.is_some_and(Probe::shows_stop)
     }
 
     /// Its last probe failed, though that may not have lasted long enough to count.
@@ -80,11 +90,10 @@ impl Readiness {
 
     /// It has been ready and is not now, but a TCP monitor would still keep it in the pool.
     pub fn fails_but_listens(&self) -> bool {
-        let listens = !matches!(self.last, None | Some(Probe::ShuttingDown | Probe::Refused));
-        self.health == Health::Unready && listens
+        self.health == Health::Unready && self.last.is_some() && !self.is_stopping()
     }
 
-    /// It has been ready, and now answers that it is not, or hangs. That may not have lasted yet.
+    /// It has been ready, and its last probe failed or hung. It may still count as ready.
     pub fn is_ailing(&self) -> bool {
         self.health != Health::NeverReady
             && matches!(self.last, Some(Probe::Failed | Probe::NoAnswer))
@@ -93,9 +102,5 @@ impl Readiness {
     /// Its last probe succeeded. A member can count as ready without that, for a while.
     pub fn is_steady(&self) -> bool {
         self.last == Some(Probe::Ready)
-    }
-
-    pub fn timers(&self) -> [Timer; 2] {
-        [self.errors, self.forbidden]
     }
 }

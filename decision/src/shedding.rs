@@ -5,10 +5,11 @@
 //! `docs/internals/stops.md` gives the rules in words.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::timer::Timer;
-use super::{CanaryResults, ServerState, Timing};
+use crate::timers::{Timer, Timers};
+use crate::{CanaryResults, ServerState, Timing};
 
 /// How long the others must have been well.
 const WELL_FOR: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ pub enum Shed {
     Everyone,
 }
 
-/// Why a member that is unready keeps its clients.
+/// Why a sick member keeps its clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 pub enum Restraint {
     #[strum(to_string = "a member has shed its own in the last 10 minutes")]
@@ -47,198 +48,231 @@ pub enum Restraint {
     InPool,
 }
 
-/// What the rest of the decision says about the member.
+/// What the rest of the decision says about a sick member.
 #[derive(Clone, Copy)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
-pub struct Condition {
-    /// It has been ready, and now fails its probes but listens.
-    pub is_sick: bool,
-    /// Its last probe passed.
-    pub is_ready: bool,
+pub struct ShedInputs {
     /// The balancer should be dropping it, by itself or because it has withdrawn.
     pub fails_check: bool,
-    pub shares_trouble: bool,
-    pub others_are_well: bool,
-    pub another_sheds: bool,
+    pub others: Others,
     pub canaries_work: bool,
-    /// The balancer has been seen to check this member.
+    /// The balancer has been seen to make a check that the agent can fail.
     pub is_checked: bool,
-    /// Nothing will be reset, so an order counts as carried out.
-    pub shadow: bool,
     pub detection_time: Duration,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
-pub struct Shedding {
-    /// The peers whose apiservers last answered /readyz in time, over verified TLS.
-    well: BTreeSet<String>,
-    believed: Timer,
-    others_well: Timer,
-    /// Its present sickness has been the others' too.
-    was_shared: bool,
-    /// Without this, the sickness began before the agent did, and may have been shared.
-    has_been_ready: bool,
-    /// Runs while the balancer may still have the member in its pool.
-    detection: Timer,
-    busy: Timer,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Others {
+    Well,
+    /// Their /readyz fails too.
+    Failing,
+    InDoubt,
+}
+
+/// What the canaries of one sickness have shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Canaries {
+    Useless,
+    /// They have reached some apiserver. A hung one can make them fail later.
+    Work,
+    /// A batch has come back, and none of it came here.
+    Sampled,
+    /// Some came here. So when they stop coming, the balancer has let go.
+    CameHere,
+}
+
+/// Lasts while a member that has been ready fails its probes, but listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Sickness {
+    /// Peers also failed /readyz during it, or it began before the agent did.
+    may_be_shared: bool,
+    canaries: Canaries,
     /// Canaries in a row that reached other members.
     misses: usize,
-    /// Canaries have worked in its present sickness. A hung apiserver can make them fail later.
-    had_canaries: bool,
-    /// Runs while a checker's word that the member is up is recent.
-    reported_up: Timer,
-    is_delisted: bool,
-    kube_proxies: Timer,
-    cooldown: Timer,
-    /// It has shed clients in its present sickness.
-    has_begun: bool,
-    announced: Timer,
-    /// There while the member is sick and fails its check.
+    has_begun_to_shed: bool,
+    /// Each path is shed once, so that a client which dials this member by its own address is not
+    /// cut off again and again.
+    done: Option<Shed>,
+    /// There while the member fails its check.
     verdict: Option<Result<Shed, Restraint>>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shedding {
+    /// The peers whose apiservers last answered /readyz in time, over verified TLS.
+    well: BTreeSet<SocketAddr>,
+    /// This agent has seen its apiserver ready.
+    pub has_been_ready: bool,
+    sickness: Option<Sickness>,
+}
+
 impl Shedding {
-    /// The decision has no clock, so a restart begins the whole cooldown again.
-    pub fn remembering(cools_down: bool) -> Self {
-        let mut shedding = Self::default();
-        shedding.cooldown.run_while(cools_down, COOLDOWN);
-        shedding
+    pub fn start_cooldown(timers: &mut Timers<Timer>) {
+        timers.start(Timer::Cooldown, COOLDOWN);
     }
 
-    pub fn see_well_peers(&mut self, well: BTreeSet<String>) {
-        (self.well, self.believed) = (well, Timer::new(BELIEVED));
+    pub fn see_well_peers(&mut self, well: BTreeSet<SocketAddr>, timers: &mut Timers<Timer>) {
+        self.well = well;
+        timers.start(Timer::WellPeers, BELIEVED);
     }
 
-    pub fn is_well(&self, peer: &str) -> bool {
-        self.believed.is_running() && self.well.contains(peer)
+    pub fn is_well(&self, peer: SocketAddr, timers: &Timers<Timer>) -> bool {
+        timers.is_running(Timer::WellPeers) && self.well.contains(&peer)
     }
 
-    pub fn see_listing(&mut self, is_listed: bool) {
-        self.is_delisted = !is_listed;
+    /// The Endpoints are read seldom while the member is well, so only a later reading counts.
+    pub fn see_listing(&self, is_listed: bool, timers: &mut Timers<Timer>) {
+        let is_unlisted = self.sickness.is_some() && !is_listed;
+        timers.run_while(Timer::SickUnlisted, is_unlisted, KUBE_PROXY_LAG);
     }
 
-    /// Until the member has left the pool, a lost canary may be waiting for its hung apiserver.
-    pub fn see_canaries(&mut self, results: &CanaryResults) {
-        if results.here() > 0 || (results.lost() > 0 && !self.has_left_the_pool()) {
-            self.misses = 0;
+    pub fn see_canaries(&mut self, results: &CanaryResults, timers: &Timers<Timer>) {
+        let Some(sickness) = &mut self.sickness else {
+            return;
+        };
+        let (sent, lost) = (results.landings.len(), results.lost());
+        // Until the member has left the pool, a lost canary may be waiting for its hung apiserver.
+        if results.here() > 0 || (lost > 0 && !sickness.has_enough_misses(timers)) {
+            sickness.misses = 0;
         } else {
-            self.misses = MISSES.min(self.misses + results.landings.len());
+            sickness.misses = MISSES.min(sickness.misses + sent);
+        }
+        if results.here() > 0 || (0 < lost && lost < sent) {
+            sickness.canaries = Canaries::CameHere;
+        } else if sent > 1 && lost == 0 {
+            sickness.canaries = sickness.canaries.max(Canaries::Sampled);
         }
     }
 
-    pub fn see_check(&mut self, reported: Option<ServerState>, timing: Timing) {
+    pub fn see_check(reported: Option<ServerState>, timing: Timing, timers: &mut Timers<Timer>) {
         if matches!(reported, Some(ServerState::Up | ServerState::Falling)) {
-            self.reported_up = Timer::new(timing.interval * 2);
+            timers.start(Timer::ReportedUp, timing.interval * 2);
         }
     }
 
     /// Only resets start the cooldown. A drained member whose etcd restarts may have no client.
-    pub fn see_resets(&mut self) {
-        (self.has_begun, self.announced) = (true, Timer::new(ANNOUNCED_FOR));
+    pub fn see_resets(&mut self, timers: &mut Timers<Timer>) {
+        if let Some(sickness) = &mut self.sickness {
+            sickness.has_begun_to_shed = true;
+        }
+        timers.start(Timer::ShedNews, ANNOUNCED_FOR);
+        Self::start_cooldown(timers);
     }
 
-    fn has_left_the_pool(&self) -> bool {
-        self.detection.ran_out() && self.misses == MISSES
+    pub fn see_done(&mut self, path: Shed) {
+        if let Some(sickness) = &mut self.sickness {
+            sickness.done = sickness.done.max(Some(path));
+        }
     }
 
-    pub fn follow(&mut self, now: Condition) {
-        let is_leaving = now.is_sick && now.fails_check;
-        self.was_shared = now.is_sick && (self.was_shared || now.shares_trouble);
-        self.has_been_ready |= now.is_ready;
-        let well_for = if self.was_shared || !self.has_been_ready {
+    /// `sick` is `None` unless the member is sick.
+    pub fn follow(
+        &mut self,
+        sick: Option<ShedInputs>,
+        another_sheds: bool,
+        timers: &mut Timers<Timer>,
+    ) {
+        if another_sheds {
+            Self::start_cooldown(timers);
+        }
+        let Some(now) = sick else {
+            if self.sickness.take().is_some() {
+                use Timer::{OthersWell, SickCanaries, SickDetection, SickUnlisted};
+                for timer in [OthersWell, SickDetection, SickCanaries, SickUnlisted] {
+                    timers.stop(timer);
+                }
+            }
+            return;
+        };
+        let sickness = self.sickness.get_or_insert(Sickness {
+            may_be_shared: !self.has_been_ready,
+            canaries: Canaries::Useless,
+            misses: 0,
+            has_begun_to_shed: false,
+            done: None,
+            verdict: None,
+        });
+        sickness.follow(now, timers);
+        sickness.verdict = now
+            .fails_check
+            .then(|| sickness.judge(now, another_sheds, timers));
+        if sickness.has_begun_to_shed {
+            self.see_resets(timers);
+        }
+    }
+
+    /// What is yet to be shed.
+    pub fn order(&self) -> Option<Shed> {
+        let sickness = self.sickness.as_ref()?;
+        (sickness.verdict?.ok()).filter(|path| Some(*path) > sickness.done)
+    }
+
+    pub fn restraint(&self) -> Option<Restraint> {
+        let sickness = self.sickness.as_ref()?;
+        (sickness.verdict?.err()).filter(|_| !sickness.has_begun_to_shed)
+    }
+
+    /// A balancer that checks /readyz by itself drops the member before the agent would. So where no
+    /// check is seen, one batch goes out at the first failed probe, while it can still come here.
+    pub fn needs_canaries(&self, is_checked: bool, timers: &Timers<Timer>) -> bool {
+        self.sickness.as_ref().is_some_and(|sickness| {
+            (!is_checked && sickness.canaries == Canaries::Work)
+                || (timers.is_running(Timer::SickCanaries) && !sickness.has_enough_misses(timers))
+        })
+    }
+}
+
+impl Sickness {
+    fn follow(&mut self, now: ShedInputs, timers: &mut Timers<Timer>) {
+        self.may_be_shared |= now.others == Others::Failing;
+        let well_for = if self.may_be_shared {
             WELL_FOR_AFTER_SHARING
         } else {
             WELL_FOR
         };
-        (self.others_well).run_while(now.is_sick && now.others_are_well, well_for);
-        self.detection.run_while(is_leaving, now.detection_time);
-        self.busy
-            .run_while(is_leaving, now.detection_time + BUSY_FOR);
-        // The Endpoints are read seldom while the member is well, so an older reading is void.
-        self.is_delisted &= now.is_sick;
-        self.kube_proxies
-            .run_while(self.is_delisted, KUBE_PROXY_LAG);
-        self.misses *= usize::from(is_leaving);
-        self.had_canaries = now.canaries_work || (self.had_canaries && now.is_sick);
-        self.has_begun &= now.is_sick;
+        timers.run_while(Timer::OthersWell, now.others == Others::Well, well_for);
+        timers.run_while(Timer::SickDetection, now.fails_check, now.detection_time);
+        timers.run_while(
+            Timer::SickCanaries,
+            now.fails_check,
+            now.detection_time + BUSY_FOR,
+        );
+        if !now.fails_check {
+            self.misses = 0;
+        }
+        if now.canaries_work {
+            self.canaries = self.canaries.max(Canaries::Work);
+        }
+    }
 
-        let is_assumed_out = self.detection.ran_out()
-            && now.is_checked
-            && !self.had_canaries
-            && !self.reported_up.is_running();
-        let verdict = if now.another_sheds || (self.cools_down() && !self.has_begun) {
+    fn has_enough_misses(&self, timers: &Timers<Timer>) -> bool {
+        timers.ran_out(Timer::SickDetection) && self.misses == MISSES
+    }
+
+    fn judge(
+        &self,
+        now: ShedInputs,
+        another_sheds: bool,
+        timers: &Timers<Timer>,
+    ) -> Result<Shed, Restraint> {
+        let had_its_time = now.is_checked
+            && timers.ran_out(Timer::SickDetection)
+            && !timers.is_running(Timer::ReportedUp);
+        let has_left_the_pool = match self.canaries {
+            Canaries::Useless => had_its_time,
+            // Under source hashing or least connections, they miss a member that is in the pool.
+            Canaries::Work | Canaries::Sampled => had_its_time && self.has_enough_misses(timers),
+            Canaries::CameHere => self.has_enough_misses(timers),
+        };
+        if another_sheds || (timers.is_running(Timer::Cooldown) && !self.has_begun_to_shed) {
             Err(Restraint::Cooldown)
-        } else if !self.others_well.ran_out() {
+        } else if !timers.ran_out(Timer::OthersWell) {
             Err(Restraint::OthersInDoubt)
-        } else if !self.has_left_the_pool() && !is_assumed_out {
+        } else if !has_left_the_pool {
             Err(Restraint::InPool)
-        } else if self.kube_proxies.ran_out() {
+        } else if timers.ran_out(Timer::SickUnlisted) {
             Ok(Shed::Everyone)
         } else {
             Ok(Shed::Balancer)
-        };
-        self.verdict = is_leaving.then_some(verdict);
-        self.has_begun |= now.shadow && self.order().is_some();
-        if self.has_begun {
-            self.announced = Timer::new(ANNOUNCED_FOR);
         }
-        if self.has_begun || now.another_sheds {
-            self.cooldown = Timer::new(COOLDOWN);
-        }
-    }
-
-    pub fn order(&self) -> Option<Shed> {
-        self.verdict?.ok()
-    }
-
-    pub fn restraint(&self) -> Option<Restraint> {
-        self.verdict?.err().filter(|_| !self.has_begun)
-    }
-
-    pub fn is_announced(&self) -> bool {
-        self.announced.is_running()
-    }
-
-    pub fn cools_down(&self) -> bool {
-        self.cooldown.is_running()
-    }
-
-    pub fn wants_canaries(&self) -> bool {
-        self.busy.is_running() && !self.has_left_the_pool()
-    }
-
-    pub fn advance(&mut self, elapsed: Duration) {
-        for timer in [
-            &mut self.believed,
-            &mut self.others_well,
-            &mut self.detection,
-            &mut self.busy,
-            &mut self.reported_up,
-            &mut self.kube_proxies,
-            &mut self.cooldown,
-            &mut self.announced,
-        ] {
-            timer.advance(elapsed);
-        }
-    }
-
-    pub fn timers(&self) -> [Timer; 8] {
-        [
-            self.believed,
-            self.others_well,
-            self.detection,
-            self.busy,
-            self.reported_up,
-            self.kube_proxies,
-            self.cooldown,
-            self.announced,
-        ]
     }
 }

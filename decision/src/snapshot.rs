@@ -1,78 +1,65 @@
-//! What the decision has decided. Responders read it, and effects converge on it.
+//! What the decision has decided. Responders answer from it, and effects obey its orders.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{
-    BalancerView, Deferral, Hold, LetGo, Mark, Memory, Phase, Pool, Probe, Restart, Restraint,
-    ServiceView, Shed, Stage, Standing, Stuck,
+use crate::{
+    BalancerView, Blocker, Deferral, Hold, LetGo, Mark, NoRestart, Orders, Phase, Pool, Prestop,
+    Probe, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
 pub struct Snapshot {
-    /// In shadow mode, the phase that the member would be in.
-    pub phase: Phase,
     /// The answer to the balancer's check.
     pub passing: bool,
+    /// The answer to the peers.
+    pub standing: Standing,
+    pub orders: Orders,
+    /// In shadow mode, the phase that the member would be in.
+    pub phase: Phase,
+    pub blockers: Vec<Blocker>,
+    pub shadow: bool,
     /// The apiserver's readiness alone.
     pub ready: bool,
     pub last_probe: Option<Probe>,
     pub marks: Vec<Mark>,
-    pub deferral: Option<Deferral>,
-    pub shadow: bool,
-    pub gate_closed: bool,
-    pub standing: Standing,
+    pub node: Seen,
+    pub pod: Seen,
+    pub prestop: Option<Prestop>,
+    pub holds: BTreeMap<String, Hold>,
     /// Changes with each announcement. Peers must be asked again once it is published.
     pub round: u64,
     /// `None` until the peers are known.
     pub peers: Option<Vec<PeerView>>,
     pub min_peers: usize,
-    pub holds: BTreeMap<String, Hold>,
-    /// The clients' connections, while withdrawn.
-    pub connections: Option<usize>,
-    /// The remaining connections are to be moved now.
-    pub hand_off: bool,
-    pub restart: Restart,
-    pub service: ServiceView,
-    /// The closed gate is to refuse every host but the members.
-    pub refuses_nodes: bool,
-    /// This host has the cluster's floating address. That is known only while it is marked.
-    pub holds_address: bool,
-    /// A stop waits for that address to move.
-    pub move_address: bool,
-    /// The member is sick, and these connections are to be reset. In shadow mode, they would be.
-    pub shed: Option<Shed>,
-    pub shed_restraint: Option<Restraint>,
-    /// The member may be falling sick, so the peers' apiservers are to be probed.
-    pub verifies_peers: bool,
+    pub roster_problem: Option<RosterProblem>,
+    pub balancer: BalancerView,
     /// While withdrawing, the time until the balancer must have let go.
     pub detection_left: Option<Duration>,
-    /// While withdrawing, new connections still come.
-    pub arriving: bool,
     /// How it is known that the balancer has let go, once it has.
     pub let_go: Option<LetGo>,
-    pub stuck: Option<Stuck>,
-    pub balancer: BalancerView,
-    /// A guard waits for a fresh read of the Node.
-    pub wants_node_read: bool,
-    /// Nothing is under way, so polling can slow down.
-    pub idle: bool,
-    /// The pause between polls of /readyz and the files.
-    pub poll_interval: Duration,
-    /// What is stored for the next agent.
-    pub memory: Memory,
+    /// The clients' connections, while withdrawn.
+    pub connections: Option<usize>,
+    pub service: ServiceView,
+    pub no_restart: Option<NoRestart>,
+    pub shed_restraint: Option<Restraint>,
+}
+
+/// What is known of the member's place in the `kubernetes` Service.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ServiceView {
+    /// Whether the cluster has the Service policy. `None` until it has been asked.
+    pub has_policy: Option<bool>,
+    pub is_listed: bool,
 }
 
 /// How another member was judged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerView {
-    pub address: String,
+    /// Its agent's address.
+    pub address: SocketAddr,
     /// Its name, if its agent answers.
     pub member: Option<String>,
     pub pool: Pool,
@@ -84,84 +71,66 @@ pub struct PeerView {
 impl Snapshot {
     /// Why the member is in its phase, one sentence each.
     pub fn reasons(&self) -> Vec<String> {
-        let mut reasons: Vec<_> = self
-            .marks
-            .iter()
-            .map(|mark| format!("marked: {mark}"))
-            .collect();
-        reasons.extend(self.deferral_text().map(|text| format!("deferred: {text}")));
-        if let Some(stuck) = self.stuck {
-            let (cause, fix) = stuck.explain(self.standing.gate);
-            reasons.push(format!("{cause}; {fix}"));
-        } else if self.holds_address && self.phase == Phase::Withdrawing {
-            reasons.push("the cluster's floating address is still here".into());
-        } else if self.arriving {
-            reasons.push("new connections still arrive".into());
-        }
-        if self.let_go == Some(LetGo::Assumed) {
-            reasons.push(
-                "the balancer is assumed to have let go: its time is up, but nothing showed it"
-                    .into(),
-            );
-        }
-        if self.wants_node_read && self.holds.values().any(|hold| hold.release.is_none()) {
-            reasons.push("the guard waits until the Node can be read".into());
-        }
-        if self.phase == Phase::HandingOff && !self.hand_off && !self.standing.must_stop {
-            let what = if self.connections == Some(0) {
-                "Pods can still reach it"
-            } else {
-                "connections remain"
-            };
-            reasons.push(format!("{what}, and no stop is waiting for a handoff"));
-        } else if self.service.is_awaited {
-            reasons.push("it is leaving the kubernetes Service".into());
-        } else if self.phase == Phase::Drained && self.service.is_listed {
-            reasons.push("Pods can still reach it through the kubernetes Service".into());
-        }
-        if !self.ready {
-            let probe = self.last_probe.map_or("not probed yet", Into::into);
-            reasons.push(format!("the apiserver is not ready: {probe}"));
-        }
-        if self.standing.sheds && self.verifies_peers {
-            reasons.push("it sheds its clients, since the other members are well".into());
-        }
-        reasons.extend(
-            self.shed_restraint
-                .map(|why| format!("it keeps its clients, since {why}")),
+        let marks = self.marks.iter().map(|mark| format!("marked: {mark}"));
+        let blockers = self.blockers.iter().filter_map(|one| one.explain(self));
+        let mut reasons: Vec<_> = marks.chain(blockers).collect();
+        let mut note = |applies: bool, text: &str| reasons.extend(applies.then(|| text.into()));
+        note(
+            self.let_go == Some(LetGo::Assumed),
+            "the balancer is assumed to have let go: its time is up, but nothing showed it",
         );
-        if self.passing && !self.ready {
-            reasons.push("no other member is ready either, so the check passes".into());
+        note(
+            self.orders.polls.node && self.holds.values().any(|hold| hold.release.is_none()),
+            "the guard waits until the Node can be read",
+        );
+        note(
+            self.phase == Phase::Drained && self.service.is_listed,
+            "Pods can still reach it through the kubernetes Service",
+        );
+        let probe = self.last_probe.map_or("not probed yet", Into::into);
+        note(!self.ready, &format!("the apiserver is not ready: {probe}"));
+        note(
+            self.standing.sheds && self.orders.polls.peers_apiservers,
+            "it sheds its clients, since the other members are well",
+        );
+        if let Some(why) = self.shed_restraint {
+            note(true, &format!("it keeps its clients, since {why}"));
         }
-        if self.shadow {
-            reasons.push("shadow mode: the check follows readiness alone".into());
-        }
+        note(
+            self.passing && !self.ready,
+            "no other member is ready either, so the check passes",
+        );
+        note(
+            self.shadow,
+            "shadow mode: the check follows readiness alone",
+        );
         reasons
+    }
+
+    /// Why this marked member stays in the pool, if it does.
+    pub fn deferral(&self) -> Option<Deferral> {
+        self.blockers.iter().find_map(|blocker| match blocker {
+            Blocker::Peers(deferral) => Some(*deferral),
+            _ => None,
+        })
+    }
+
+    /// Why the drain is not expected to end, if it is not.
+    pub fn stuck(&self) -> Option<Stuck> {
+        self.blockers.iter().find_map(|blocker| match blocker {
+            Blocker::Stuck(stuck) => Some(*stuck),
+            _ => None,
+        })
+    }
+
+    /// Nothing is under way, so polling can slow down.
+    pub fn is_idle(&self) -> bool {
+        self.marks.is_empty() && self.last_probe == Some(Probe::Ready)
     }
 
     /// The address of each peer's agent.
     pub fn peer_agents(&self) -> impl Iterator<Item = SocketAddr> {
-        let peers = self.peers.iter().flatten();
-        peers.filter_map(|peer| peer.address.parse().ok())
-    }
-
-    /// What a deferred member waits for.
-    fn deferral_text(&self) -> Option<String> {
-        let wanted = format!(
-            "waiting for {} other member(s) to be in the pool and stay",
-            self.min_peers
-        );
-        Some(match (self.deferral?, &self.peers) {
-            (Deferral::AwaitingTurn, _) => {
-                "waiting for the balancer to drop another member whose gate closed".into()
-            }
-            (_, None) => format!("{wanted}; the peers are unknown"),
-            (_, Some(peers)) if peers.is_empty() => format!("{wanted}; this is the only member"),
-            (_, Some(peers)) => {
-                let peers: Vec<_> = peers.iter().map(PeerView::to_string).collect();
-                format!("{wanted}; {}", peers.join(", "))
-            }
-        })
+        self.peers.iter().flatten().map(|peer| peer.address)
     }
 }
 
@@ -179,10 +148,9 @@ impl fmt::Display for PeerView {
             (Pool::Out, _) => "fails its check",
             (Pool::Unknown, _) => "is unknown",
         };
-        write!(
-            f,
-            "{} {state}",
-            self.member.as_ref().unwrap_or(&self.address)
-        )
+        match &self.member {
+            Some(name) => write!(f, "{name} {state}"),
+            None => write!(f, "{} {state}", self.address),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What members tell each other. `protocol::standing` has its form on the wire.
+//! What members tell each other. The agent's `protocol::standing` has its form on the wire.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,25 +7,34 @@ const SAME_DEADLINE_SECONDS: u32 = 3;
 
 /// A member's own account of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
 pub struct Standing {
     pub member: String,
     pub pool: Pool,
     pub stage: Stage,
-    /// It has a final mark, or a stop that goes ahead at a deadline.
-    pub must_stop: bool,
-    /// How long that stop is held, if it is.
-    pub held_seconds: Option<u32>,
+    pub stop: Stop,
     /// The last probe of its /readyz failed.
     pub failing: bool,
     /// It is giving up its clients, or did so in the last minute.
     pub sheds: bool,
+    pub mode: Mode,
+}
+
+/// Whether a member must stop: it has a final mark, or a hold whose stop goes ahead at a deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stop {
+    No,
+    /// It must, and the stop is held for this many seconds more.
+    Held(u32),
+    /// It must, and nothing holds the stop.
+    Due,
+}
+
+/// How a member's agent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mode {
     /// The balancer checks its API port, so its agent's death does not eject it.
     pub gate: bool,
-    /// `stage` is only what would happen.
+    /// It only pretends to withdraw, so its stage is what would happen.
     pub shadow: bool,
 }
 
@@ -69,17 +78,24 @@ pub enum Stage {
 }
 
 impl Standing {
-    /// The lower rank wins a tie, and every member computes the same ranks.
-    pub fn rank(&self) -> (bool, &str) {
-        (!self.must_stop, &self.member)
+    pub fn must_stop(&self) -> bool {
+        self.stop != Stop::No
     }
 
-    /// Whether this member can cover for `other`. Of those that must all stop, the one whose stop
-    /// can wait longest goes last.
+    /// The lower rank wins a tie, and every member computes the same ranks.
+    pub(crate) fn rank(&self) -> (bool, &str) {
+        (!self.must_stop(), &self.member)
+    }
+
+    /// Whether this member can serve while `other` stops. Of those that must all stop, the one
+    /// whose stop can wait longest goes last.
     pub fn outlasts(&self, other: &Self) -> bool {
-        let waits_as_long = |seconds: u32| {
-            seconds.saturating_add(SAME_DEADLINE_SECONDS) >= other.held_seconds.unwrap_or(0)
-        };
-        !self.must_stop || (other.must_stop && self.held_seconds.is_some_and(waits_as_long))
+        match (self.stop, other.stop) {
+            (Stop::No, _) | (Stop::Held(_), Stop::Due) => true,
+            (Stop::Held(ours), Stop::Held(theirs)) => {
+                ours.saturating_add(SAME_DEADLINE_SECONDS) >= theirs
+            }
+            _ => false,
+        }
     }
 }

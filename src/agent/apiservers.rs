@@ -70,7 +70,7 @@ impl Apiservers {
         let mut peers: Vec<_> = now.peers.iter().flatten().collect();
         peers.retain(|peer| peer.stage == Stage::Staying && peer.pool != Pool::Out);
         peers.sort_by_key(|peer| peer.pool != Pool::In);
-        let agents = (peers.iter()).filter_map(|peer| peer.address.parse::<SocketAddr>().ok());
+        let agents = (peers.iter()).map(|peer| peer.address);
         let servers =
             agents.map(|agent| Server::at((agent.ip(), self.config.apiserver.port).into()));
         let targets = servers.map(|server| Target::member(server, &self.config));

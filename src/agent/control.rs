@@ -141,7 +141,13 @@ async fn answer(
 async fn hold(server: &ControlServer, stream: &mut UnixStream, id: &str) -> io::Result<()> {
     let progress = |now: &Snapshot| {
         let release = now.holds.get(id).and_then(|hold| hold.release);
-        (now.phase, now.deferral, now.connections, now.stuck, release)
+        (
+            now.phase,
+            now.deferral(),
+            now.connections,
+            now.stuck(),
+            release,
+        )
     };
     loop {
         let before = progress(&server.decision.snapshot());

@@ -6,23 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::decision::{
-    Decision, HoldKind, InvalidTransition, Observation, Snapshot, annotation_hold,
-};
+use crate::decision::{Decision, HoldKind, Observation, Snapshot, annotation_hold};
 
 /// Each hold's deadline, in seconds since the epoch.
-#[derive(Default)]
-pub struct HoldDeadlines(BTreeMap<String, i64>);
-
-impl From<BTreeMap<String, i64>> for HoldDeadlines {
-    fn from(stored: BTreeMap<String, i64>) -> Self {
-        Self(stored)
-    }
-}
+pub struct HoldDeadlines(pub BTreeMap<String, i64>);
 
 impl HoldDeadlines {
     /// This only ever shortens a hold, so a clock that was set back does no harm.
-    pub fn restore(&self, decision: &mut Decision) -> Result<(), InvalidTransition> {
+    pub fn restore(&self, decision: &mut Decision) {
         for (id, deadline) in self.0.iter().filter(|(id, _)| is_an_annotations(id)) {
             let left = deadline.saturating_sub(Timestamp::now().as_second());
             let limit = Duration::from_secs(left.try_into().unwrap_or(0));
@@ -30,9 +21,8 @@ impl HoldDeadlines {
                 id: id.clone(),
                 limit,
                 kind: HoldKind::Stop,
-            })?;
+            });
         }
-        Ok(())
     }
 
     /// Dates the holds that are new, and returns all deadlines for storing.

@@ -6,77 +6,83 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::deadlines::HoldDeadlines;
-use super::effect::journal::Journal;
-use super::effect::store::Store;
-use super::handle::LoopEnd;
-use crate::decision::{Decision, InvalidTransition, Observation, Stage};
+use super::handle::{DecisionHandle, LoopEnd};
+use crate::decision::{Decision, Files, Memory, Observation, Policy, Snapshot};
 
 /// The loop wakes by itself this long after a probe was due, so it seldom has to.
 const AFTER_A_PROBE: Duration = Duration::from_millis(100);
+const SHORTEST_STALL: Duration = Duration::from_millis(500);
 
 pub struct Driver {
-    pub decision: Decision,
-    pub end: LoopEnd,
-    pub store: Store,
-    pub deadlines: HoldDeadlines,
-    pub journal: Journal,
+    decision: Decision,
+    end: LoopEnd,
+    deadlines: HoldDeadlines,
     /// Waking later than planned by more than this means that the agent was frozen.
-    pub stall: Duration,
+    stall: Duration,
 }
 
 impl Driver {
-    pub async fn run(&mut self) -> InvalidTransition {
+    pub fn new(
+        policy: Policy,
+        mut memory: Memory,
+        files: Files,
+        gate_closed: bool,
+    ) -> (Self, DecisionHandle) {
+        let stall = policy
+            .balancer
+            .monitor
+            .timing(None)
+            .timeout
+            .max(SHORTEST_STALL);
+        let deadlines = HoldDeadlines(std::mem::take(&mut memory.deadlines));
+        let mut decision = Decision::new(policy, memory, files, gate_closed);
+        deadlines.restore(&mut decision);
+        let (handle, end) = DecisionHandle::new(decision.snapshot());
+        (
+            Self {
+                decision,
+                end,
+                deadlines,
+                stall,
+            },
+            handle,
+        )
+    }
+
+    /// `record` gets the memory, the last snapshot and the next. The next is published only once it
+    /// returns, so that a restart never takes back what a balancer or a peer was told.
+    pub async fn run(mut self, mut record: impl AsyncFnMut(Memory, &Snapshot, &Snapshot)) -> ! {
         let mut clock = Instant::now();
         loop {
-            let heartbeat = self.end.snapshots.borrow().poll_interval + AFTER_A_PROBE;
+            let before = self.end.snapshots.borrow().clone();
+            let heartbeat = before.orders.polls.interval + AFTER_A_PROBE;
             let planned =
                 (self.decision.next_deadline()).map_or(heartbeat, |left| left.min(heartbeat));
             let input = timeout_at(clock + planned, self.end.inputs.recv()).await;
             // `_done` is dropped after publishing, which tells its sender.
             let (observation, _done) = input.ok().flatten().unzip();
-            let before = std::mem::replace(&mut clock, Instant::now());
+            let last = std::mem::replace(&mut clock, Instant::now());
+            let elapsed = clock - last;
             self.end.heartbeat.send_replace(clock);
-            if let Err(invalid) = self.step(clock - before, planned, observation) {
-                return invalid;
+            if elapsed > planned + self.stall {
+                tracing::warn!(
+                    seconds = elapsed.as_secs_f64(),
+                    "the agent did not run for a while"
+                );
+                self.decision.observe(Observation::Stalled(elapsed));
+            } else {
+                self.decision.advance(elapsed);
             }
-            self.publish().await;
-        }
-    }
+            if let Some(observation) = observation {
+                self.decision.observe(observation);
+            }
 
-    fn step(
-        &mut self,
-        elapsed: Duration,
-        planned: Duration,
-        observation: Option<Observation>,
-    ) -> Result<(), InvalidTransition> {
-        if elapsed > planned + self.stall {
-            // Nothing was seen in that time, so it proves nothing about the balancer or a peer.
-            tracing::warn!(
-                seconds = elapsed.as_secs_f64(),
-                "the agent did not run for a while"
-            );
-            self.decision.observe(Observation::Stalled)?;
-        } else {
-            self.decision.advance(elapsed)?;
-        }
-        observation.map_or(Ok(()), |observation| self.decision.observe(observation))
-    }
-
-    /// Stores first, so that a restart never takes back what a balancer or a peer was told.
-    async fn publish(&mut self) {
-        let before = self.end.snapshots.borrow().clone();
-        let mut now = self.decision.snapshot();
-        now.memory.deadlines = self.deadlines.follow(&now);
-        // An announcement promises nothing, and the peers usually answer within milliseconds.
-        // Storing only the outcome saves one write, and so the disk's delay.
-        if now.standing.stage != Stage::Announced
-            || !self.store.has_command(now.memory.command.as_ref())
-        {
-            self.store.save(now.memory.clone()).await;
-        }
-        if now != *before {
-            self.journal.record(&before, &now);
-            self.end.snapshots.send_replace(Arc::new(now));
+            let (now, mut memory) = (self.decision.snapshot(), self.decision.memory());
+            memory.deadlines = self.deadlines.follow(&now);
+            record(memory, &before, &now).await;
+            if now != *before {
+                self.end.snapshots.send_replace(Arc::new(now));
+            }
         }
     }
 }

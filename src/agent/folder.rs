@@ -205,7 +205,7 @@ impl StateFolder {
             // The decision takes such a mark only when it starts.
             return Err(FolderError::Readable(self.path.clone()));
         }
-        let node = decision.snapshot().memory.node.content.uid.clone();
+        let node = decision.snapshot().node.content.uid.clone();
         let is_replaced =
             (node.zip(stored.node.content.uid)).is_some_and(|(now, then)| now != then);
         if let Some(drain) = stored.command.filter(|_| !is_replaced) {

@@ -36,7 +36,7 @@ pub struct LoopEnd {
 }
 
 impl DecisionHandle {
-    pub fn new(first: Snapshot) -> (Self, LoopEnd) {
+    pub(super) fn new(first: Snapshot) -> (Self, LoopEnd) {
         // Every sender is paced by a timer or waits for its answer, which bounds the queue.
         let (inbox, inputs) = mpsc::unbounded_channel();
         let end = LoopEnd {
@@ -61,6 +61,22 @@ impl DecisionHandle {
         let mut snapshots = self.snapshots.subscribe();
         // `self` holds a sender, so the wait cannot fail.
         let _ = snapshots.wait_for(|snapshot| wanted(snapshot)).await;
+    }
+
+    /// Waits until there is an order of some kind, and returns it.
+    pub(crate) async fn next<T>(&self, order: impl Fn(&Snapshot) -> Option<T>) -> T {
+        loop {
+            if let Some(order) = order(&self.snapshot()) {
+                return order;
+            }
+            self.until(|now| order(now).is_some()).await;
+        }
+    }
+
+    /// Waits until a part of the snapshot differs from what it is now.
+    pub(crate) async fn changed<T: PartialEq>(&self, part: impl Fn(&Snapshot) -> T) {
+        let before = part(&self.snapshot());
+        self.until(|now| part(now) != before).await;
     }
 
     pub fn observe(&self, observation: Observation) {

@@ -9,8 +9,6 @@ pub mod effect;
 mod folder;
 mod handle;
 mod local_apiserver;
-#[cfg(test)]
-mod paused_time;
 mod ports;
 mod report;
 mod respond;
@@ -21,24 +19,22 @@ mod tasks;
 use std::io;
 use std::sync::Arc;
 
-use std::time::Duration;
-
 use crate::api::Credentials;
 use crate::base::runtime::Signals;
 use crate::config::{Config, Handoff};
-use crate::decision::{Decision, InvalidTransition, Policy, Seen, Timeouts};
+use crate::decision::{
+    BalancerPolicy, HandoffPolicy, Memory, Method, Policy, Seen, Snapshot, Stage, Timeouts,
+};
 use crate::service::{ListenError, Notices, Topic, log};
 
-use deadlines::HoldDeadlines;
-use driver::Driver;
+pub use driver::Driver;
 use effect::gate::{self, Gate, GateError};
 use effect::store::Store;
 use folder::{FolderError, StateFolder};
-use handle::DecisionHandle;
+pub use handle::DecisionHandle;
 use ports::Ports;
+pub use signal::peers::poll as poll_peer;
 use tasks::Parts;
-
-const SHORTEST_STALL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -54,8 +50,6 @@ pub enum AgentError {
     System(#[from] io::Error),
     #[error("a bug in drainward: {0}")]
     Metrics(#[from] prometheus::Error),
-    #[error("a bug in drainward: {0}")]
-    Decision(#[from] InvalidTransition),
     #[error("a bug in drainward: one of its tasks ended")]
     TaskEnded,
 }
@@ -90,29 +84,28 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     folder.store.lock().context.set_files(&files);
     let policy = policy(&config, &credentials);
     let gate_closed = gate.as_ref().is_some_and(|gate| gate.was_closed);
-    let deadlines = HoldDeadlines::from(std::mem::take(&mut memory.deadlines));
-    let mut decision = Decision::new(policy, memory, files.clone(), gate_closed)?;
-    deadlines.restore(&mut decision)?;
-    let first = decision.snapshot();
+    let (driver, handle) = Driver::new(policy, memory, files.clone(), gate_closed);
+    let first = handle.snapshot();
     let (member, phase, listen) = (&first.standing.member, first.phase.name(), config.listen);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, member, phase, %listen, shadow = first.shadow, "started");
 
-    let (handle, end) = DecisionHandle::new(first);
-    let store = Store::start(folder.path.clone(), folder.store.clone(), notices.clone())?;
+    let mut store = Store::start(folder.path.clone(), folder.store.clone(), notices.clone())?;
     let parts = Parts::new(config.clone(), handle.clone(), credentials, notices)?;
     let polling = parts.file_poller(folder.clone(), &bound).start(files)?;
     let (mut tasks, journal) = parts.start(bound, gate, folder.store.clone())?;
-    let mut driver = Driver {
-        deadlines,
-        decision,
-        end,
-        store,
-        journal,
-        stall: config.monitor().timing(None).timeout.max(SHORTEST_STALL),
+    let record = async |memory: Memory, before: &Snapshot, now: &Snapshot| {
+        // An announcement promises nothing, and the peers usually answer within milliseconds.
+        // Storing only the outcome saves one write, and so the disk's delay.
+        if now.standing.stage != Stage::Announced || !store.has_command(memory.command.as_ref()) {
+            store.save(memory).await;
+        }
+        if now != before {
+            journal.record(before, now);
+        }
     };
     let outcome = tokio::select! {
-        error = driver.run() => Err(error.into()),
+        never = driver.run(record) => never,
         error = polling => Err(error.map_or(AgentError::TaskEnded, Into::into)),
         // A half-dead agent would mislead the balancer; a dead one is restarted.
         _ = tasks.join_next() => Err(AgentError::TaskEnded),
@@ -121,7 +114,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     tracing::info!("stopping");
     // The ports close first, so that the next agent can have them once it has the lock.
     tasks.shutdown().await;
-    driver.store.close();
+    store.close();
     folder.release();
     outcome
 }
@@ -132,17 +125,26 @@ fn policy(config: &Config, credentials: &Credentials) -> Policy {
     Policy {
         member: name.map(|name| name.0).unwrap_or_default(),
         min_peers: config.min_peers,
-        monitor: config.monitor(),
-        checkers: config.checker_ranges(),
-        passthrough: config.passthrough,
-        may_miss_checks: config.tcp_listen.is_some(),
+        balancer: BalancerPolicy {
+            monitor: config.monitor(),
+            checkers: config.checker_ranges(),
+            passthrough: config.passthrough,
+            may_miss_checks: config.tcp_listen.is_some(),
+            node_proxies: config.node_proxies,
+        },
+        handoff: HandoffPolicy {
+            method: match config.handoff {
+                Handoff::Restart => Method::Restart,
+                Handoff::Reset => Method::Reset,
+                Handoff::None => Method::None,
+            },
+            is_sidecar: config.pod.is_some(),
+            service_margin: config.service_margin.0,
+            sheds: config.shed_when_sick,
+        },
         has_node: credentials.objects().node_name(config).is_some(),
         hold_timeout: config.hold_timeout.0,
         gate_lease: config.gate.then_some(gate::LEASE),
-        service_margin: (config.handoff == Handoff::Restart && config.pod.is_none())
-            .then_some(config.service_margin.0),
-        node_proxies: config.node_proxies,
-        sheds: config.shed_when_sick && config.handoff != Handoff::None,
         shadow: config.shadow,
         timeouts: Timeouts::default(),
     }

@@ -12,13 +12,11 @@ use super::control::ControlServer;
 use super::doctor::{Doctor, Examiner, unheld_drain};
 use super::effect::annotations::Annotator;
 use super::effect::events::{EventPoster, Events};
-use super::effect::floating::FloatingAddress;
 use super::effect::gate::{self, Gate, GateHandles};
-use super::effect::handoff::{self, ConnectionMover};
 use super::effect::journal::Journal;
 use super::effect::logind::ShutdownInhibitor;
-use super::effect::restart;
-use super::effect::shedding::Shedder;
+use super::effect::process;
+use super::effect::resetter::Resetter;
 use super::effect::store::StoreHandle;
 use super::effect::unlisting::Unlister;
 use super::folder::StateFolder;
@@ -30,16 +28,17 @@ use super::signal::arrivals::ArrivalReporter;
 use super::signal::canary::CanarySender;
 use super::signal::checks::CheckRecorder;
 use super::signal::cluster::ClusterChecker;
+use super::signal::connections::ConnectionCounter;
 use super::signal::files::FilePoller;
 use super::signal::locator::Locator;
 use super::signal::node::NodeNotes;
 use super::signal::peers::{Identity, PeerPoller};
 use super::signal::readyz::ReadinessPoller;
-use super::signal::roster::{self, RosterPoller};
+use super::signal::roster::RosterPoller;
 use super::signal::tls_checks::TlsCheckWatcher;
 use super::signal::watch::{ObjectWatcher, follow};
 use super::signal::well_peers::PeerVerifier;
-use super::signal::{Warmup, listener, service};
+use super::signal::{Warmup, floating, listener, service};
 use crate::api::Credentials;
 use crate::config::Config;
 use crate::protocol::status::GateStatus;
@@ -140,13 +139,15 @@ impl Parts {
         };
         tasks.spawn(follow::<Node>(watcher.clone(), warmup.clone()));
         tasks.spawn(follow::<Pod>(watcher, warmup));
-        tasks.spawn(roster::follow(RosterPoller {
+        let roster = RosterPoller {
             config: self.config.clone(),
             api: self.api.clone(),
             decision: self.decision.clone(),
             notices: self.notices.clone(),
             identity: self.identity.clone(),
-        }));
+        };
+        tasks.spawn(roster.run());
+        tasks.spawn(floating::follow(self.api.clone(), self.decision.clone()));
         if self.config.pod.is_none() {
             tasks.spawn(service::follow(self.api.clone(), self.decision.clone()));
         }
@@ -194,37 +195,29 @@ impl Parts {
         tasks: &mut JoinSet<()>,
         gate: Option<Gate>,
     ) -> Result<Journal, AgentError> {
-        tasks.spawn(handoff::follow(ConnectionMover {
+        tasks.spawn(process::obey(self.api.local.clone(), self.decision.clone()));
+        tasks.spawn(process::report(self.decision.clone(), self.notices.clone()));
+        let counter = ConnectionCounter {
             local: self.api.local.clone(),
-            config: self.config.clone(),
             decision: self.decision.clone(),
             notices: self.notices.clone(),
-        }));
-        tasks.spawn(restart::end_streams(
-            self.config.clone(),
-            self.api.local.clone(),
-            self.decision.clone(),
-        ));
-        let floating = FloatingAddress {
-            config: self.config.clone(),
-            api: self.api.clone(),
-            decision: self.decision.clone(),
+            counted: watch::Sender::default(),
         };
-        tasks.spawn(floating.run());
         let unlister = Unlister {
             config: self.config.clone(),
             api: self.api.clone(),
             decision: self.decision.clone(),
         };
         tasks.spawn(unlister.run());
-        let shedder = Shedder {
+        let resetter = Resetter {
             local: self.api.local.clone(),
-            config: self.config.clone(),
             decision: self.decision.clone(),
             notices: self.notices.clone(),
             metrics: self.metrics.clone(),
+            counted: counter.counted.subscribe(),
         };
-        tasks.spawn(shedder.run());
+        tasks.spawn(counter.run());
+        tasks.spawn(resetter.run());
         let annotator = Annotator {
             config: self.config.clone(),
             api: self.api.clone(),

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-pub use drainward_decision::text::{LIMIT, cut, one_line, plain};
+pub use drainward_decision::text::{cut, one_line, plain};
 
 /// Parses a duration, such as `1m30s`.
 pub fn duration(text: &str) -> Option<Duration> {

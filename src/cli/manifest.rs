@@ -27,7 +27,7 @@ fn members(config: &Config) -> Option<usize> {
     // By name, since one member may have several addresses.
     let peers = status.peers?.into_iter();
     let names: BTreeSet<_> = peers
-        .map(|peer| peer.member.unwrap_or(peer.address))
+        .map(|peer| peer.member.unwrap_or_else(|| peer.address.to_string()))
         .collect();
     Some(names.len() + 1)
 }

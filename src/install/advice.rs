@@ -1,7 +1,5 @@
 //! What is still to do after `install`.
 
-use std::net::SocketAddr;
-
 use super::agent::side_port_is_checked;
 use super::host::{ADMIN_CONF, PATCHES};
 use super::manifest::Manifest;
@@ -64,7 +62,7 @@ pub fn balancer(
         _ => "No check by a balancer has been seen, so it cannot learn of a drain.".into(),
     };
     let peers = status.peers.iter().flatten();
-    let peers = peers.filter_map(|peer| peer.address.parse().ok().map(|at: SocketAddr| at.ip()));
+    let peers = peers.map(|peer| peer.address.ip());
     let members: Vec<_> = (apiserver.advertised().into_iter().chain(peers))
         .map(|ip| ip.to_string())
         .collect();

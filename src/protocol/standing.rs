@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Open;
 use crate::base::text::one_line;
-use crate::decision::{Pool, Stage, Standing};
+use crate::decision::{Mode, Pool, Stage, Standing, Stop};
 
 pub const ROUTE: &str = "/standing";
 
@@ -38,11 +38,14 @@ impl Account {
             member: standing.member.clone(),
             pool: standing.pool.into(),
             stage: standing.stage.into(),
-            must_stop: standing.must_stop,
-            gate: standing.gate,
-            shadow: standing.shadow,
+            must_stop: standing.must_stop(),
+            gate: standing.mode.gate,
+            shadow: standing.mode.shadow,
             instance: instance.into(),
-            held_seconds: standing.held_seconds,
+            held_seconds: match standing.stop {
+                Stop::Held(seconds) => Some(seconds),
+                Stop::No | Stop::Due => None,
+            },
             failing: standing.failing,
             sheds: standing.sheds,
         }
@@ -59,12 +62,17 @@ impl Account {
                 Pool::Unknown
             },
             stage: self.stage.or(Stage::Staying),
-            must_stop: self.must_stop,
-            held_seconds: self.held_seconds,
+            stop: if self.must_stop {
+                self.held_seconds.map_or(Stop::Due, Stop::Held)
+            } else {
+                Stop::No
+            },
             failing: self.failing,
             sheds: self.sheds,
-            gate: self.gate,
-            shadow: self.shadow,
+            mode: Mode {
+                gate: self.gate,
+                shadow: self.shadow,
+            },
         }
     }
 }
@@ -83,7 +91,7 @@ mod tests {
             let standing = serde_json::from_value::<Account>(answer)
                 .unwrap()
                 .standing();
-            assert_eq!((standing.pool, standing.must_stop), (Pool::Unknown, true));
+            assert_eq!((standing.pool, standing.must_stop()), (Pool::Unknown, true));
         }
     }
 }

@@ -141,6 +141,7 @@ fn replace_unknown_values(json: &mut Value) {
         replace(phase, &Phase::Withdrawing);
     }
     if let Some(peers) = json.get_mut("peers").and_then(Value::as_object_mut) {
+        peers.retain(|peer, _| peer.parse::<SocketAddr>().is_ok());
         peers
             .values_mut()
             .for_each(|agent| replace(agent, &LastAgent::GateLeaving));
@@ -154,9 +155,6 @@ fn sanitize(memory: &mut Memory) {
         let marks = content.marks.iter();
         content.marks = (marks.map(|mark| Mark::new(mark.cause, &mark.detail))).collect();
         content.hold = content.hold.as_deref().map(one_line);
-    }
-    if let Some(peers) = &mut memory.peers {
-        peers.retain(|peer, _| peer.parse::<SocketAddr>().is_ok());
     }
 }
 
@@ -174,7 +172,7 @@ mod tests {
         ) {
             if let Ok(state) = State::parse(&bytes) {
                 prop_assert_eq!(&State::parse(&state.encode()?)?, &state);
-                let decision = Decision::new(policy(), state.memory, state.context.files(), false)?;
+                let decision = Decision::new(policy(), state.memory, state.context.files(), false);
                 let reasons = decision.snapshot().reasons().concat();
                 prop_assert_eq!(crate::base::text::plain(&reasons), reasons);
             }
@@ -198,9 +196,9 @@ mod tests {
             });
         let memory = State::parse(later.as_bytes()).unwrap().memory;
         assert_eq!(memory.node.content.marks.len(), 4);
-        assert_eq!(memory.withdrawn, Some(Phase::Withdrawing));
+        assert_eq!(memory.withdrawal.withdrawn, Some(Phase::Withdrawing));
         assert_eq!(
-            memory.peers.unwrap()["192.0.2.100:6440"],
+            memory.peers.unwrap()[&"192.0.2.100:6440".parse().unwrap()],
             LastAgent::GateLeaving
         );
     }

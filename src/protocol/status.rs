@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -79,7 +80,7 @@ pub struct BalancerStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerStatus {
-    pub address: String,
+    pub address: SocketAddr,
     /// Its name, if its agent answers.
     pub member: Option<String>,
     pub pool: Open<Pool>,
@@ -93,7 +94,7 @@ pub struct PeerStatus {
 impl From<&PeerView> for PeerStatus {
     fn from(peer: &PeerView) -> Self {
         Self {
-            address: peer.address.clone(),
+            address: peer.address,
             member: peer.member.clone(),
             pool: peer.pool.into(),
             stage: peer.stage.into(),
@@ -106,7 +107,7 @@ impl From<&PeerView> for PeerStatus {
 impl fmt::Display for PeerStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let view = PeerView {
-            address: self.address.clone(),
+            address: self.address,
             member: self.member.clone(),
             pool: self.pool.or(Pool::Unknown),
             stage: self.stage.or(Stage::Staying),
@@ -186,8 +187,8 @@ impl Status {
             ready: snapshot.ready,
             pool: snapshot.standing.pool.into(),
             marks: marks.collect(),
-            deferred: snapshot.deferral.is_some(),
-            deferral: snapshot.deferral.map(Into::into),
+            deferred: snapshot.deferral().is_some(),
+            deferral: snapshot.deferral().map(Into::into),
             shadow: snapshot.shadow,
             reasons: snapshot.reasons(),
             seconds_until_let_go: snapshot.detection_left.map(seconds),
@@ -207,8 +208,8 @@ impl Status {
             problems,
             settings: serde_json::Value::Null,
             let_go: snapshot.let_go.map(Into::into),
-            stuck: snapshot.stuck.map(|stuck| {
-                let (cause, fix) = stuck.explain(snapshot.standing.gate);
+            stuck: snapshot.stuck().map(|stuck| {
+                let (cause, fix) = stuck.explain(snapshot.standing.mode.gate);
                 format!("{cause}; {fix}")
             }),
             balancer: BalancerStatus {

@@ -149,3 +149,24 @@ fn crowds_of_idle_connections_keep_no_check_or_mark_out() {
         assert!(!agent.log().contains("Too many open files"));
     });
 }
+
+#[test]
+fn new_connections_are_seen_again_after_a_moment_without_descriptors() {
+    lab::isolated(|| {
+        let lab = Lab::start();
+        let member = lab.member("cp1");
+        let agent = serving(lone(member).args(&["--quiet-time=2s", "--check-interval=60s"]));
+        agent.cli(&["drain"]).ok();
+        limit_descriptors(&agent, 0);
+        agent.wait_log("cannot see whether new connections still arrive");
+        limit_descriptors(&agent, 1024);
+        agent.wait_status("an arrival", |status| {
+            let mut tcp = TcpStream::connect(member.address(lab::API_PORT)).unwrap();
+            tcp.write_all(b"\x16").unwrap();
+            status["reasons"]
+                .to_string()
+                .contains("new connections still arrive")
+                && status["notices"]["arrivals"].is_null()
+        });
+    });
+}

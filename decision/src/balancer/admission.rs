@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use crate::timer::Timer;
+use super::countdown::Countdown;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Admission {
     #[default]
     Failing,
-    Rising(Timer),
+    Rising(Countdown),
     /// The rise time is over, but canaries that work have not come here. A reload starts the
     /// balancer's count again, so the member waits for a second rise time.
-    Late(Timer),
+    Late(Countdown),
     /// The balancer rotates among others, and does not even check this member.
     Absent,
     Admitted,
@@ -29,14 +29,16 @@ impl Admission {
     pub fn follow(&mut self, is_passing: bool, rise_time: Duration, doubt: Doubt) {
         *self = match *self {
             _ if !is_passing => Self::Failing,
-            Self::Failing => Self::Rising(Timer::new(rise_time)),
-            Self::Absent if doubt != Doubt::NotInTheBalancer => Self::Rising(Timer::new(rise_time)),
+            Self::Failing => Self::Rising(Countdown::new(rise_time)),
+            Self::Absent if doubt != Doubt::NotInTheBalancer => {
+                Self::Rising(Countdown::new(rise_time))
+            }
             same => same,
         };
         *self = match (*self, doubt) {
             (Self::Rising(timer) | Self::Late(timer), _) if !timer.ran_out() => *self,
             (Self::Rising(_) | Self::Late(_), Doubt::NotInTheBalancer) => Self::Absent,
-            (Self::Rising(_), Doubt::NoCanaryCame) => Self::Late(Timer::new(rise_time)),
+            (Self::Rising(_), Doubt::NoCanaryCame) => Self::Late(Countdown::new(rise_time)),
             (Self::Rising(_) | Self::Late(_), _) => Self::Admitted,
             (same, _) => same,
         };
@@ -49,7 +51,7 @@ impl Admission {
         }
     }
 
-    pub fn timer(&mut self) -> Option<&mut Timer> {
+    pub fn timer(&mut self) -> Option<&mut Countdown> {
         match self {
             Self::Rising(timer) | Self::Late(timer) => Some(timer),
             _ => None,

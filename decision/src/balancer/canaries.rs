@@ -1,12 +1,12 @@
 //! When to send canaries, and what they show of the balancer in general.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::countdown::Countdown;
 use super::{CanaryOrder, CanaryResults, Landing, Route};
 use crate::Timeouts;
-use crate::timer::Timer;
 
 /// The pause between batches. It bounds how late the agent notices that it is out.
 const BUSY_PAUSE: Duration = Duration::from_millis(750);
@@ -22,7 +22,7 @@ const PROXY_LIFETIME: Duration = Duration::from_mins(10);
 const PROXIES: usize = 8;
 
 /// Where a canary landed: here, or on another member.
-type Target = Option<Option<String>>;
+type Target = Option<Option<SocketAddr>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[expect(
@@ -35,9 +35,9 @@ pub struct Canaries {
     pub last_id: u64,
     /// The member needs batches, not single canaries.
     busy: bool,
-    pause: Timer,
+    pause: Countdown,
     /// Runs until the batch that something waits for is back.
-    awaited: Timer,
+    awaited: Countdown,
     /// The last canaries reached an apiserver.
     pub work: bool,
     /// One batch has reached several members.
@@ -48,7 +48,7 @@ pub struct Canaries {
     /// The last canary that landed here kept its own address or port.
     pub passthrough: bool,
     /// The addresses that canaries were proxied from.
-    proxies: BTreeMap<IpAddr, Timer>,
+    proxies: BTreeMap<IpAddr, Countdown>,
 }
 
 impl Canaries {
@@ -61,7 +61,7 @@ impl Canaries {
     /// Orders the next canaries when they are due.
     pub fn follow(&mut self, busy: bool, members: usize) {
         if self.endpoint.is_empty() {
-            (self.order, self.awaited, self.pause) = (None, Timer::STOPPED, Timer::STOPPED);
+            (self.order, self.awaited, self.pause) = (None, Countdown::STOPPED, Countdown::STOPPED);
         } else if busy && !self.busy && self.order.is_none_or(|order| order.count == 1) {
             self.send(self.batch(members));
         } else if self.order.is_none() && !self.pause.is_running() {
@@ -78,7 +78,7 @@ impl Canaries {
     /// Orders a batch at once. [`Self::is_awaited`] holds until it is back.
     pub fn refresh(&mut self, members: usize, timeouts: &Timeouts) {
         if !self.endpoint.is_empty() {
-            self.awaited = Timer::new(if self.work {
+            self.awaited = Countdown::new(if self.work {
                 timeouts.round
             } else {
                 BRIEF_WAIT
@@ -98,14 +98,14 @@ impl Canaries {
     fn send(&mut self, count: usize) {
         self.last_id += 1;
         let id = self.last_id;
-        (self.order, self.pause) = (Some(CanaryOrder { id, count }), Timer::STOPPED);
+        (self.order, self.pause) = (Some(CanaryOrder { id, count }), Countdown::STOPPED);
     }
 
     /// Takes the results of the current order. Landing on one member shows something only if
     /// there is another: `has_company`.
     pub fn take(&mut self, results: &CanaryResults, has_company: bool, timeouts: &Timeouts) {
-        (self.order, self.awaited) = (None, Timer::STOPPED);
-        self.pause = Timer::new(if self.busy {
+        (self.order, self.awaited) = (None, Countdown::STOPPED);
+        self.pause = Countdown::new(if self.busy {
             BUSY_PAUSE
         } else {
             timeouts.idle_canary
@@ -118,13 +118,13 @@ impl Canaries {
                     route.inspect(|route| self.learn_route(*route));
                     None
                 }
-                Landing::Elsewhere(peer) => Some(peer.clone()),
+                Landing::Elsewhere(peer) => Some(*peer),
                 Landing::Lost => continue,
             };
             let before = self.streak.take().filter(|(last, _)| *last == target);
             let length = before.map_or(0, |(_, length)| length) + usize::from(has_company);
             let length = length.min(STICKY_STREAK);
-            self.streak = Some((target.clone(), length));
+            self.streak = Some((target, length));
             targets.insert(target);
         }
         self.rotates |= targets.len() > 1;
@@ -132,7 +132,7 @@ impl Canaries {
 
     /// Skips the pause, to confirm quickly what the last batch suggests.
     pub fn hurry(&mut self) {
-        self.pause = Timer::STOPPED;
+        self.pause = Countdown::STOPPED;
     }
 
     /// Canaries that follow at once stay open together. So behind a balancer that picks the member
@@ -149,7 +149,7 @@ impl Canaries {
         if let Route::Proxy(address) = route
             && (self.proxies.len() < PROXIES || self.proxies.contains_key(&address))
         {
-            self.proxies.insert(address, Timer::new(PROXY_LIFETIME));
+            self.proxies.insert(address, Countdown::new(PROXY_LIFETIME));
         }
     }
 
@@ -171,7 +171,7 @@ impl Canaries {
         }
     }
 
-    pub fn timers(&self) -> impl Iterator<Item = Timer> {
+    pub fn timers(&self) -> impl Iterator<Item = Countdown> {
         [self.pause, self.awaited]
             .into_iter()
             .chain(self.proxies.values().copied())

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::countdown::Countdown;
 use super::history::CHECKERS;
-use crate::timer::Timer;
 use crate::{Timeouts, Timing};
 
 /// After its last failed check, the balancer may still be opening a connection.
@@ -77,21 +77,21 @@ impl Stuck {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Departure {
-    detection: Timer,
-    /// Runs after evidence that the member is in the pool. Only proof can outweigh it.
-    in_pool: Timer,
-    /// Runs after the balancer's clients have arrived. Not even proof outweighs it.
-    clients: Timer,
-    /// Runs for each checker whose last word is that the member is up. Nor does proof outweigh these.
-    says_up: BTreeMap<IpAddr, Timer>,
+    detection: Countdown,
+    /// Runs after evidence that the member is in the pool. Blocks `assumed`, but not `seen`.
+    in_pool: Countdown,
+    /// Runs after the balancer's clients have arrived. Blocks both `assumed` and `seen`.
+    clients: Countdown,
+    /// Runs for each checker that last said the member is up. Blocks both `assumed` and `seen`.
+    says_up: BTreeMap<IpAddr, Countdown>,
     /// Runs for twice the detection time.
-    grace: Timer,
-    /// Runs while canaries are on their way to a proof.
-    proving: Timer,
+    grace: Countdown,
+    /// Delays `assumed` while the count of misses rises.
+    proving: Countdown,
     /// Runs from each new connection, for `--quiet-time`.
-    quiet: Timer,
+    quiet: Countdown,
     /// Runs until the balancer has had far more time than it should need.
-    overdue: Timer,
+    overdue: Countdown,
     says_down: bool,
     /// A canary came here, and no batch has missed the member since.
     pub canary_came: bool,
@@ -107,15 +107,15 @@ impl Departure {
 
     /// A check has passed, so the balancer counts its failed ones from zero.
     pub fn restart(&mut self, timing: Timing, timeouts: &Timeouts) {
-        self.detection = Timer::new(timing.detection_time());
+        self.detection = Countdown::new(timing.detection_time());
         self.expect_progress(timing, timeouts);
     }
 
     pub fn expect_progress(&mut self, timing: Timing, timeouts: &Timeouts) {
         if let Some(checks) = timeouts.ignored_checks {
             let twice = timing.detection_time() * 2;
-            self.grace = Timer::new(twice);
-            self.overdue = Timer::new(twice.max(timing.interval * checks));
+            self.grace = Countdown::new(twice);
+            self.overdue = Countdown::new(twice.max(timing.interval * checks));
         }
     }
 
@@ -141,7 +141,7 @@ impl Departure {
     pub fn reported_up(&mut self, checker: IpAddr, timing: Timing) {
         if self.says_up.len() < CHECKERS {
             self.says_up
-                .insert(checker, Timer::new(timing.interval * 3 / 2));
+                .insert(checker, Countdown::new(timing.interval * 3 / 2));
         }
         self.says_down = false;
     }
@@ -159,12 +159,12 @@ impl Departure {
     }
 
     pub fn canaries_progress(&mut self, timeouts: &Timeouts) {
-        self.proving = Timer::new(timeouts.canary_evidence);
+        self.proving = Countdown::new(timeouts.canary_evidence);
         self.stuck = None;
     }
 
     pub fn any_connection(&mut self, quiet: Duration) {
-        self.quiet = Timer::new(quiet);
+        self.quiet = Countdown::new(quiet);
     }
 
     pub fn is_contradicted(&self) -> bool {
@@ -220,7 +220,7 @@ impl Departure {
         self.says_up.retain(|_, timer| timer.advance(elapsed));
     }
 
-    pub fn timers(&self) -> impl Iterator<Item = Timer> {
+    pub fn timers(&self) -> impl Iterator<Item = Countdown> {
         [
             self.detection,
             self.in_pool,

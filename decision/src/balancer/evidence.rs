@@ -1,6 +1,6 @@
 //! What can be observed of the balancer.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +80,7 @@ pub enum Landing {
     /// This member's. The route is known if the canary's socket was found on this host.
     Here(Option<Route>),
     /// Another member's: the peer at this address, if it is known which.
-    Elsewhere(Option<String>),
+    Elsewhere(Option<SocketAddr>),
     /// None in time.
     Lost,
 }
@@ -103,7 +103,7 @@ impl CanaryResults {
         self.count(|landing| *landing == Landing::Lost)
     }
 
-    pub fn elsewhere(&self) -> impl Iterator<Item = &Option<String>> {
+    pub fn elsewhere(&self) -> impl Iterator<Item = &Option<SocketAddr>> {
         self.landings.iter().filter_map(|landing| match landing {
             Landing::Elsewhere(peer) => Some(peer),
             _ => None,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::countdown::Countdown;
 use super::{Check, CheckKind};
-use crate::timer::Timer;
 
 /// The most series of checks that are tracked, and the most checkers that the gate learns.
 pub const CHECKERS: usize = 64;
@@ -31,7 +31,7 @@ pub struct Series {
     pub period: Option<Duration>,
     /// The interval as it is shown and stored. It ignores jitter.
     pub interval: Option<Duration>,
-    expiry: Timer,
+    expiry: Countdown,
 }
 
 impl Series {
@@ -67,7 +67,7 @@ impl Series {
 
     fn renew(&mut self) {
         let three_missed = self.interval.map(|interval| interval * 7 / 2);
-        self.expiry = Timer::new(three_missed.unwrap_or(LONGEST_GAP));
+        self.expiry = Countdown::new(three_missed.unwrap_or(LONGEST_GAP));
     }
 }
 
@@ -117,7 +117,7 @@ impl CheckHistory {
         });
     }
 
-    pub fn timers(&self) -> impl Iterator<Item = Timer> {
+    pub fn timers(&self) -> impl Iterator<Item = Countdown> {
         self.0.values().map(|series| series.expiry)
     }
 

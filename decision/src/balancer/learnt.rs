@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::countdown::Countdown;
 use super::history::{CHECKERS, Series};
 use super::{Check, CheckKind};
-use crate::timer::Timer;
 
 /// A checker is forgotten after this many intervals in which it could have been seen.
 const MISSED_CHECKS: u32 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LearntCheckers(BTreeMap<IpAddr, Timer>);
+pub struct LearntCheckers(BTreeMap<IpAddr, Countdown>);
 
 impl LearntCheckers {
     pub fn remembering(known: &[IpAddr], interval: Duration) -> Self {
-        let timer = Timer::new(interval * MISSED_CHECKS);
+        let timer = Countdown::new(interval * MISSED_CHECKS);
         let known = known.iter().take(CHECKERS);
         Self(known.map(|checker| (*checker, timer)).collect())
     }
@@ -41,7 +41,7 @@ impl LearntCheckers {
         if is_check && (is_known || self.0.len() < CHECKERS) {
             let interval = series.interval.unwrap_or_default().max(interval);
             self.0
-                .insert(check.source, Timer::new(interval * MISSED_CHECKS));
+                .insert(check.source, Countdown::new(interval * MISSED_CHECKS));
         }
     }
 
@@ -50,7 +50,7 @@ impl LearntCheckers {
         self.0.retain(|_, timer| timer.advance(elapsed));
     }
 
-    pub fn timers(&self) -> impl Iterator<Item = Timer> {
+    pub fn timers(&self) -> impl Iterator<Item = Countdown> {
         self.0.values().copied()
     }
 

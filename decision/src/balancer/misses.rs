@@ -9,6 +9,7 @@
 //! back `2n` misses instead of all. That raises the chance to at most 1 in 2 million.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 
 use super::CanaryResults;
 
@@ -18,7 +19,7 @@ const LONGEST_ODDS: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Misses {
     /// The others that were in rotation when canaries last came here.
-    companions: BTreeSet<Option<String>>,
+    companions: BTreeSet<Option<SocketAddr>>,
     /// Canaries that landed here, and all that landed up to the last of those.
     hits: usize,
     landed: usize,
@@ -41,7 +42,7 @@ impl Misses {
             // Other clients cause refusals too, so refusals alone never establish a rotation.
             let is_established = here > 0 || !self.companions.is_empty();
             if is_established {
-                self.companions = results.elsewhere().cloned().collect();
+                self.companions = results.elsewhere().copied().collect();
             }
             let landed = std::mem::take(&mut self.landed_since_hit);
             if here > 0 {
@@ -66,8 +67,8 @@ impl Misses {
     }
 
     /// A peer that left the pool comes back with no connections, and may then take every canary.
-    pub fn drop_companion(&mut self, peer: &str) {
-        self.companions.remove(&Some(peer.into()));
+    pub fn drop_companion(&mut self, peer: SocketAddr) {
+        self.companions.remove(&Some(peer));
     }
 
     pub fn are_proof(&self) -> bool {
@@ -91,7 +92,7 @@ mod tests {
             let landings = text.chars().map(|letter| match letter {
                 'a' => Landing::Here(None),
                 'x' => Landing::Lost,
-                peer => Landing::Elsewhere(Some(peer.into())),
+                peer => Landing::Elsewhere(Some(([192, 0, 2, peer as u8], 6440).into())),
             });
             CanaryResults {
                 id: 0,

@@ -3,6 +3,7 @@
 
 mod admission;
 mod canaries;
+mod countdown;
 mod departure;
 mod evidence;
 mod history;
@@ -13,6 +14,7 @@ mod pulse;
 mod tally;
 mod view;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use admission::{Admission, Doubt};
@@ -29,8 +31,8 @@ use pulse::Pulse;
 use tally::Tally;
 pub use view::BalancerView;
 
-use super::timer::Timer;
-use super::{Memory, Phase, Policy, Timing};
+use crate::{Memory, Phase, Policy, Timing};
+use countdown::Countdown;
 
 /// What the rest of the decision says about the member.
 #[derive(Clone, Copy)]
@@ -38,7 +40,7 @@ use super::{Memory, Phase, Policy, Timing};
     clippy::struct_excessive_bools,
     reason = "independent facts, not states"
 )]
-pub struct Situation {
+pub struct BalancerInputs {
     pub phase: Phase,
     pub passing: bool,
     /// The member has not really withdrawn, so nothing that the balancer does is a surprise.
@@ -47,7 +49,7 @@ pub struct Situation {
     /// A stop is waiting for news from canaries.
     pub stop_waits: bool,
     /// The member is sick, and its clients wait for news from canaries.
-    pub is_sick: bool,
+    pub shedding_needs_canaries: bool,
     /// This member, and the others that may be in the pool.
     pub members: usize,
     /// This member passes its check, and another is in the pool.
@@ -60,16 +62,16 @@ pub struct Balancer {
     /// The last interval that was measured. It is stored, since a closed gate hides it.
     measured: Option<Duration>,
     /// Runs until a new agent has had time to see every checker.
-    watch: Timer,
+    watch: Countdown,
     history: CheckHistory,
     learnt: LearntCheckers,
     tally: Tally,
-    pub(super) canaries: Canaries,
+    pub canaries: Canaries,
     admission: Admission,
     misses: Misses,
     /// There while the member is withdrawn.
     departure: Option<Departure>,
-    /// The monitor's time that recent connections would take up if they were all checks.
+    /// A leaky bucket of new connections. Overflow means clients, not checks.
     connection_load: Duration,
     /// Single canaries in a row that missed a member which the balancer does not let go.
     misses_while_stuck: usize,
@@ -82,11 +84,11 @@ impl Balancer {
         let measured = memory
             .check_interval_ms
             .map(|ms| Duration::from_millis(ms.into()));
-        let timing = policy.monitor.timing(measured);
+        let timing = policy.balancer.monitor.timing(measured);
         Self {
             timing,
             measured,
-            watch: Timer::new(policy.timeouts.watch),
+            watch: Countdown::new(policy.timeouts.watch),
             history: CheckHistory::default(),
             learnt: LearntCheckers::remembering(&memory.checkers, timing.interval),
             tally: Tally::default(),
@@ -122,7 +124,7 @@ impl Balancer {
     }
 
     /// Asks for fresh canaries before a withdrawal or a release.
-    pub fn refresh(&mut self, now: Situation, policy: &Policy) {
+    pub fn refresh(&mut self, now: BalancerInputs, policy: &Policy) {
         if !now.phase.is_withdrawn() {
             self.misses = Misses::default();
         }
@@ -134,7 +136,7 @@ impl Balancer {
         self.admission = Admission::Failing;
     }
 
-    pub fn see_peer_out(&mut self, peer: &str) {
+    pub fn see_peer_out(&mut self, peer: SocketAddr) {
         self.misses.drop_companion(peer);
     }
 
@@ -159,7 +161,7 @@ impl Balancer {
     }
 
     /// Applies the rules that time or the member's phase may have triggered.
-    pub fn follow(&mut self, now: Situation, policy: &Policy) {
+    pub fn follow(&mut self, now: BalancerInputs, policy: &Policy) {
         self.measure_interval(policy);
         if !now.phase.is_withdrawn() {
             self.departure = None;
@@ -179,7 +181,10 @@ impl Balancer {
         self.pulse = pulses.then(|| self.pulse.take().unwrap_or_default());
 
         let is_leaving = withdrawing && !now.shadow && self.stuck().is_none();
-        let busy = is_leaving || now.stop_waits || now.is_sick || self.admission.timer().is_some();
+        let busy = is_leaving
+            || now.stop_waits
+            || now.shedding_needs_canaries
+            || self.admission.timer().is_some();
         self.canaries.follow(busy, now.members);
     }
 
@@ -204,7 +209,7 @@ impl Balancer {
 
     pub fn is_checked(&self, policy: &Policy) -> bool {
         let has_learnt = policy.gate_lease.is_some() && !self.learnt.all().is_empty();
-        self.history.has_checks() || has_learnt || policy.may_miss_checks
+        self.history.has_checks() || has_learnt || policy.balancer.may_miss_checks
     }
 
     /// The slowest checker counts. A stranger's checks can replace the default only once the
@@ -223,7 +228,7 @@ impl Balancer {
         let slowest = of_trusted.map(|(_, interval)| interval).max().or(of_anyone);
         self.measured = slowest.copied().or(self.measured);
 
-        let (old, new) = (self.timing, policy.monitor.timing(self.measured));
+        let (old, new) = (self.timing, policy.balancer.monitor.timing(self.measured));
         if new != old {
             self.timing = new;
             if let Some(timer) = self.admission.timer() {
@@ -290,7 +295,7 @@ impl Balancer {
         let timers = timers.chain(self.departure.iter().flat_map(Departure::timers));
         let windows = self.pulse_windows(policy).into_iter();
         timers
-            .filter_map(Timer::left)
+            .filter_map(Countdown::left)
             .chain(windows.filter_map(|(_, change)| change))
     }
 }

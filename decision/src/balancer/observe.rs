@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Balancer, CanaryResults, Check, CheckKind, Evidence, LetGo, ServerState, Situation};
+use super::{
+    Balancer, BalancerInputs, CanaryResults, Check, CheckKind, Evidence, LetGo, ServerState,
+};
 use crate::{Phase, Policy};
 
 impl Balancer {
     /// Says whether the evidence shows that a withdrawn member is in the pool.
-    pub fn observe(&mut self, evidence: &Evidence, now: Situation, policy: &Policy) -> bool {
+    pub fn observe(&mut self, evidence: &Evidence, now: BalancerInputs, policy: &Policy) -> bool {
         let interval = self.timing.interval;
         match evidence {
             Evidence::Check(check) => return self.check(*check, now, policy),
@@ -50,7 +52,13 @@ impl Balancer {
 
     /// Connections are clients' once there are more than checks could explain. `cost` is the
     /// least time between two checks.
-    fn connections(&mut self, count: u32, cost: Duration, now: Situation, policy: &Policy) -> bool {
+    fn connections(
+        &mut self,
+        count: u32,
+        cost: Duration,
+        now: BalancerInputs,
+        policy: &Policy,
+    ) -> bool {
         let checkers = self
             .history
             .intervals()
@@ -60,7 +68,7 @@ impl Balancer {
         let cost = cost / u32::try_from(checkers).unwrap_or(1);
         let limit = self.timing.interval * 5 / 4;
         let load = self.connection_load + cost.saturating_mul(count.min(1000));
-        // Room for one more is left, so that a check soon after the last client is not a client.
+        // After overflow, drain one slot, so that the next check does not overflow it.
         self.connection_load = load.min(if load > limit {
             limit.saturating_sub(cost)
         } else {
@@ -77,7 +85,7 @@ impl Balancer {
         true
     }
 
-    fn check(&mut self, check: Check, now: Situation, policy: &Policy) -> bool {
+    fn check(&mut self, check: Check, now: BalancerInputs, policy: &Policy) -> bool {
         let (timing, timeouts) = (self.timing, &policy.timeouts);
         let is_gates = self
             .checkers(policy)
@@ -89,8 +97,13 @@ impl Balancer {
             CheckKind::Tls { .. } => series.is_some_and(|series| series.period.is_some()),
             CheckKind::Answered(_) | CheckKind::Refused => false,
         };
-        if let Some(series) = series.filter(|_| policy.checkers.is_empty()) {
-            (self.learnt).see(check, series, timing.interval, policy.monitor.interval);
+        if let Some(series) = series.filter(|_| policy.balancer.checkers.is_empty()) {
+            (self.learnt).see(
+                check,
+                series,
+                timing.interval,
+                policy.balancer.monitor.interval,
+            );
         }
         let got_through = is_api_check
             && is_gates
@@ -111,7 +124,8 @@ impl Balancer {
                 .record(check, now.passing, &trusted, timing, watched)
         });
         // A count of failures means something only beside a fall that somebody gave.
-        let may_count = !policy.checkers.is_empty() || policy.monitor.fall.is_some();
+        let may_count =
+            !policy.balancer.checkers.is_empty() || policy.balancer.monitor.fall.is_some();
         let tallied = tallied
             .flatten()
             .filter(|how| may_count || *how == LetGo::Seen);
@@ -145,7 +159,7 @@ impl Balancer {
         false
     }
 
-    fn canaries(&mut self, results: &CanaryResults, now: Situation, policy: &Policy) -> bool {
+    fn canaries(&mut self, results: &CanaryResults, now: BalancerInputs, policy: &Policy) -> bool {
         self.canaries
             .take(results, now.has_company, &policy.timeouts);
         let checkers = self.checkers(policy).len().max(1);

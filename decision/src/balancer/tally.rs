@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::countdown::Countdown;
 use super::history::CHECKERS;
 use super::{Check, ServerState};
-use crate::timer::Timer;
 use crate::{LetGo, Timing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ struct Checker {
 pub struct Tally {
     checkers: BTreeMap<IpAddr, Checker>,
     /// Runs while some checker may be missing from the map.
-    incomplete: Timer,
+    incomplete: Countdown,
 }
 
 impl Tally {
@@ -46,7 +46,7 @@ impl Tally {
             Some(before) => before.failed.map(|count| count.saturating_add(1)),
             None if self.checkers.len() < CHECKERS => Some(1),
             None => {
-                self.incomplete = Timer::new(interval * 2);
+                self.incomplete = Countdown::new(interval * 2);
                 return None;
             }
         };

@@ -22,6 +22,8 @@ pub struct BalancerView {
     pub proxies: Vec<IpAddr>,
     /// It keeps its clients' addresses, as `--passthrough` or a canary says.
     pub passthrough: bool,
+    /// The checkers that the gate has learnt.
+    pub learnt: Vec<IpAddr>,
     pub canary_order: Option<CanaryOrder>,
     pub canaries_work: bool,
     /// It seems to be a proxy that sends each source to one member, or does not retry elsewhere.
@@ -46,20 +48,21 @@ impl Balancer {
     pub fn view(&self, policy: &Policy) -> BalancerView {
         let (checkers, known) = (self.checkers(policy), self.known_addresses(policy));
         let intervals = self.history.intervals();
-        let passthrough = policy.passthrough || self.canaries.passthrough;
+        let passthrough = policy.balancer.passthrough || self.canaries.passthrough;
         let proxies: Vec<_> = self.canaries.proxies().collect();
         // A learnt checker alone does not show that clients come from its address. Behind OVN
         // they do not.
         let checker_is_proxy = proxies
             .iter()
             .any(|proxy| checkers.contains(&(*proxy).into()));
-        let is_proxy = !passthrough && (!policy.checkers.is_empty() || checker_is_proxy);
+        let is_proxy = !passthrough && (!policy.balancer.checkers.is_empty() || checker_is_proxy);
         let has_tcp_checks = (self.history.all())
             .any(|(_, kind, series)| kind == CheckKind::Handshake && series.interval.is_some());
         let looks_for_tls = policy.gate_lease.is_some() && !has_tcp_checks;
         BalancerView {
             timing: self.timing,
             passthrough,
+            learnt: self.learnt.all(),
             canary_order: self.canaries.order,
             canaries_work: self.canaries.work,
             gate_is_unsafe: self.gate_is_unsafe(policy),
@@ -80,19 +83,19 @@ impl Balancer {
 
     /// The configured checkers, else those that the gate has learnt.
     pub(super) fn checkers(&self, policy: &Policy) -> Vec<IpNet> {
-        if policy.checkers.is_empty() && policy.gate_lease.is_some() {
+        if policy.balancer.checkers.is_empty() && policy.gate_lease.is_some() {
             ranges(self.learnt.all())
         } else {
-            policy.checkers.clone()
+            policy.balancer.checkers.clone()
         }
     }
 
     /// The sources whose checks may shorten a wait.
     pub(super) fn trusted(&self, policy: &Policy) -> Vec<IpNet> {
-        if policy.checkers.is_empty() {
+        if policy.balancer.checkers.is_empty() {
             ranges(self.canaries.proxies())
         } else {
-            policy.checkers.clone()
+            policy.balancer.checkers.clone()
         }
     }
 
@@ -102,7 +105,7 @@ impl Balancer {
             .canaries
             .proxies()
             .chain(self.canaries.endpoint.iter().copied());
-        [policy.checkers.clone(), ranges(found)].concat()
+        [policy.balancer.checkers.clone(), ranges(found)].concat()
     }
 
     /// With no checker known, the gate refuses the proxy itself. That fails checks which are yet
@@ -126,7 +129,7 @@ impl Balancer {
     pub(super) fn gate_is_unsafe(&self, policy: &Policy) -> bool {
         let (checkers, canaries) = (self.checkers(policy), &self.canaries);
         let mut addresses = canaries.proxies().chain(canaries.endpoint.iter().copied());
-        let refuses_clients = !(policy.passthrough || canaries.passthrough)
+        let refuses_clients = !(policy.balancer.passthrough || canaries.passthrough)
             && addresses.any(|address| checkers.iter().any(|range| range.contains(&address)));
         policy.gate_lease.is_some()
             && (self.gate_has_hurt || (canaries.is_sticky() && refuses_clients))

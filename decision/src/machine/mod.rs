@@ -1,258 +1,290 @@
-//! The state machine that joins marks, readiness, peers and holds.
+//! The state machine. This file takes observations and time, and its siblings have the rules.
 
-mod paths;
-mod rules;
+mod clients;
+mod drain;
+mod service;
+mod sickness;
 mod views;
+mod withdrawal;
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::balancer::{Balancer, Situation};
-use super::holds::Holds;
-use super::marks::Marks;
-use super::object::Tracked;
-use super::peer::{Judge, Peer};
-use super::peers::Peers;
-use super::readiness::Readiness;
-use super::restarts::Restarts;
-use super::service::Service;
-use super::shedding::Shedding;
-use super::timer::Timer;
-use super::{
-    Deferral, Evidence, Files, Health, HoldKind, InvalidTransition, LastAgent, LetGo, Memory,
-    Object, Observation, Phase, Policy, Pool, Prestop, Trigger,
+use crate::balancer::{Balancer, BalancerInputs};
+use crate::handoff::{HandoffStep, Restarts};
+use crate::holds::Holds;
+use crate::marks::Marks;
+use crate::object::Tracked;
+use crate::peer::{Peer, PeerInputs};
+use crate::peers::Peers;
+use crate::phase::{Intent, State};
+use crate::readiness::{Health, Readiness};
+use crate::shedding::Shedding;
+use crate::timers::{Timer, Timers};
+use crate::{
+    Answer, Evidence, Files, HoldKind, LastAgent, LetGo, Memory, Object, Observation, Phase,
+    Policy, Pool, Prestop, ServiceView,
 };
-
-type Step = Result<(), InvalidTransition>;
-
-/// Where a member that has not withdrawn stands with its peers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Intent {
-    None,
-    /// It is asking its peers. The timer ends that round.
-    Announced(Timer),
-    Deferred(Deferral),
-}
 
 /// One member's whole state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts, not states"
-)]
 pub struct Decision {
     policy: Policy,
-    phase: Phase,
+    state: State,
+    timers: Timers<Timer>,
     marks: Marks,
     readiness: Readiness,
-    pub(super) peers: Peers,
-    intent: Intent,
-    pub(super) round: u64,
+    peers: Peers,
+    /// Counts announcements, so that an answer to an earlier one is recognised.
+    round: u64,
     holds: Holds,
+    balancer: Balancer,
+    service: ServiceView,
+    restarts: Restarts,
+    address: Address,
+    streams: Streams,
+    shedding: Shedding,
     /// A hold has let its stop go ahead.
     released: bool,
-    restarts: Restarts,
-    service: Service,
-    /// This host has the cluster's floating address.
-    holds_address: bool,
-    /// Runs while a stop waits for that address to move.
-    address_wait: Timer,
-    connections: usize,
-    pub(super) balancer: Balancer,
-    let_go: Option<LetGo>,
     /// A guard was evicted, and the Node has not been read since.
     awaits_node: bool,
-    shadow: bool,
     gate_closed: bool,
-    /// Runs while a withdrawn member is the only one that could serve.
-    rescue: Timer,
-    shedding: Shedding,
+}
+
+/// Where the cluster's floating address is, if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Address {
+    Elsewhere,
+    Here(SocketAddr),
+    /// It has just moved away, and connections to it remain on this host.
+    Left(SocketAddr),
+}
+
+/// The streams of an apiserver that has closed its port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Streams {
+    MayRemain,
+    Ended,
 }
 
 impl Decision {
     /// Starts from what an earlier agent left: its memory, and a gate that may still be closed.
-    pub fn new(
-        policy: Policy,
-        memory: Memory,
-        files: Files,
-        gate_closed: bool,
-    ) -> Result<Self, InvalidTransition> {
-        let readiness = Readiness::new(match (memory.ready, memory.unready) {
-            (true, _) => Health::Ready,
-            (false, true) => Health::Unready,
-            (false, false) => Health::NeverReady,
-        });
-        let mut balancer = Balancer::new(&policy, &memory);
-        let marks = Marks {
-            node: Tracked::remembering(memory.node),
-            pod: Tracked::remembering(memory.pod),
-            command: memory.command,
-            files,
-            sigterm: false,
-            prestop: memory.prestop,
-            logind: memory.logind,
-        };
-        let withdrawn = memory.withdrawn.filter(|phase| phase.is_withdrawn());
-        if withdrawn.is_some() {
-            balancer.begin_departure(&policy);
+    pub fn new(policy: Policy, memory: Memory, files: Files, gate_closed: bool) -> Self {
+        let mut timers = Timers::default();
+        if memory.shed_lately {
+            // The decision has no clock, so a restart begins the whole cooldown again.
+            Shedding::start_cooldown(&mut timers);
         }
-        let let_go = if memory.let_go_seen {
+        let how = if memory.withdrawal.let_go_seen {
             LetGo::Seen
         } else {
             LetGo::Assumed
         };
+        let state = match memory.withdrawal.withdrawn {
+            Some(Phase::Withdrawing) => State::Withdrawing {
+                connections: 0,
+                is_final_count: false,
+            },
+            Some(Phase::HandingOff) => {
+                // The last agent may have sent its SIGTERM a moment ago.
+                timers.start(Timer::ServiceMargin, policy.handoff.service_margin);
+                // Some connections are taken to remain until they are counted.
+                State::HandingOff {
+                    how,
+                    connections: 1,
+                    step: HandoffStep::Waiting,
+                }
+            }
+            Some(Phase::Drained) => State::Drained(how),
+            _ => State::Staying(Intent::None),
+        };
+        // The last agent's verdict stands, so that a restart during a stall ejects nobody.
+        let health = match (memory.health.ready, memory.health.unready) {
+            (true, _) => Health::Ready,
+            (false, true) => Health::Unready,
+            (false, false) => Health::NeverReady,
+        };
         let mut decision = Self {
-            phase: withdrawn.unwrap_or(readiness.health().into()),
-            shadow: marks.shadow().unwrap_or(policy.shadow),
+            balancer: Balancer::new(&policy, &memory),
+            restarts: Restarts::remembering(&memory.restarts, &mut timers),
+            marks: Marks {
+                node: Tracked::remembering(memory.node),
+                pod: Tracked::remembering(memory.pod),
+                command: memory.command,
+                files,
+                sigterm: false,
+                prestop: memory.prestop,
+                logind: memory.logind,
+            },
+            readiness: Readiness { health, last: None },
             peers: Peers::remembering(memory.peers),
-            released: memory.released,
-            intent: Intent::None,
             round: 0,
-            balancer,
-            let_go: matches!(withdrawn, Some(Phase::HandingOff | Phase::Drained)).then_some(let_go),
-            awaits_node: false,
             holds: Holds::default(),
-            restarts: Restarts::remembering(memory.signalled, memory.restarted_lately),
-            service: Service::remembering(
-                memory.service_policy,
-                (policy.service_margin).filter(|_| withdrawn == Some(Phase::HandingOff)),
-            ),
-            holds_address: false,
-            address_wait: Timer::STOPPED,
-            // Some remain until they are counted.
-            connections: (withdrawn == Some(Phase::HandingOff)).into(),
-            rescue: Timer::STOPPED,
-            shedding: Shedding::remembering(memory.shed_lately),
+            service: ServiceView {
+                has_policy: memory.service_policy.then_some(true),
+                is_listed: false,
+            },
+            address: Address::Elsewhere,
+            streams: Streams::MayRemain,
+            shedding: Shedding::default(),
+            released: memory.withdrawal.released,
+            awaits_node: false,
             policy,
-            marks,
-            readiness,
+            state,
+            timers,
             gate_closed,
         };
-        if decision.policy.gate_lease.is_some() && !gate_closed {
-            decision.readmit()?;
+        if state.is_withdrawn() {
+            decision.balancer.begin_departure(&decision.policy);
         }
-        decision.settle()?;
-        Ok(decision)
+        if decision.policy.gate_lease.is_some() && !gate_closed {
+            decision.see_open_gate();
+        }
+        decision.settle();
+        decision
     }
 
-    pub fn observe(&mut self, observation: Observation) -> Step {
+    pub fn observe(&mut self, observation: Observation) {
+        let was_shadow = self.is_shadow();
+        self.take(observation);
+        if self.is_shadow() != was_shadow {
+            // A withdrawal in shadow mode was never announced in earnest, so it does not carry over.
+            (self.state, self.released) = (State::Staying(Intent::None), false);
+        }
+        self.settle();
+    }
+
+    pub fn advance(&mut self, elapsed: Duration) {
+        let checks_can_pass = self.is_passing() && self.readiness.is_steady();
+        self.balancer.advance(elapsed, checks_can_pass);
+        self.timers.advance(elapsed);
+        self.holds.advance(elapsed);
+        for peer in self.peers.all.values_mut() {
+            peer.advance(elapsed);
+        }
+        self.settle();
+    }
+
+    /// How long until time alone may change the snapshot.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let peers = self
+            .peers
+            .all
+            .values()
+            .filter_map(|peer| peer.timers.next());
+        let holds = self.holds.waiting();
+        let last_turns = holds
+            .clone()
+            .filter_map(|left| left.checked_sub(self.last_turn()));
+        let all = (self.timers.next().into_iter().chain(peers))
+            .chain(self.balancer.deadlines(&self.policy))
+            .chain(holds)
+            .chain(last_turns);
+        all.filter(|left| !left.is_zero()).min()
+    }
+
+    /// For the model: zeroes the ids of rounds and canary orders, which would otherwise make every
+    /// state a new one. Says whether a round has begun since the last call.
+    pub fn reset_ids(&mut self) -> bool {
+        let canaries = &mut self.balancer.canaries;
+        canaries.last_id = 0;
+        canaries.order.iter_mut().for_each(|order| order.id = 0);
+        std::mem::take(&mut self.round) != 0
+    }
+
+    /// Applies every rule, after each observation and each passing of time. Each rule reads only
+    /// what those before it have settled.
+    fn settle(&mut self) {
+        self.readiness.follow(&self.timers);
+        if (self.holds).follow_annotations(&self.marks, self.policy.hold_timeout) {
+            self.verify_for_a_new_hold();
+        }
+        self.follow_marks();
+        self.balancer.follow(self.balancer_inputs(), &self.policy);
+        self.follow_drain();
+        self.released |= self.holds.release(self.hold_inputs()) && self.marks.any();
+        self.follow_clients();
+        self.follow_sickness();
+        // The phase and the holds may have changed, and with them the need for canaries.
+        self.balancer.follow(self.balancer_inputs(), &self.policy);
+        self.gate_closed = self.wants_gate_closed();
+    }
+
+    fn take(&mut self, observation: Observation) {
         match observation {
             Observation::Probe { probe, took } => {
                 self.marks.probe(probe);
                 self.restarts.see_probe(probe);
-                self.readiness.observe(probe, took, &self.policy.timeouts);
+                (self.readiness).observe(probe, took, &self.policy.timeouts, &mut self.timers);
             }
             Observation::Read(object, reading) => {
-                self.awaits_node &=
-                    !(object == Object::Node && reading.order.read > self.marks.node.reads());
+                if object == Object::Node && reading.revision.read > self.marks.node.reads() {
+                    self.awaits_node = false;
+                }
                 self.marks.read(object, reading);
             }
             Observation::Blind(object) => self.marks.tracked(object).go_blind(),
             Observation::Files(files) => self.marks.files = files,
             Observation::Drain(drain) => self.marks.drain(drain),
             Observation::Resume { force } => self.resume(force),
+            Observation::AnotherCluster => {
+                self.resume(true);
+                self.peers.void();
+            }
             Observation::Sigterm => self.marks.sigterm = true,
             Observation::NewApiserver => {
-                self.marks.prestop = self.marks.prestop.map(|old| Prestop {
-                    stopped: true,
-                    ..old
-                });
-            }
-            Observation::Logind(preparing) => self.marks.logind = preparing,
-            Observation::Balancer(evidence) => self.weigh(&evidence)?,
-            Observation::Connections(count) => self.connections = count,
-            Observation::Signalling => {
-                self.restarts.signal();
-                // The apiserver unlists itself at SIGTERM. A later read corrects this if it did not.
-                self.service.see_listing(false, self.policy.service_margin);
-            }
-            Observation::CannotRestart => self.service.cannot_leave = true,
-            Observation::ServicePolicy(is_there) => self.service.has_policy = Some(is_there),
-            Observation::HoldsAddress(holds) => self.holds_address = holds,
-            Observation::Roster(roster) => self.peers.discover(roster),
-            Observation::RosterVoid => self.peers.void(),
-            Observation::Listed(is_listed) => {
-                self.shedding.see_listing(is_listed);
-                (self.service).see_listing(is_listed, self.policy.service_margin);
-            }
-            Observation::Shedding => self.shedding.see_resets(),
-            Observation::WellPeers(well) => self.shedding.see_well_peers(well),
-            Observation::Answer {
-                peer: address,
-                round,
-                answer,
-            } => {
-                let (timing, shadow) = (self.balancer.timing(), self.shadow);
-                let judge = Judge {
-                    policy: &self.policy,
-                    timing,
-                    shadow,
-                };
-                if let Some(peer) = self.peers.all.get_mut(&address) {
-                    peer.hear(answer, round == self.round, judge);
-                    if peer.judge(judge).0 == Pool::Out {
-                        self.balancer.see_peer_out(&address);
-                    }
+                if let Some(prestop) = &mut self.marks.prestop {
+                    prestop.stopped = true;
                 }
             }
+            Observation::Logind(preparing) => self.marks.logind = preparing,
+            Observation::Balancer(evidence) => self.weigh(&evidence),
+            Observation::Connections(count) => self.see_connections(count),
+            Observation::Inspected(outcome) => self.see_inspection(outcome),
+            Observation::Signalled(target, outcome) => self.see_signal(target, outcome),
+            Observation::Resetting(reset) => self.see_reset_begin(&reset),
+            Observation::ResetEnded(reset) => self.see_reset_end(&reset),
+            Observation::ServicePolicy(is_there) => self.service.has_policy = Some(is_there),
+            Observation::HoldsAddress(address) => self.see_address(address),
+            Observation::Roster(roster) => self.see_roster(&roster),
+            Observation::WellPeers(well) => self.shedding.see_well_peers(well, &mut self.timers),
+            Observation::Answer {
+                peer,
+                round,
+                answer,
+            } => self.hear(peer, round, answer),
             Observation::HoldOpened { id, limit, kind } => self.open_hold(id, limit, kind),
             Observation::HoldClosed { id } => self.holds.close(&id),
-            Observation::GateLapsed => self.readmit()?,
+            Observation::GateLapsed => self.see_open_gate(),
             // A passed check makes the balancer count its failed ones from zero.
-            Observation::GateLeaked if self.phase.is_withdrawn() => {
-                self.take(Trigger::Readmitted)?;
-            }
+            Observation::GateLeaked if self.state.is_withdrawn() => self.withdraw(),
             Observation::GateLeaked => {}
-            Observation::Stalled => {
+            // Nothing was seen in that time, so it says nothing of the balancer or of a peer, and
+            // no timer counts it. But whoever enforces a hold's deadline does.
+            Observation::Stalled(elapsed) => {
+                self.holds.advance(elapsed);
                 self.balancer.forget_admission();
-                self.shedding.see_well_peers(BTreeSet::new());
+                (self.shedding).see_well_peers(BTreeSet::new(), &mut self.timers);
                 self.peers.all.values_mut().for_each(Peer::forget_answer);
             }
         }
-        self.settle()
     }
 
-    pub fn advance(&mut self, elapsed: Duration) -> Step {
-        self.readiness.advance(elapsed);
-        let checks_can_pass = self.is_passing() && self.readiness.is_steady();
-        self.balancer.advance(elapsed, checks_can_pass);
-        self.rescue.advance(elapsed);
-        self.restarts.advance(elapsed);
-        self.service.margin.advance(elapsed);
-        self.address_wait.advance(elapsed);
-        self.shedding.advance(elapsed);
-        if let Intent::Announced(round) = &mut self.intent {
-            round.advance(elapsed);
-        }
-        for peer in self.peers.all.values_mut() {
-            peer.advance(elapsed);
-        }
-        self.holds.advance(elapsed);
-        self.settle()
-    }
-
-    /// How long until time alone may change the snapshot.
-    pub fn next_deadline(&self) -> Option<Duration> {
-        let round = match self.intent {
-            Intent::Announced(round) => round,
-            _ => Timer::STOPPED,
+    fn hear(&mut self, address: SocketAddr, round: u64, answer: Answer) {
+        let inputs = PeerInputs {
+            policy: &self.policy,
+            timing: self.balancer.timing(),
+            shadow: self.is_shadow(),
         };
-        let timers = [self.rescue, round, self.service.margin, self.address_wait]
-            .into_iter()
-            .chain(self.restarts.timers())
-            .chain(self.readiness.timers())
-            .chain(self.shedding.timers());
-        let timers = timers.chain(self.peers.all.values().flat_map(Peer::timers));
-        let holds = self.holds.waiting();
-        let last_turns = holds
-            .clone()
-            .filter_map(|left| left.checked_sub(self.last_turn()));
-        let deadlines = timers
-            .filter_map(Timer::left)
-            .chain(self.balancer.deadlines(&self.policy))
-            .chain(holds)
-            .chain(last_turns);
-        deadlines.filter(|left| !left.is_zero()).min()
+        let can_unlist = self.can_unlist_peers();
+        if let Some(peer) = self.peers.all.get_mut(&address) {
+            peer.hear(answer, round == self.round, inputs);
+            service::follow_peer(peer, can_unlist, inputs);
+            if peer.judge(inputs).0 == Pool::Out {
+                self.balancer.see_peer_out(address);
+            }
+        }
     }
 
     fn open_hold(&mut self, id: String, limit: Duration, kind: HoldKind) {
@@ -271,65 +303,29 @@ impl Decision {
         }
     }
 
-    fn weigh(&mut self, evidence: &Evidence) -> Step {
-        if let Evidence::Canaries(results) = evidence
-            && self
-                .balancer
-                .canaries
-                .order
-                .is_none_or(|order| order.id != results.id)
-        {
-            return Ok(());
+    fn weigh(&mut self, evidence: &Evidence) {
+        let order = self.balancer.canaries.order.map(|order| order.id);
+        if matches!(evidence, Evidence::Canaries(results) if order != Some(results.id)) {
+            return;
         }
-        let is_in_pool = self
-            .balancer
-            .observe(evidence, self.situation(), &self.policy);
-        if let Evidence::Check(check) = evidence {
-            (self.shedding).see_check(check.reported, self.balancer.timing());
+        let is_in_pool = (self.balancer).observe(evidence, self.balancer_inputs(), &self.policy);
+        match evidence {
+            Evidence::Check(check) => {
+                Shedding::see_check(check.reported, self.balancer.timing(), &mut self.timers);
+            }
+            Evidence::Canaries(results) => {
+                self.shedding.see_canaries(results, &self.timers);
+                let sent = results.landings.len();
+                let is_complete =
+                    sent > 1 && results.lost() < sent && self.balancer.canaries.rotates;
+                self.peers
+                    .see_canaries(results, is_complete && self.wants_to_withdraw());
+            }
+            _ => {}
         }
-        if let Evidence::Canaries(results) = evidence {
-            self.shedding.see_canaries(results);
-            let is_batch = results.landings.len() > 1 && results.lost() < results.landings.len();
-            let is_telling = is_batch && self.balancer.canaries.rotates;
-            self.peers
-                .see_canaries(results, is_telling && self.intent != Intent::None);
+        if is_in_pool && self.state.let_go().is_some() {
+            self.withdraw();
         }
-        if is_in_pool && matches!(self.phase, Phase::HandingOff | Phase::Drained) {
-            self.take(Trigger::Readmitted)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn judge(&self) -> Judge<'_> {
-        Judge {
-            policy: &self.policy,
-            timing: self.balancer.timing(),
-            shadow: self.shadow,
-        }
-    }
-
-    fn situation(&self) -> Situation {
-        let pools = || self.peers.pools(self.judge());
-        let doubts_a_peer = || {
-            let mut peers = self.peers.all.values();
-            peers.any(|peer| peer.missed_by_canaries && peer.judge(self.judge()).0 == Pool::In)
-        };
-        let stop_waits = self.holds.waiting().next().is_some();
-        Situation {
-            phase: self.phase,
-            passing: self.is_passing(),
-            shadow: self.shadow,
-            marked: self.marks.any(),
-            stop_waits: stop_waits && (self.phase.is_withdrawn() || doubts_a_peer()),
-            is_sick: self.shedding.wants_canaries(),
-            members: 1 + pools().filter(|pool| *pool != Pool::Out).count(),
-            has_company: self.is_passing() && pools().any(|pool| pool == Pool::In),
-        }
-    }
-
-    fn must_stop(&self) -> bool {
-        let is_held = self.marks.any() && self.holds.next_stop().is_some();
-        self.marks.any_final() || self.released || is_held
     }
 
     fn resume(&mut self, force: bool) {
@@ -340,47 +336,57 @@ impl Decision {
             (self.marks.prestop, self.marks.logind) = (None, false);
             self.marks.node.forget();
             self.marks.pod.forget();
-            for peer in self
-                .peers
-                .all
-                .values_mut()
-                .filter(|peer| peer.standing().is_none())
-            {
+            let peers = self.peers.all.values_mut();
+            for peer in peers.filter(|peer| peer.standing().is_none()) {
                 peer.last_agent = LastAgent::Never;
                 peer.forget_answer();
             }
         }
     }
 
-    fn take(&mut self, trigger: Trigger) -> Step {
-        self.phase = self.phase.after(trigger)?;
-        self.intent = Intent::None;
-        if self.phase == Phase::Withdrawing {
-            self.balancer.begin_departure(&self.policy);
+    fn phase(&self) -> Phase {
+        self.state.phase(self.readiness.health)
+    }
+
+    fn is_shadow(&self) -> bool {
+        self.marks.shadow().unwrap_or(self.policy.shadow)
+    }
+
+    /// It has withdrawn in earnest, which in shadow mode it never does.
+    fn is_out(&self) -> bool {
+        self.state.is_withdrawn() && !self.is_shadow()
+    }
+
+    fn must_stop(&self) -> bool {
+        let is_held = self.marks.any() && self.holds.next_stop().is_some();
+        self.marks.any_final() || self.released || is_held
+    }
+
+    fn peer_inputs(&self) -> PeerInputs<'_> {
+        PeerInputs {
+            policy: &self.policy,
+            timing: self.balancer.timing(),
+            shadow: self.is_shadow(),
         }
-        self.let_go =
-            (self.let_go).filter(|_| matches!(self.phase, Phase::HandingOff | Phase::Drained));
-        Ok(())
     }
 
-    fn take_return(&mut self) -> Step {
-        self.take(Trigger::Return(self.readiness.health()))
-    }
-
-    /// The gate was open, so the balancer may have taken this withdrawn member back. Peers may
-    /// count on it by now, so it asks them again, unless it has to go regardless.
-    fn readmit(&mut self) -> Step {
-        match self.phase.is_withdrawn() {
-            true if self.may_return() => self.take_return(),
-            true => self.take(Trigger::Readmitted),
-            false => Ok(()),
+    fn balancer_inputs(&self) -> BalancerInputs {
+        let inputs = self.peer_inputs();
+        let pools = || self.peers.pools(inputs);
+        let is_doubted = |peer: &Peer| peer.missed_by_canaries && peer.judge(inputs).0 == Pool::In;
+        let passing = self.is_passing();
+        BalancerInputs {
+            phase: self.phase(),
+            passing,
+            shadow: inputs.shadow,
+            marked: self.marks.any(),
+            stop_waits: self.holds.waiting().next().is_some()
+                && (self.state.is_withdrawn() || self.peers.all.values().any(is_doubted)),
+            shedding_needs_canaries: self.is_sick()
+                && (self.shedding)
+                    .needs_canaries(self.balancer.is_checked(&self.policy), &self.timers),
+            members: 1 + pools().filter(|pool| *pool != Pool::Out).count(),
+            has_company: passing && pools().any(|pool| pool == Pool::In),
         }
-    }
-
-    fn may_return(&self) -> bool {
-        self.policy.min_peers > 0
-            && !self.marks.any_final()
-            && !self.marks.forced()
-            && !self.released
     }
 }

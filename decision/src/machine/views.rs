@@ -1,133 +1,160 @@
-//! What the state shows to responders, to peers and to the next agent.
+//! What the state shows to the agent, to peers and to the next agent.
 
 use std::time::Duration;
 
-use super::{Decision, Intent};
-use crate::{Health, LetGo, Memory, PeerView, Phase, Pool, Snapshot, Stage, Standing};
+use super::Decision;
+use crate::memory::{StoredHealth, StoredWithdrawal};
+use crate::phase::{Intent, State};
+use crate::readiness::Health;
+use crate::timers::Timer;
+use crate::{
+    GateOrder, LetGo, Memory, Mode, Orders, PeerView, Phase, Polls, Pool, Snapshot, Stage,
+    Standing, Stop,
+};
 
 const BUSY_POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(1);
 
 impl Decision {
-    /// Whether polling can slow down.
-    fn is_idle(&self) -> bool {
-        !self.marks.any() && self.readiness.is_steady()
-    }
-
-    /// When idle, about two polls for each of the balancer's checks.
-    fn poll_interval(&self) -> Duration {
-        if self.is_idle() {
-            (self.balancer.timing().interval / 2).clamp(BUSY_POLL, IDLE_POLL)
-        } else {
-            BUSY_POLL
-        }
-    }
-
-    pub(super) fn is_passing(&self) -> bool {
-        let is_useful = self.readiness.health() == Health::Ready || self.shares_trouble();
-        is_useful && (self.shadow || !self.phase.is_withdrawn())
-    }
-
-    pub(super) fn standing(&self) -> Standing {
-        let held = self
-            .holds
-            .next_stop()
-            .filter(|_| self.must_stop() && !self.released);
-        Standing {
-            member: self.policy.member.clone(),
-            pool: match self.is_passing() && self.readiness.health() == Health::Ready {
-                true if self.balancer.has_admitted() && self.readiness.is_steady() => Pool::In,
-                true => Pool::Unproven,
-                false => Pool::Out,
-            },
-            stage: match (self.phase, self.intent) {
-                (Phase::Withdrawing, _) => Stage::Leaving,
-                (phase, _) if phase.is_withdrawn() => Stage::Left,
-                (_, Intent::Announced(_)) => Stage::Announced,
-                _ => Stage::Staying,
-            },
-            must_stop: self.must_stop(),
-            held_seconds: held.map(|left| left.as_secs().try_into().unwrap_or(u32::MAX)),
-            failing: self.readiness.is_failing(),
-            sheds: self.shedding.is_announced(),
-            gate: self.policy.gate_lease.is_some(),
-            shadow: self.shadow,
-        }
-    }
-
     pub fn snapshot(&self) -> Snapshot {
-        let peers = self.peers.all.iter().map(|(address, peer)| {
-            let (pool, stage) = peer.judge(self.judge());
-            let member = peer.standing().map(|standing| standing.member.clone());
-            PeerView {
-                address: address.clone(),
-                member,
-                pool,
-                stage,
-                must_stop: peer.standing().is_some_and(|standing| standing.must_stop),
-                missed_by_canaries: peer.missed_by_canaries && self.intent != Intent::None,
-            }
-        });
-        let withdrawing = self.phase == Phase::Withdrawing;
+        let (balancer, blockers) = (self.balancer.view(&self.policy), self.blockers());
+        let phase = self.phase();
         Snapshot {
-            phase: self.phase,
             passing: self.is_passing(),
-            ready: self.readiness.health() == Health::Ready,
-            last_probe: self.readiness.last(),
-            marks: self.marks.iter().collect(),
-            deferral: match self.intent {
-                Intent::Deferred(deferral) => Some(deferral),
-                _ => None,
-            },
-            shadow: self.shadow,
-            gate_closed: self.gate_closed,
             standing: self.standing(),
-            round: self.round,
-            peers: self.peers.are_known().then(|| peers.collect()),
-            min_peers: self.policy.min_peers,
+            orders: Orders {
+                gate: GateOrder {
+                    closed: self.gate_closed,
+                    refuses_nodes: self.refuses_nodes(),
+                },
+                count: self.count_order(&balancer, &blockers),
+                process: self.process_order(),
+                reset: self.reset_order(&balancer),
+                unlist: self.unlist_order(),
+                polls: self.polls(),
+            },
+            phase,
+            blockers,
+            shadow: self.is_shadow(),
+            ready: self.readiness.is_ready(),
+            last_probe: self.readiness.last,
+            marks: self.marks.iter().collect(),
+            node: self.marks.node.seen.clone(),
+            pod: self.marks.pod.seen.clone(),
+            prestop: self.marks.prestop,
             holds: self.holds.all().clone(),
-            connections: self.phase.is_withdrawn().then_some(self.connections),
-            hand_off: self.wants_handoff(),
-            restart: self.restarts.next(),
-            service: self.service_view(),
-            refuses_nodes: self.refuses_nodes(),
-            holds_address: self.holds_address,
-            move_address: self.wants_address_moved(),
-            shed: self.shedding.order(),
+            round: self.round,
+            peers: self.peers.are_known().then(|| self.peer_views()),
+            min_peers: self.policy.min_peers,
+            roster_problem: self.peers.problem,
+            balancer,
+            detection_left: (self.balancer.time_until_let_go())
+                .filter(|_| phase == Phase::Withdrawing),
+            let_go: self.state.let_go(),
+            connections: self.state.connections(),
+            service: self.service,
+            no_restart: self.restarts.failure.clone(),
             shed_restraint: self.shedding.restraint(),
-            verifies_peers: self.may_be_sick(),
-            detection_left: self.balancer.time_until_let_go().filter(|_| withdrawing),
-            arriving: withdrawing && self.balancer.clients_arrive(),
-            let_go: self.let_go,
-            stuck: self.stuck(),
-            balancer: self.balancer.view(&self.policy),
-            wants_node_read: self.awaits_node && !self.marks.any(),
-            idle: self.is_idle(),
-            poll_interval: self.poll_interval(),
-            memory: self.memory(),
         }
     }
 
+    /// What to store for the next agent, before the snapshot is published.
     pub fn memory(&self) -> Memory {
         let mut memory = Memory {
             node: self.marks.node.seen.clone(),
             pod: self.marks.pod.seen.clone(),
             command: self.marks.command.clone(),
-            withdrawn: (self.phase.is_withdrawn() && !self.shadow).then_some(self.phase),
-            released: self.released,
-            signalled: self.restarts.signalled,
-            restarted_lately: self.restarts.are_recent(),
-            service_policy: self.service.has_policy == Some(true),
             prestop: self.marks.prestop,
             logind: self.marks.logind,
-            ready: self.readiness.health() == Health::Ready,
+            withdrawal: StoredWithdrawal {
+                withdrawn: self.is_out().then(|| self.phase()),
+                released: self.released,
+                let_go_seen: self.state.let_go() == Some(LetGo::Seen),
+            },
+            health: StoredHealth {
+                ready: self.readiness.is_ready(),
+                unready: self.readiness.health == Health::Unready,
+            },
+            restarts: self.restarts.memory(),
             peers: self.peers.memory(),
-            unready: self.readiness.health() == Health::Unready,
-            let_go_seen: self.let_go == Some(LetGo::Seen),
-            shed_lately: self.shedding.cools_down(),
+            shed_lately: self.timers.is_running(Timer::Cooldown),
+            service_policy: self.service.has_policy == Some(true),
             ..Memory::default()
         };
         self.balancer.remember(&mut memory);
         memory
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing {
+            member: self.policy.member.clone(),
+            pool: match self.is_passing() && self.readiness.is_ready() {
+                true if self.balancer.has_admitted() && self.readiness.is_steady() => Pool::In,
+                true => Pool::Unproven,
+                false => Pool::Out,
+            },
+            stage: match self.state {
+                State::Staying(Intent::Announced) => Stage::Announced,
+                State::Staying(_) => Stage::Staying,
+                State::Withdrawing { .. } => Stage::Leaving,
+                State::HandingOff { .. } | State::Drained(_) => Stage::Left,
+            },
+            stop: match self.holds.next_stop().filter(|_| !self.released) {
+                _ if !self.must_stop() => Stop::No,
+                Some(left) => Stop::Held(left.as_secs().try_into().unwrap_or(u32::MAX)),
+                None => Stop::Due,
+            },
+            failing: self.readiness.is_failing(),
+            sheds: self.timers.is_running(Timer::ShedNews),
+            mode: Mode {
+                gate: self.policy.gate_lease.is_some(),
+                shadow: self.is_shadow(),
+            },
+        }
+    }
+
+    fn peer_views(&self) -> Vec<PeerView> {
+        let peers = self.peers.all.iter().map(|(address, peer)| {
+            let (pool, stage) = peer.judge(self.peer_inputs());
+            PeerView {
+                address: *address,
+                member: peer.standing().map(|standing| standing.member.clone()),
+                pool,
+                stage,
+                must_stop: peer.standing().is_some_and(Standing::must_stop),
+                missed_by_canaries: peer.missed_by_canaries && self.wants_to_withdraw(),
+            }
+        });
+        peers.collect()
+    }
+
+    fn polls(&self) -> Polls {
+        let is_idle = !self.marks.any() && self.readiness.is_steady();
+        // About two polls for each of the balancer's checks.
+        let idle = (self.balancer.timing().interval / 2).clamp(BUSY_POLL, IDLE_POLL);
+        Polls {
+            interval: if is_idle { idle } else { BUSY_POLL },
+            endpoints: self.endpoints_interval(),
+            node: self.guard_awaits_node(),
+            peers_apiservers: self.is_sick(),
+            address: self.looks_for_address(),
+        }
+    }
+
+    fn endpoints_interval(&self) -> Duration {
+        let stop_depends_on_it = self.state.let_go().is_some()
+            && self.is_kept_out_of_service()
+            && (self.must_stop() || !self.holds.all().is_empty());
+        let is_in_doubt =
+            self.peers.problem.is_some() || self.timers.left(Timer::SelfUnlisted).is_some();
+        if stop_depends_on_it {
+            let is_leaving = self.phase() == Phase::HandingOff && self.restarts.has_signalled();
+            Duration::from_millis(if is_leaving { 200 } else { 500 })
+        } else if is_in_doubt || self.marks.any() || !self.is_passing() {
+            Duration::from_secs(2)
+        } else {
+            let ten_checks = self.balancer.timing().interval * 10;
+            ten_checks.clamp(Duration::from_secs(10), Duration::from_secs(30))
+        }
     }
 }

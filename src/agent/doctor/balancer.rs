@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Check, Doctor, Problem};
-use crate::agent::effect::floating::FloatingAddress;
+use crate::agent::signal::floating::address_here;
 use crate::base::kernel::{self, process::Process};
 use crate::config::{Config, Handoff};
 use crate::decision::{BalancerView, Snapshot};
@@ -19,15 +19,10 @@ pub struct Floating {
 }
 
 pub async fn floating(doctor: &Doctor) -> Floating {
-    let address = FloatingAddress {
-        config: doctor.config.clone(),
-        api: doctor.api.clone(),
-        decision: doctor.reporter.decision.clone(),
-    };
     let may_float = doctor.api.sole_endpoint.borrow().is_some();
     let find_kube_vip = || Process::in_this_network("kube-vip");
     Floating {
-        here: address.address_here().await.ok().flatten(),
+        here: address_here(&doctor.api).await.ok().flatten(),
         has_kube_vip: may_float && matches!(kernel::ask(find_kube_vip).await, Ok(Some(_))),
     }
 }
@@ -44,7 +39,7 @@ pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Float
 
 fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -> Problem {
     let is_unchecked = now.balancer.intervals.is_empty();
-    if let Some(stuck) = now.stuck {
+    if let Some(stuck) = now.stuck() {
         let (cause, fix) = stuck.explain(config.gate);
         return CHECK.fault(cause, fix);
     }
@@ -135,23 +130,20 @@ mod tests {
             Memory::default(),
             Files::default(),
             false,
-        )
-        .unwrap();
+        );
         let gap = Duration::from_millis(gap);
         for number in 0..checks {
-            decision.advance(gap * number.min(1)).unwrap();
+            decision.advance(gap * number.min(1));
             let check = decision::Check {
                 source: [192, 0, 2, 1].into(),
                 kind: CheckKind::Answered("http"),
                 age: Duration::ZERO,
                 reported: None,
             };
-            decision
-                .observe(Observation::Balancer(Evidence::Check(check)))
-                .unwrap();
+            decision.observe(Observation::Balancer(Evidence::Check(check)));
         }
         let quiet = Duration::from_secs(after).saturating_sub(gap * checks.saturating_sub(1));
-        decision.advance(quiet).unwrap();
+        decision.advance(quiet);
         examine(config, &decision.snapshot(), quiet, Floating::default())
     }
 

@@ -1,6 +1,5 @@
 //! Whether the other members can be reached, and would let this one withdraw.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -21,11 +20,7 @@ enum Silence {
 }
 
 async fn silence(peer: &PeerStatus, api_port: u16) -> Option<Silence> {
-    let agent: SocketAddr = peer
-        .address
-        .parse()
-        .ok()
-        .filter(|_| peer.member.is_none())?;
+    let agent = peer.member.is_none().then_some(peer.address)?;
     // Whether the port accepts, or `None` if it does not even refuse.
     let accepts = async |port| {
         let connect = TcpStream::connect((agent.ip(), port));
@@ -54,7 +49,7 @@ pub async fn examine(config: &Config, status: &Status) -> Problem {
     let silences = join_all(silences).await;
     let listed = |wanted| {
         let picked = (peers.iter().zip(&silences)).filter(|(_, why)| **why == Some(wanted));
-        let addresses: Vec<_> = picked.map(|(peer, _)| peer.address.as_str()).collect();
+        let addresses: Vec<_> = picked.map(|(peer, _)| peer.address.to_string()).collect();
         addresses.join(", ")
     };
     let (firewalled, agentless) = (listed(Silence::Firewall), listed(Silence::NoAgent));

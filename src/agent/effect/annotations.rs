@@ -61,7 +61,6 @@ impl Annotator {
     }
 
     fn answers(&self, now: &Snapshot, written: &[Answer]) -> Vec<Answer> {
-        let memory = &now.memory;
         let answer = |collection: String, seen: &Seen, always: bool| {
             let (uid, hold) = (seen.content.uid.as_ref()?, seen.content.hold.as_ref());
             let is_released = |id: &&String| {
@@ -84,8 +83,8 @@ impl Annotator {
             .pod
             .as_ref()
             .map(|pod| format!("/api/v1/namespaces/{}/pods", pod.namespace));
-        let pod = pods.and_then(|pods| answer(pods, &memory.pod, asked));
-        answer("/api/v1/nodes".into(), &memory.node, true)
+        let pod = pods.and_then(|pods| answer(pods, &now.pod, asked));
+        answer("/api/v1/nodes".into(), &now.node, true)
             .into_iter()
             .chain(pod)
             .collect()

@@ -55,12 +55,6 @@ impl Events {
         (Self(queue), task)
     }
 
-    /// A queue that nothing posts from.
-    #[cfg(test)]
-    pub fn unposted() -> Self {
-        Self(mpsc::channel(1).0)
-    }
-
     /// Never waits. With a full queue the Event is dropped; the log has it too.
     pub fn record(&self, severity: Severity, reason: &'static str, message: &str) {
         let event = Event::new(severity, reason, message);
@@ -83,7 +77,7 @@ async fn post(poster: &EventPoster, event: &Event) -> Result<(), String> {
             kind: Some("Pod".into()),
             namespace: Some(pod.namespace.to_string()),
             name: Some(pod.name.to_string()),
-            uid: poster.decision.snapshot().memory.pod.content.uid.clone(),
+            uid: poster.decision.snapshot().pod.content.uid.clone(),
             ..ObjectReference::default()
         },
         (None, None) => return Err("the Node's name is unknown; set --node-name".into()),

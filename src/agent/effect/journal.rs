@@ -44,12 +44,15 @@ impl Journal {
         } else if now.marks != before.marks {
             tracing::info!(reasons = reasons(), "marks changed");
         }
-        if let Some(deferral) = now.deferral.filter(|_| now.deferral != before.deferral) {
+        if let Some(deferral) = now
+            .deferral()
+            .filter(|_| now.deferral() != before.deferral())
+        {
             let (deferral, reasons) = (<&str>::from(deferral), reasons());
             tracing::warn!(deferral, reasons, shadow, "marked, and staying in the pool");
             event(Severity::Warning, "MemberDeferred", reasons);
         }
-        if now.stuck.is_some() && now.stuck != before.stuck {
+        if now.stuck().is_some() && now.stuck() != before.stuck() {
             tracing::warn!(reasons = reasons(), "the balancer does not let go");
             event(Severity::Warning, "BalancerDoesNotLetGo", reasons());
         }
@@ -57,8 +60,8 @@ impl Journal {
             tracing::warn!(reasons = reasons(), shadow, "shedding its clients");
             event(Severity::Warning, "MemberShedsClients", reasons());
         }
-        if now.memory.checkers != before.memory.checkers {
-            tracing::info!(checkers = ?now.memory.checkers, "the learnt checkers changed");
+        if now.balancer.learnt != before.balancer.learnt {
+            tracing::info!(checkers = ?now.balancer.learnt, "the learnt checkers changed");
         }
         explain(before, now);
         for (id, hold) in &now.holds {
@@ -81,14 +84,14 @@ fn explain(before: &Snapshot, now: &Snapshot) {
     }
     if now.peers != before.peers {
         for peer in now.peers.iter().flatten() {
-            tracing::debug!(address = peer.address, "judged a peer: {peer}");
+            tracing::debug!(address = %peer.address, "judged a peer: {peer}");
         }
     }
     let outcome = |at: &Snapshot| {
         (
             at.phase,
             at.passing,
-            at.gate_closed,
+            at.orders.gate.closed,
             at.standing.pool,
             at.standing.stage,
             at.reasons(),
@@ -98,7 +101,7 @@ fn explain(before: &Snapshot, now: &Snapshot) {
         tracing::debug!(
             phase = now.phase.name(),
             passing = now.passing,
-            gate_closed = now.gate_closed,
+            gate_closed = now.orders.gate.closed,
             pool = <&str>::from(now.standing.pool),
             stage = <&str>::from(now.standing.stage),
             reasons = now.reasons().join("; "),

@@ -1,14 +1,12 @@
-//! Effects: they make the world agree with the snapshot.
+//! Effects: they obey the decision's orders, and report what happened.
 
 pub mod annotations;
 pub mod events;
-pub mod floating;
 pub mod gate;
-pub mod handoff;
 pub mod journal;
 pub mod logind;
-pub mod restart;
-pub mod shedding;
+pub mod process;
+pub mod resetter;
 pub mod state_file;
 pub mod store;
 pub mod unlisting;

@@ -44,7 +44,7 @@ impl ReportPublisher {
             marked_since =
                 (!now.marks.is_empty()).then(|| marked_since.unwrap_or(Timestamp::now()));
             let report = self.report(&now, marked_since);
-            let node = &now.memory.node;
+            let node = &now.node;
             // Shadow mode has no effects unless somebody asks, or an earlier report would mislead.
             let may_write =
                 !now.shadow || written.is_some() || stored.is_some() || report.answers.is_some();
@@ -73,7 +73,7 @@ impl ReportPublisher {
                 (later.phase, later.standing.pool, later.shadow)
                     != (now.phase, now.standing.pool, now.shadow)
                     || later.marks != now.marks
-                    || later.memory.node.content.uid != node.content.uid
+                    || later.node.content.uid != node.content.uid
             };
             tokio::select! {
                 Ok(()) = self.examinations.changed() => {}

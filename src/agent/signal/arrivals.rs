@@ -7,15 +7,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::sources::Sources;
+use super::connections::own_addresses;
 use crate::agent::handle::DecisionHandle;
 use crate::agent::local_apiserver::LocalApiserver;
 use crate::base::kernel::sockets::{Cookie, Endings, Socket};
 use crate::base::kernel::{self, listeners};
 use crate::config::Config;
-use crate::decision::{Evidence, Observation, Phase, Snapshot};
+use crate::decision::{Evidence, Observation, Phase, Snapshot, Sources};
 use crate::service::{Notices, Topic};
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,9 +36,17 @@ impl ArrivalReporter {
             if let Err(error) = self.watch().await {
                 let notice = format!("cannot see whether new connections still arrive: {error}");
                 self.notices.set(Topic::Arrivals, Some(notice));
-                // It stays for the whole withdrawal, so that a released hold can warn of it.
-                self.decision.until(|now| !now.phase.is_withdrawn()).await;
-                self.notices.set(Topic::Arrivals, None);
+                // The notice stays until a poll succeeds, so that a released hold can warn of it.
+                let retry = async {
+                    sleep(BUSY_INTERVAL).await;
+                    self.decision.until(|now| self.is_wanted(now)).await;
+                };
+                tokio::select! {
+                    () = retry => {}
+                    () = self.decision.until(|now| !now.phase.is_withdrawn()) => {
+                        self.notices.set(Topic::Arrivals, None);
+                    }
+                }
             }
         }
     }
@@ -61,21 +69,20 @@ impl ArrivalReporter {
             if !self.is_wanted(&now) {
                 return Ok(());
             }
-            let balancers = Sources::strangers_in(&now.balancer.client_sources, &now);
-            let all = Sources::may_be_balancer(&now, self.config.checker_ranges());
+            let balancers = Sources::of_arrivals(&now);
+            let all = Sources::may_be_balancer(&now.balancer, &self.config.checker_ranges());
             let poll = move || {
-                let (arrived, missed) = watcher.poll()?;
-                let from_balancer = arrived.iter().filter({
-                    let is_picked = balancers.filter()?;
-                    move |socket| is_picked(socket)
-                });
+                let ((arrived, missed), own) = (watcher.poll()?, own_addresses()?);
+                let remotes = || arrived.iter().map(Socket::remote);
+                let from_balancer = remotes().filter(|remote| balancers.picks(*remote, &own));
                 // What was missed may have been a new connection, and waiting is the safe mistake.
-                let any = missed || arrived.iter().any(all.filter()?);
+                let any = missed || remotes().any(|remote| all.picks(remote, &own));
                 Ok((from_balancer.count(), any, watcher))
             };
             let (count, any);
             let since = std::mem::replace(&mut last_poll, Instant::now());
             (count, any, watcher) = kernel::ask(poll).await?;
+            self.notices.set(Topic::Arrivals, None);
             let accepted = (count > 0).then(|| Evidence::Accepted {
                 count: count.try_into().unwrap_or(u32::MAX),
                 within: since.elapsed(),
@@ -87,7 +94,7 @@ impl ArrivalReporter {
             {
                 self.decision.apply(Observation::Balancer(evidence)).await;
             }
-            let is_busy = now.phase == Phase::Withdrawing && now.stuck.is_none();
+            let is_busy = now.phase == Phase::Withdrawing && now.stuck().is_none();
             let interval = if is_busy {
                 BUSY_INTERVAL
             } else {

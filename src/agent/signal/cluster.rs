@@ -65,17 +65,14 @@ impl ClusterChecker {
         let credential = Some(self.api.credentials.own()).filter(|own| own.is_complete())?;
         let (mut found, node) = self.identify(&credential).await.ok()?;
         let has_lost_node = |now: &Snapshot| {
-            let remembered = &now.memory.node.content.uid;
+            let remembered = &now.node.content.uid;
             remembered.is_some() && *remembered != node
         };
         let stored = self.store.lock().context.cluster.clone();
         match stored {
             Some(stored) if found.is_other_than(&stored, has_lost_node(before)) => {
                 tracing::warn!("the stored state is of another cluster, so its marks are dropped");
-                self.decision
-                    .apply(Observation::Resume { force: true })
-                    .await;
-                self.decision.apply(Observation::RosterVoid).await;
+                self.decision.apply(Observation::AnotherCluster).await;
                 // The old Node is kept while the watch still believes in it, for a second at most.
                 if has_lost_node(&self.decision.snapshot()) {
                     return None;

@@ -51,7 +51,7 @@ impl FilePoller {
 
     fn run(self, mut known: Files, heartbeat: &watch::Sender<()>) -> FolderError {
         loop {
-            std::thread::sleep(self.decision.snapshot().poll_interval);
+            std::thread::sleep(self.decision.snapshot().orders.polls.interval);
             let (files, problem) = read(&self.folder.path, &known);
             match self.folder.repair(&known, &self.decision) {
                 Err(error) => return error,

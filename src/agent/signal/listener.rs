@@ -15,7 +15,7 @@ pub async fn current(local: &LocalApiserver) -> Option<u32> {
 
 /// Polls only while there is a preStop mark, which a new apiserver ends.
 pub async fn follow(local: LocalApiserver, decision: DecisionHandle) {
-    let old = |now: &Snapshot| now.memory.prestop.and_then(|prestop| prestop.listener);
+    let old = |now: &Snapshot| now.prestop.and_then(|prestop| prestop.listener);
     loop {
         decision.until(|now| old(now).is_some()).await;
         let before = old(&decision.snapshot());

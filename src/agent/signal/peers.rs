@@ -26,7 +26,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const ANNOUNCED_INTERVAL: Duration = Duration::from_millis(50);
 /// For an agent that is in the pool, while this one is idle. Each round asks again at once.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
-/// Both, with any interval, stay below the time that an answer is believed.
+/// Both timeouts plus the poll interval must stay below `Timeouts::answer`.
 const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -79,7 +79,7 @@ impl PeerPoller {
         let apiserver = Server::at(SocketAddr::new(agent.ip(), self.config.apiserver.port));
         let prober = tokio::sync::Mutex::new(Prober::new(Target::member(apiserver, &self.config)));
         let ask = || async { self.ask(agent, &mut *prober.lock().await).await };
-        poll(&self.decision, agent.to_string(), ask).await;
+        poll(&self.decision, agent, ask).await;
     }
 
     async fn ask(&self, agent: SocketAddr, prober: &mut Prober) -> Answer {
@@ -108,15 +108,15 @@ impl PeerPoller {
 /// Asks one peer again and again, and at once when this member announces that it wants to go.
 pub async fn poll<F: Future<Output = Answer>>(
     decision: &DecisionHandle,
-    peer: String,
+    peer: SocketAddr,
     ask: impl Fn() -> F,
 ) {
     loop {
         // Taken from a published snapshot, so the question follows the announcement.
         let round = decision.snapshot().round;
         let once = async {
-            let (peer, answer) = (peer.clone(), ask().await);
-            tracing::debug!(peer, round, ?answer, "a peer answered");
+            let answer = ask().await;
+            tracing::debug!(%peer, round, ?answer, "a peer answered");
             let is_settled = matches!(&answer, Answer::Agent(standing)
                 if (standing.pool, standing.stage) == (Pool::In, Stage::Staying));
             decision
@@ -130,8 +130,8 @@ pub async fn poll<F: Future<Output = Answer>>(
             match now.standing.stage {
                 Stage::Announced => sleep(ANNOUNCED_INTERVAL).await,
                 // Once /readyz fails here, the decision must know whether it fails there too.
-                _ if is_settled && now.idle => {
-                    let _ = timeout(IDLE_INTERVAL, decision.until(|later| !later.idle)).await;
+                _ if is_settled && now.is_idle() => {
+                    let _ = timeout(IDLE_INTERVAL, decision.until(|later| !later.is_idle())).await;
                 }
                 _ => sleep(INTERVAL).await,
             }

@@ -74,7 +74,7 @@ impl ReadinessPoller {
                 .apply(Observation::Probe { probe, took })
                 .await;
             warmup.take();
-            sleep(self.decision.snapshot().poll_interval).await;
+            sleep(self.decision.snapshot().orders.polls.interval).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::checks::CheckRecorder;
 use crate::agent::handle::DecisionHandle;
-use crate::base::kernel::sockets::Endings;
+use crate::base::kernel::{self, sockets::Endings};
 use crate::decision::{CheckKind, Snapshot};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -43,12 +43,14 @@ impl TlsCheckWatcher {
     }
 
     async fn watch(&self) -> io::Result<()> {
-        let endings = Endings::subscribe()?;
+        let (mut endings, port) = (Endings::subscribe()?, self.port);
         while is_wanted(&self.decision.snapshot()) {
             sleep(INTERVAL).await;
             let now = self.decision.snapshot();
             let mut sizes = BTreeMap::<_, u32>::new();
-            for socket in endings.take(self.port)?.0 {
+            let ended;
+            (ended, endings) = kernel::ask(move || Ok((endings.take(port)?.0, endings))).await?;
+            for socket in ended {
                 let (source, bytes) = (socket.remote(), socket.bytes_received);
                 let is_balancers = now
                     .balancer

@@ -21,7 +21,7 @@ use crate::agent::handle::DecisionHandle;
 use crate::agent::report::Metrics;
 use crate::api::{Connection, Credential, Failure, OBJECT_LIMIT, Target};
 use crate::config::Config;
-use crate::decision::{Content, Object, Observation, Order, Probe, Reading};
+use crate::decision::{Content, Object, Observation, Probe, Reading, Revision};
 use crate::service::Notices;
 use crate::service::Topic;
 
@@ -66,7 +66,7 @@ pub struct ObjectWatcher {
 pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
     let mut follower = Follower::<K> {
         watcher,
-        order: Order::default(),
+        revision: Revision::default(),
         warmup: Some(warmup),
         kind: std::marker::PhantomData,
     };
@@ -87,7 +87,7 @@ pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
 
 struct Follower<K> {
     watcher: ObjectWatcher,
-    order: Order,
+    revision: Revision,
     warmup: Option<Warmup>,
     kind: std::marker::PhantomData<K>,
 }
@@ -118,9 +118,9 @@ impl<K: Watched> Follower<K> {
             });
             // The guard needs a read that began after its eviction.
             let read_is_wanted = async {
-                watcher.decision.until(|now| !now.wants_node_read).await;
+                watcher.decision.until(|now| !now.orders.polls.node).await;
                 (watcher.decision)
-                    .until(|now| now.wants_node_read && K::OBJECT == Object::Node)
+                    .until(|now| now.orders.polls.node && K::OBJECT == Object::Node)
                     .await;
             };
             tokio::select! {
@@ -150,8 +150,8 @@ impl<K: Watched> Follower<K> {
         };
         let (mut connection, list) = timeout(READ_TIMEOUT, read).await??;
         let version = list.metadata.resource_version.unwrap_or_default();
-        self.order = Order {
-            read: self.order.read + 1,
+        self.revision = Revision {
+            read: self.revision.read + 1,
             version: 0,
         };
         self.report(place, list.items.first(), Some(&version)).await;
@@ -199,7 +199,7 @@ impl<K: Watched> Follower<K> {
     async fn report(&mut self, place: &Place, object: Option<&K>, version: Option<&str>) {
         let (watcher, name) = (&self.watcher, place.name.clone());
         let version = version.and_then(|version| version.parse().ok());
-        self.order.version = version.unwrap_or(self.order.version.saturating_add(1));
+        self.revision.version = version.unwrap_or(self.revision.version.saturating_add(1));
         let missing = || format!("there is no {} named {name}", K::kind(&()));
         watcher
             .notices
@@ -207,7 +207,7 @@ impl<K: Watched> Follower<K> {
         watcher.metrics.mark_fresh(K::TOPIC.name());
         let reading = Reading {
             name,
-            order: self.order,
+            revision: self.revision,
             content: object.map(|object| object.content(&watcher.config)),
         };
         watcher

@@ -29,9 +29,11 @@ pub struct PeerVerifier {
 impl PeerVerifier {
     pub async fn run(self) {
         loop {
-            self.decision.until(|now| now.verifies_peers).await;
+            self.decision
+                .until(|now| now.orders.polls.peers_apiservers)
+                .await;
             let mut probers = BTreeMap::new();
-            while self.decision.snapshot().verifies_peers {
+            while self.decision.snapshot().orders.polls.peers_apiservers {
                 self.probe_all(&mut probers).await;
                 sleep(INTERVAL).await;
             }
@@ -49,7 +51,7 @@ impl PeerVerifier {
         let verdicts = probers.iter_mut().map(|(agent, prober)| async move {
             let (probe, detail) = prober.probe(credential, TIMEOUT).await;
             tracing::debug!(%agent, detail, "probed a peer's apiserver");
-            (probe == Probe::Ready && credential.has_ca()).then(|| agent.to_string())
+            (probe == Probe::Ready && credential.has_ca()).then_some(*agent)
         });
         let well = join_all(verdicts).await.into_iter().flatten().collect();
         self.decision.apply(Observation::WellPeers(well)).await;

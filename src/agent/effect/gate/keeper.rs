@@ -92,7 +92,7 @@ impl Keeper {
             // Before the table is rebuilt, which empties its sets.
             let learnt = self.report_sightings(&now);
             let outcome = self.converge(&now);
-            if outcome.is_err() && now.gate_closed {
+            if outcome.is_err() && now.orders.gate.closed {
                 self.handles.decision.observe(Observation::GateLeaked);
             }
             self.report(&now, outcome.and(learnt).err());
@@ -129,7 +129,7 @@ impl Keeper {
     fn converge(&mut self, now: &Snapshot) -> io::Result<()> {
         let layout = Layout {
             members: members(now),
-            refuses_nodes: now.refuses_nodes,
+            refuses_nodes: now.orders.gate.refuses_nodes,
             // In shadow mode the table only watches, so that status can show what it learns.
             checkers: if now.shadow {
                 Vec::new()
@@ -137,7 +137,11 @@ impl Keeper {
                 checkers(now)
             },
         };
-        let (started, close, closed) = (Instant::now(), now.gate_closed, self.renewed.is_some());
+        let (started, close, closed) = (
+            Instant::now(),
+            now.orders.gate.closed,
+            self.renewed.is_some(),
+        );
         let damaged = match &self.built {
             Some(built) => !self.table.has_rules(built)? || self.table.is_closed()? != closed,
             None => false,
@@ -193,7 +197,8 @@ impl Keeper {
         };
         self.handles.notices.set(Topic::Gate, notice);
         self.handles.status.send_replace(Some(GateStatus {
-            closed: self.renewed.is_some() && (!checkers.is_empty() || now.refuses_nodes),
+            closed: self.renewed.is_some()
+                && (!checkers.is_empty() || now.orders.gate.refuses_nodes),
             checkers: checkers.iter().map(ToString::to_string).collect(),
             learning: self.handles.config.checker.is_empty(),
         }));

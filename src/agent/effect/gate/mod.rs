@@ -67,7 +67,7 @@ impl Gate {
                 thread.thread().unpark();
                 decision
                     .until(|now: &Snapshot| {
-                        now.gate_closed != before.gate_closed
+                        now.orders.gate.closed != before.orders.gate.closed
                             || now.balancer.refused_sources != before.balancer.refused_sources
                     })
                     .await;

@@ -19,7 +19,7 @@ const RETRY: Duration = Duration::from_mins(1);
 pub enum Owner {
     Me,
     /// By its agent's address.
-    Peer(String),
+    Peer(SocketAddr),
     /// Nobody known, or several members.
     Unclear,
 }
@@ -49,9 +49,7 @@ impl Directory {
             .iter()
             .flatten()
             .filter(|peer| peer.pool != Pool::Out);
-        let peers: Vec<SocketAddr> = present
-            .filter_map(|peer| peer.address.parse().ok())
-            .collect();
+        let peers: Vec<SocketAddr> = present.map(|peer| peer.address).collect();
         let is_due = !self.is_complete() && self.updated.is_none_or(|at| at.elapsed() > RETRY);
         let has_new_peer = peers.iter().any(|peer| !self.peers.contains(peer));
         let is_new = |canary: &Canary| !self.met.contains(&canary.certificate);
@@ -99,7 +97,7 @@ impl Directory {
         match owners.map(|(member, _)| *member).collect::<Vec<_>>()[..] {
             // While some certificate is unknown, it may be the same as this one.
             [None] if self.is_complete() && !self.peers.is_empty() => Owner::Me,
-            [Some(agent)] if self.members.contains_key(&None) => Owner::Peer(agent.to_string()),
+            [Some(agent)] if self.members.contains_key(&None) => Owner::Peer(agent),
             _ => Owner::Unclear,
         }
     }

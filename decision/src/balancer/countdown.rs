@@ -1,21 +1,16 @@
-//! A countdown. The decision holds no absolute time, which keeps its states finite.
+//! A countdown.
 
 use std::time::Duration;
 
 /// Stopped, running, or run out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Timer(Option<Duration>);
+pub struct Countdown(Option<Duration>);
 
-impl Timer {
+impl Countdown {
     pub const STOPPED: Self = Self(None);
 
     pub fn new(length: Duration) -> Self {
         Self(Some(length))
-    }
-
-    /// Times how long `condition` has held without a break.
-    pub fn run_while(&mut self, condition: bool, length: Duration) {
-        self.0 = condition.then(|| self.0.unwrap_or(length));
     }
 
     pub fn shorten_to(&mut self, most: Duration) {

@@ -1,23 +1,17 @@
 //! Tests the agent's real loop, its questions to peers and its holds, on tokio's paused clock.
 
-use std::sync::Arc;
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::time::{Instant, advance, sleep, timeout};
-
-use super::deadlines::HoldDeadlines;
-use super::driver::Driver;
-use super::effect::events::Events;
-use super::effect::journal::Journal;
-use super::effect::store::{Store, StoreHandle};
-use super::handle::DecisionHandle;
-use super::report::Metrics;
-use super::signal::peers;
-use crate::decision::{
-    Answer, Cause, Content, Decision, Deferral, Drain, Files, HoldKind, Memory, Object,
-    Observation, Order, Phase, Policy, Pool, Probe, Reading, Release, Snapshot, annotation_hold,
+use drainward::{Account, DecisionHandle, Driver, poll_peer};
+use drainward_decision::{
+    Answer, Blocker, Cause, Content, Deferral, Drain, Files, HoldKind, Memory, Object, Observation,
+    Phase, Policy, Pool, Probe, Reading, Release, Revision, Roster, Snapshot, annotation_hold,
 };
-use crate::protocol::standing::Account;
+use tokio::sync::watch;
+use tokio::time::{Instant, advance, sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// With no evidence and no setting.
@@ -26,54 +20,50 @@ const DETECTION_TIME: Duration = Duration::from_secs(35);
 #[derive(Clone)]
 struct Agent {
     handle: DecisionHandle,
-    metrics: Arc<Metrics>,
+    stored: watch::Receiver<Memory>,
 }
 
 impl Agent {
-    async fn start(member: &str, min_peers: usize, mut memory: Memory) -> Self {
+    async fn start(member: &str, min_peers: usize, memory: Memory) -> Self {
         let policy = Policy {
             member: member.into(),
             min_peers,
             hold_timeout: 300 * SECOND,
             ..Policy::default()
         };
-        let deadlines = HoldDeadlines::from(std::mem::take(&mut memory.deadlines));
-        let mut decision = Decision::new(policy, memory, Files::default(), false).unwrap();
-        deadlines.restore(&mut decision).unwrap();
-        let (handle, end) = DecisionHandle::new(decision.snapshot());
-        // The paused clock would run on while the store's thread writes.
-        let inputs = StoreHandle::default();
-        inputs.lock().is_paused = true;
-        let metrics = Arc::new(Metrics::new().unwrap());
-        let mut driver = Driver {
-            decision,
-            end,
-            store: Store::start("unused".into(), inputs, Arc::default()).unwrap(),
-            deadlines,
-            journal: Journal {
-                metrics: metrics.clone(),
-                events: Events::unposted(),
-            },
-            stall: 5 * SECOND,
-        };
-        tokio::spawn(async move { driver.run().await });
+        let (driver, handle) = Driver::new(policy, memory, Files::default(), false);
+        let (store, stored) = watch::channel(Memory::default());
+        tokio::spawn(driver.run(async move |memory, _: &Snapshot, _: &Snapshot| {
+            store.send_replace(memory);
+        }));
+        // It has no clients.
+        let counter = handle.clone();
+        tokio::spawn(async move {
+            loop {
+                let is_due = |now: &Snapshot| now.blockers == [Blocker::Count];
+                counter.until(is_due).await;
+                counter.apply(Observation::Connections(Some(0))).await;
+            }
+        });
         handle
             .apply(Observation::Probe {
                 probe: Probe::Ready,
                 took: Duration::ZERO,
             })
             .await;
-        Self { handle, metrics }
+        Self { handle, stored }
     }
 
-    /// Each peer is an address, and the agent that answers there after `latency`.
-    async fn meet(&self, peers: &[(&str, &Self)], latency: Duration) {
-        let roster = peers.iter().map(|(address, _)| ((*address).into(), false));
-        (self.handle)
-            .apply(Observation::Roster(Some(roster.collect())))
-            .await;
-        for (address, peer) in peers {
-            let (me, address, peer) = (self.handle.clone(), (*address).into(), peer.handle.clone());
+    /// Each of these agents answers at an address of its own, after `latency`.
+    async fn meet(&self, others: &[&Self], latency: Duration) {
+        let addresses = || (1..).map(|host| SocketAddr::from(([192, 0, 2, host], 6440)));
+        let roster = Roster::Named {
+            peers: addresses().take(others.len()).collect(),
+            is_listed: None,
+        };
+        self.handle.apply(Observation::Roster(roster)).await;
+        for (address, peer) in addresses().zip(others) {
+            let (me, peer) = (self.handle.clone(), peer.handle.clone());
             tokio::spawn(async move {
                 let ask = || async {
                     let sent =
@@ -81,7 +71,7 @@ impl Agent {
                     sleep(latency).await;
                     Answer::Agent(serde_json::from_slice::<Account>(&sent).unwrap().standing())
                 };
-                peers::poll(&me, address, ask).await;
+                poll_peer(&me, address, ask).await;
             });
         }
     }
@@ -109,7 +99,7 @@ async fn cluster(latencies: [u32; 3]) -> Vec<Agent> {
     }
     for (me, latency) in latencies.into_iter().enumerate() {
         let others = (0..3).filter(|other| *other != me);
-        let others: Vec<_> = others.map(|other| (names[other], &agents[other])).collect();
+        let others: Vec<_> = others.map(|other| &agents[other]).collect();
         agents[me].meet(&others, SECOND * latency / 1000).await;
     }
     for agent in &agents {
@@ -138,6 +128,20 @@ async fn time_in_which_the_agent_was_frozen_does_not_count() {
         agent.time_until(|now| now.phase == Phase::Drained).await,
         DETECTION_TIME
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_agent_was_frozen_counts_toward_a_holds_deadline() {
+    let agent = Agent::start("cp1", 1, Memory::default()).await;
+    agent.drain().await;
+    let (id, limit, kind) = ("stop".into(), 100 * SECOND, HoldKind::Stop);
+    (agent
+        .handle
+        .apply(Observation::HoldOpened { id, limit, kind }))
+    .await;
+    advance(60 * SECOND).await;
+    let has_expired = |now: &Snapshot| now.holds["stop"].release == Some(Release::Deadline);
+    assert_eq!(agent.time_until(has_expired).await, 40 * SECOND);
 }
 
 #[tokio::test(start_paused = true)]
@@ -187,20 +191,18 @@ async fn of_three_that_are_marked_at_once_one_stays_however_late_the_answers() {
 async fn two_addresses_of_one_peer_count_once() {
     let agent = Agent::start("cp1", 2, Memory::default()).await;
     let peer = Agent::start("cp2", 2, Memory::default()).await;
-    agent
-        .meet(&[("v4", &peer), ("v6", &peer)], SECOND / 100)
-        .await;
+    agent.meet(&[&peer, &peer], SECOND / 100).await;
     peer.time_until(|now| now.standing.pool == Pool::In).await;
     agent.drain().await;
     sleep(10 * SECOND).await;
     assert_eq!(
-        agent.handle.snapshot().deferral,
+        agent.handle.snapshot().deferral(),
         Some(Deferral::TooFewPeers)
     );
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hold_that_cannot_be_met_ends_at_its_deadline_and_is_counted() {
+async fn a_hold_that_cannot_be_met_ends_at_its_deadline() {
     let agent = Agent::start("cp1", 1, Memory::default()).await;
     agent.drain().await;
     let (id, limit, kind) = ("stop".into(), 47 * SECOND, HoldKind::Stop);
@@ -210,7 +212,6 @@ async fn a_hold_that_cannot_be_met_ends_at_its_deadline_and_is_counted() {
         .await;
     let has_expired = |now: &Snapshot| now.holds["stop"].release == Some(Release::Deadline);
     assert_eq!(agent.time_until(has_expired).await, limit);
-    assert_eq!(agent.metrics.holds_expired.get(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -223,7 +224,7 @@ async fn a_restart_does_not_begin_an_annotations_deadline_again() {
     };
     let reading = Reading {
         name: "cp1".into(),
-        order: Order {
+        revision: Revision {
             read: 1,
             version: 0,
         },
@@ -235,7 +236,7 @@ async fn a_restart_does_not_begin_an_annotations_deadline_again() {
         .await;
 
     // The deadline is stored by the wall clock, which is not paused. So let 200 s pass on it.
-    let (mut memory, id) = (agent.handle.snapshot().memory.clone(), annotation_hold("a"));
+    let (mut memory, id) = (agent.stored.borrow().clone(), annotation_hold("a"));
     *memory.deadlines.get_mut(&id).unwrap() -= 200;
     let next = Agent::start("cp1", 1, memory).await;
     let waited = next

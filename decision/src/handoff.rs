@@ -1,0 +1,225 @@
+//! Decides whether the apiserver can be restarted to move its clients, and by which signal.
+//!
+//! A second SIGTERM kills an apiserver at once. And a kubelet backs off when a container exits
+//! twice in ten minutes, which would leave that kubelet with no apiserver and its Node `NotReady`.
+
+use std::time::Duration;
+
+use crate::memory::StoredRestarts;
+use crate::timers::{Timer, Timers};
+use crate::{Probe, Target};
+
+/// A kubelet forgets a restart after ten minutes. It counts from the restart, not from the signal.
+const KUBELETS_MEMORY: Duration = Duration::from_mins(11);
+/// A kubelet's back-off begins with this, and doubles with each restart.
+const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
+/// From the signal to the apiserver's exit, from which the kubelet counts its back-off.
+const EXIT: Duration = Duration::from_secs(10);
+/// Resets are better than a longer wait for the back-off.
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
+/// Each member that joins or leaves can list this one again. That must not restart it for ever.
+const MOST_IN_A_DRAIN: u32 = 3;
+
+/// How far the handoff has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HandoffStep {
+    /// For a stop that needs the handoff, or for the signalled apiserver to move its clients.
+    Waiting,
+    Inspecting,
+    /// The signal waits for a kubelet's back-off to end.
+    Inspected(Inspection),
+    Signalling(Target),
+    Resetting,
+}
+
+/// How the apiserver's process runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inspection {
+    /// It has a grace period for watches. Without one they keep it for a minute, and then break.
+    pub ends_watches: bool,
+    /// It is in a container, so a kubelet restarts it.
+    pub is_in_container: bool,
+}
+
+/// Why the handoff resets connections instead of restarting the apiserver.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum NoRestart {
+    #[error("{0}")]
+    CannotSignal(String),
+    #[error("it runs without --shutdown-watch-termination-grace-period=5s")]
+    KeepsWatches,
+    #[error("it has been three times in this drain")]
+    TooOften,
+    #[error("its kubelet would back off")]
+    BackOff,
+    #[error("its kubelet would back off, and {0}")]
+    CannotSignalSandbox(String),
+    #[error("it has had its one SIGTERM")]
+    SignalIgnored,
+}
+
+/// Whether the present apiserver has had its one SIGTERM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+enum Signalled {
+    #[default]
+    No,
+    Yes,
+    /// It has also been seen to stop.
+    Stopping,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Restarts {
+    signalled: Signalled,
+    in_this_drain: u32,
+    /// Those that a kubelet remembers.
+    recent: u32,
+    /// Why the last attempt in this drain was given up.
+    pub failure: Option<NoRestart>,
+}
+
+impl Restarts {
+    pub fn remembering(stored: &StoredRestarts, timers: &mut Timers<Timer>) -> Self {
+        timers.run_while(
+            Timer::KubeletMemory,
+            stored.restarted_lately,
+            KUBELETS_MEMORY,
+        );
+        Self {
+            signalled: if stored.signalled {
+                Signalled::Yes
+            } else {
+                Signalled::No
+            },
+            recent: stored.restarted_lately.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn memory(&self) -> StoredRestarts {
+        StoredRestarts {
+            signalled: self.has_signalled(),
+            restarted_lately: self.recent > 0,
+        }
+    }
+
+    pub fn has_signalled(&self) -> bool {
+        self.signalled != Signalled::No
+    }
+
+    /// Whom to signal now, or `None` to wait for a kubelet's back-off.
+    pub fn choose(
+        &self,
+        apiserver: Inspection,
+        timers: &Timers<Timer>,
+    ) -> Result<Option<Target>, NoRestart> {
+        let back_off = timers.left(Timer::BackOff).unwrap_or_default();
+        if !apiserver.ends_watches {
+            Err(NoRestart::KeepsWatches)
+        } else if self.in_this_drain >= MOST_IN_A_DRAIN {
+            Err(NoRestart::TooOften)
+        } else if !apiserver.is_in_container || self.recent == 0 {
+            Ok(Some(Target::Apiserver))
+        } else if back_off > LONGEST_WAIT {
+            Err(NoRestart::BackOff)
+        } else {
+            // A kubelet stops and starts a Pod whose sandbox has ended, all in one step. It then
+            // counts its back-off from the exit before, which is long enough ago.
+            Ok(back_off.is_zero().then_some(Target::Sandbox))
+        }
+    }
+
+    /// Called as the signal is ordered, so that it is stored before it is sent.
+    pub fn record_signal(&mut self, timers: &mut Timers<Timer>) {
+        timers.start(
+            Timer::BackOff,
+            FIRST_BACK_OFF * (1 << self.recent.min(5)) + EXIT,
+        );
+        timers.start(Timer::KubeletMemory, KUBELETS_MEMORY);
+        self.recent = self.recent.saturating_add(1);
+        self.in_this_drain += 1;
+        (self.signalled, self.failure) = (Signalled::Yes, None);
+    }
+
+    /// The signal that was ordered could not be sent.
+    pub fn take_back_signal(&mut self) {
+        self.signalled = Signalled::No;
+    }
+
+    /// An apiserver that has begun to stop is never ready again, so a ready one is its successor.
+    pub fn see_probe(&mut self, probe: Probe) {
+        self.signalled = match self.signalled {
+            Signalled::Yes if probe.shows_stop() => Signalled::Stopping,
+            Signalled::Stopping if probe == Probe::Ready => Signalled::No,
+            same => same,
+        };
+    }
+
+    pub fn follow(&mut self, is_marked: bool, timers: &Timers<Timer>) {
+        if !is_marked {
+            (self.signalled, self.in_this_drain, self.failure) = (Signalled::No, 0, None);
+        }
+        if !timers.is_running(Timer::KubeletMemory) {
+            (self.recent, self.in_this_drain) = (0, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const IN_A_POD: Inspection = Inspection {
+        ends_watches: true,
+        is_in_container: true,
+    };
+
+    #[test]
+    fn the_wait_follows_the_kubelets_back_off_until_it_forgets() {
+        let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
+        let second = Duration::from_secs(1);
+        for wait in [20, 30, 50, 90] {
+            restarts.record_signal(&mut timers);
+            restarts.follow(false, &timers);
+            assert_eq!(
+                restarts.choose(IN_A_POD, &timers) == Err(NoRestart::BackOff),
+                wait > 60
+            );
+            timers.advance(second * (wait - 1));
+            assert_eq!(restarts.choose(IN_A_POD, &timers), Ok(None));
+            timers.advance(second);
+            assert_eq!(
+                restarts.choose(IN_A_POD, &timers),
+                Ok(Some(Target::Sandbox))
+            );
+        }
+        let mut next_timers = Timers::default();
+        let next_agent = Restarts::remembering(&restarts.memory(), &mut next_timers);
+        assert_eq!(
+            next_agent.choose(IN_A_POD, &next_timers),
+            Ok(Some(Target::Sandbox))
+        );
+        timers.advance(second * 570);
+        restarts.follow(false, &timers);
+        assert_eq!(
+            restarts.choose(IN_A_POD, &timers),
+            Ok(Some(Target::Apiserver))
+        );
+    }
+
+    #[test]
+    fn each_apiserver_gets_one_signal_and_each_drain_three() {
+        let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
+        for _ in 0..3 {
+            assert_ne!(restarts.choose(IN_A_POD, &timers), Err(NoRestart::TooOften));
+            restarts.record_signal(&mut timers);
+            for probe in [Probe::Ready, Probe::ShuttingDown, Probe::Failed] {
+                restarts.see_probe(probe);
+                assert!(restarts.has_signalled());
+            }
+            restarts.see_probe(Probe::Ready);
+            assert!(!restarts.has_signalled());
+        }
+        assert_eq!(restarts.choose(IN_A_POD, &timers), Err(NoRestart::TooOften));
+    }
+}

@@ -1,0 +1,192 @@
+//! From withdrawn to drained. A member is drained when nothing leads clients to it any more: not
+//! the balancer, a floating address, an open connection or the `kubernetes` Service.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{Address, Decision};
+use crate::handoff::HandoffStep;
+use crate::holds::HoldInputs;
+use crate::phase::{Intent, State};
+use crate::timers::Timer;
+use crate::{Blocker, Cause, Method, Release, Stuck};
+
+/// What a floating address gets to move, beyond the detection time. A Lease of kube-vip's lasts 15 s.
+const ELECTION: Duration = Duration::from_secs(20);
+/// A count can fail for a moment, as when descriptors run out, or for good, with no `sock_diag`.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Decision {
+    pub(super) fn follow_drain(&mut self) {
+        if !self.looks_for_address() {
+            self.address = Address::Elsewhere;
+        }
+        if self.holds_address() && self.state.let_go().is_some() {
+            self.withdraw();
+        }
+        let patience = self.balancer.timing().detection_time() + ELECTION;
+        (self.timers).run_while(Timer::AddressMove, self.wants_address_moved(), patience);
+        if !matches!(
+            self.state,
+            State::Withdrawing { .. } | State::HandingOff { .. }
+        ) {
+            self.timers.stop(Timer::Uncounted);
+        }
+
+        if let State::Withdrawing { connections, .. } = self.state {
+            match (self.balancer.let_go(), &self.blockers()[..]) {
+                (Some(how), []) => {
+                    let step = HandoffStep::Waiting;
+                    self.state = State::HandingOff {
+                        how,
+                        connections,
+                        step,
+                    };
+                }
+                // More clients may come, so they have to be counted again.
+                _ => {
+                    self.state = State::Withdrawing {
+                        connections,
+                        is_final_count: false,
+                    }
+                }
+            }
+        }
+        if let State::Drained(how) = self.state
+            && self.must_leave_service()
+        {
+            self.state = State::HandingOff {
+                how,
+                connections: 0,
+                step: HandoffStep::Waiting,
+            };
+        }
+        if let State::HandingOff { how, .. } = self.state
+            && self.blockers().is_empty()
+        {
+            self.state = State::Drained(how);
+        }
+    }
+
+    /// What keeps the member from its next phase.
+    pub(super) fn blockers(&self) -> Vec<Blocker> {
+        let mut blockers = Vec::new();
+        match self.state {
+            State::Staying(Intent::None) | State::Drained(_) => {}
+            State::Staying(Intent::Announced) => blockers.push(Blocker::Round),
+            State::Staying(Intent::Deferred(why)) => blockers.push(Blocker::Peers(why)),
+            State::Withdrawing { is_final_count, .. } => {
+                if self.timers.ran_out(Timer::AddressMove) {
+                    blockers.push(Blocker::Stuck(Stuck::AddressStays));
+                } else if self.holds_address() {
+                    blockers.push(Blocker::Address);
+                }
+                if self.balancer.let_go().is_none() {
+                    blockers.push(match self.balancer.stuck() {
+                        Some(stuck) => Blocker::Stuck(stuck),
+                        None if self.balancer.clients_arrive() => Blocker::Arrivals,
+                        None => Blocker::Balancer,
+                    });
+                }
+                if blockers.is_empty() && !is_final_count {
+                    blockers.push(Blocker::Count);
+                }
+            }
+            State::HandingOff { connections, .. } => {
+                let has_stop = self.must_stop() || self.stop_is_coming();
+                blockers.extend((connections > 0).then_some(Blocker::Connections { has_stop }));
+                blockers.extend(
+                    self.awaits_service()
+                        .then_some(Blocker::Service { has_stop }),
+                );
+            }
+        }
+        blockers
+    }
+
+    pub(super) fn see_connections(&mut self, count: Option<usize>) {
+        (self.timers).run_while(Timer::Uncounted, count.is_none(), COUNT_TIMEOUT);
+        let Some(count) = count.or(self.timers.ran_out(Timer::Uncounted).then_some(0)) else {
+            return;
+        };
+        match &mut self.state {
+            State::Withdrawing {
+                connections,
+                is_final_count,
+            } => {
+                (*connections, *is_final_count) = (count, true);
+            }
+            State::HandingOff { connections, .. } => *connections = count,
+            State::Staying(_) | State::Drained(_) => {}
+        }
+    }
+
+    pub(super) fn has_mark(&self, wanted: fn(Cause) -> bool) -> bool {
+        self.marks.causes().any(wanted)
+    }
+
+    /// A bare mark may be taken back, so only a stop that is sure to come disturbs clients.
+    pub(super) fn stop_is_coming(&self) -> bool {
+        self.has_mark(|cause| matches!(cause, Cause::NodeDeleting | Cause::NodeGone))
+            || self.holds.waiting().next().is_some()
+    }
+
+    pub(super) fn looks_for_address(&self) -> bool {
+        self.marks.any() && !self.is_shadow()
+    }
+
+    /// Every client comes through the holder of a floating address, so a handoff there would
+    /// refuse them all.
+    fn holds_address(&self) -> bool {
+        matches!(self.address, Address::Here(_))
+    }
+
+    pub(super) fn wants_address_moved(&self) -> bool {
+        self.holds_address()
+            && matches!(self.state, State::Withdrawing { .. })
+            && self.stop_is_coming()
+    }
+
+    pub(super) fn see_address(&mut self, here: Option<SocketAddr>) {
+        let may_reset = self.is_out() && self.policy.handoff.method != Method::None;
+        self.address = match (here, self.address) {
+            (Some(address), _) => Address::Here(address),
+            (None, Address::Here(address) | Address::Left(address)) if may_reset => {
+                Address::Left(address)
+            }
+            (None, _) => Address::Elsewhere,
+        };
+    }
+
+    /// The member may have been drained long ago, and the balancer may have taken it back since.
+    pub(super) fn verify_for_a_new_hold(&mut self) {
+        if self.state.let_go().is_some() && !self.is_shadow() {
+            self.balancer.refresh(self.balancer_inputs(), &self.policy);
+        }
+    }
+
+    pub(super) fn hold_inputs(&self) -> HoldInputs {
+        let is_deferred = matches!(self.state, State::Staying(Intent::Deferred(_)));
+        let hook_is_useless =
+            if self.has_mark(|cause| matches!(cause, Cause::HostShutdown | Cause::Logind)) {
+                Some(Release::HostShutdown)
+            } else if self.readiness.last.is_some() && !self.readiness.is_ready() {
+                Some(Release::Unready)
+            } else {
+                (is_deferred && self.peers.are_known() && self.peers.all.is_empty())
+                    .then_some(Release::Alone)
+            };
+        HoldInputs {
+            phase: self.phase(),
+            shadow: self.is_shadow(),
+            is_marked: (!self.guard_awaits_node()).then(|| self.marks.any()),
+            awaits_canaries: self.balancer.canaries.is_awaited(),
+            hook_is_useless,
+        }
+    }
+
+    /// A guard is evicted right after a cordon, which the watch may not have shown yet.
+    pub(super) fn guard_awaits_node(&self) -> bool {
+        self.awaits_node && !self.marks.any()
+    }
+}

@@ -1,0 +1,93 @@
+//! Judges whether the `kubernetes` Service still sends Pods to this member, and orders who is kept
+//! out of it.
+//!
+//! An apiserver leaves the Service at SIGTERM, and lists itself again once it has restarted. Only
+//! the Service policy keeps it out, so only with that policy does a drain wait for the Service.
+
+use std::time::Duration;
+
+use super::Decision;
+use crate::peer::{Peer, PeerInputs};
+use crate::roster::RosterInputs;
+use crate::timers::{PeerTimer, Timer};
+use crate::{Cause, Roster, Stage, Unlist};
+
+/// How long a withdrawn peer is kept out after its last answer. The apiservers go on listing a dead
+/// one until its lease in etcd ends, after 15 s.
+const AFTER_SILENCE: Duration = Duration::from_secs(25);
+
+/// Called after each answer of a peer.
+pub fn follow_peer(peer: &mut Peer, can_unlist: bool, inputs: PeerInputs) {
+    if peer.standing().is_none() {
+        return;
+    }
+    if can_unlist && matches!(peer.judge(inputs).1, Stage::Leaving | Stage::Left) {
+        peer.timers.start(PeerTimer::Unlist, AFTER_SILENCE);
+    } else {
+        peer.timers.stop(PeerTimer::Unlist);
+    }
+}
+
+impl Decision {
+    pub(super) fn see_roster(&mut self, roster: &Roster) {
+        if let Some(is_listed) = roster.is_listed() {
+            self.shedding.see_listing(is_listed, &mut self.timers);
+            self.see_listing(is_listed);
+        }
+        let me = RosterInputs {
+            is_ready: self.readiness.is_ready(),
+            is_kept_out: self.is_kept_out_of_service(),
+        };
+        self.peers.read(roster, me, &mut self.timers);
+    }
+
+    pub(super) fn see_listing(&mut self, is_listed: bool) {
+        if self.service.is_listed && !is_listed && self.policy.handoff.unlists() {
+            (self.timers).start(Timer::ServiceMargin, self.policy.handoff.service_margin);
+        }
+        self.service.is_listed = is_listed;
+    }
+
+    pub(super) fn can_unlist_peers(&self) -> bool {
+        self.service.has_policy == Some(true) && !self.is_shadow()
+    }
+
+    /// The policy reads an annotation of the Node, so it does nothing for a member with none.
+    pub(super) fn is_kept_out_of_service(&self) -> bool {
+        self.service.has_policy == Some(true)
+            && self.policy.handoff.unlists()
+            && self.is_out()
+            && self.marks.node.seen.content.uid.is_some()
+            && !self.has_mark(|cause| cause == Cause::NodeGone)
+    }
+
+    fn may_get_pods(&self) -> bool {
+        self.service.is_listed || self.timers.is_running(Timer::ServiceMargin)
+    }
+
+    /// An apiserver that cannot be restarted never leaves the Service, so that is not waited for.
+    pub(super) fn awaits_service(&self) -> bool {
+        self.is_kept_out_of_service() && self.restarts.failure.is_none() && self.may_get_pods()
+    }
+
+    pub(super) fn must_leave_service(&self) -> bool {
+        self.awaits_service() && self.service.is_listed
+    }
+
+    /// A node's proxy and its Pods come from one address, and only the proxy tries another member.
+    /// So nodes can be refused only once no Pod is sent here.
+    pub(super) fn refuses_nodes(&self) -> bool {
+        self.policy.balancer.node_proxies && self.is_kept_out_of_service() && !self.may_get_pods()
+    }
+
+    pub(super) fn unlist_order(&self) -> Unlist {
+        let peers = self.peers.all.iter();
+        let withdrawn = peers.filter(|(_, peer)| {
+            self.can_unlist_peers() && peer.timers.is_running(PeerTimer::Unlist)
+        });
+        Unlist {
+            this_member: self.is_kept_out_of_service(),
+            peers: withdrawn.map(|(agent, _)| agent.ip()).collect(),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Obeys the orders about processes: it inspects the apiserver, and sends SIGTERM.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::agent::handle::DecisionHandle;
+use crate::agent::local_apiserver::LocalApiserver;
+use crate::base::kernel;
+use crate::base::kernel::process::{ApiserverProcess, Process, ends_its_watches};
+use crate::decision::{Inspection, Observation, ProcessOrder, Snapshot, Target};
+use crate::service::{Notices, Topic};
+
+pub async fn obey(local: LocalApiserver, decision: DecisionHandle) {
+    loop {
+        let order = decision.next(|now| now.orders.process).await;
+        let address = local.address().await;
+        let apiserver = move || ApiserverProcess::listening_on(address);
+        let report = match order {
+            ProcessOrder::Inspect => {
+                let found = kernel::ask(apiserver).await.map(|apiserver| Inspection {
+                    ends_watches: ends_its_watches(&apiserver.arguments),
+                    is_in_container: apiserver.is_in_container,
+                });
+                Observation::Inspected(found.map_err(|error| error.to_string()))
+            }
+            ProcessOrder::Signal(target) => {
+                let found = kernel::ask(move || match target {
+                    Target::Apiserver => Ok(Some(apiserver()?.process)),
+                    Target::Sandbox => apiserver()?.sandbox().map(Some),
+                    Target::KubeVip => Process::in_this_network("kube-vip"),
+                });
+                let found = found.await;
+                // Meanwhile the kubelet may have begun to stop it, and two signals would kill it.
+                if decision.snapshot().orders.process != Some(order) {
+                    continue;
+                }
+                let sent = terminate(found, target).map_err(|error| error.to_string());
+                Observation::Signalled(target, sent)
+            }
+        };
+        decision.apply(report).await;
+    }
+}
+
+fn terminate(found: io::Result<Option<Process>>, target: Target) -> io::Result<()> {
+    let sent = found.and_then(|process| {
+        process.map_or(Ok(()), |process| {
+            process.check_signallable()?;
+            tracing::info!("sending {target} SIGTERM, to move its clients");
+            process.terminate()
+        })
+    });
+    sent.inspect_err(|error| tracing::info!("cannot signal {target}: {error}"))
+}
+
+pub fn notice(now: &Snapshot) -> Option<String> {
+    let why = now
+        .no_restart
+        .as_ref()
+        .filter(|_| now.phase.is_withdrawn())?;
+    Some(format!(
+        "the apiserver is not restarted, since {why}; resetting its connections instead, which \
+         leaves it in the kubernetes Service"
+    ))
+}
+
+/// Keeps the handoff's notice current, and clears it when the withdrawal ends.
+pub async fn report(decision: DecisionHandle, notices: Arc<Notices>) {
+    let state = |now: &Snapshot| (now.phase.is_withdrawn(), now.no_restart.clone());
+    loop {
+        notices.set(Topic::Handoff, notice(&decision.snapshot()));
+        decision.changed(state).await;
+    }
+}

@@ -1,0 +1,45 @@
+//! Tells the decision whether this host has an address that floats between the members, as
+//! keepalived's and kube-vip's do.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::agent::apiservers::Apiservers;
+use crate::agent::handle::DecisionHandle;
+use crate::base::kernel;
+use crate::decision::Observation;
+
+const HOLDING_TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_secs(1);
+
+pub async fn follow(api: Apiservers, decision: DecisionHandle) {
+    loop {
+        decision.until(|now| now.orders.polls.address).await;
+        let mut held = None;
+        while decision.snapshot().orders.polls.address {
+            // A failure to look is no reason to think that the address has gone.
+            let here = address_here(&api).await.unwrap_or(held);
+            if here.or(held).is_some() {
+                decision.apply(Observation::HoldsAddress(here)).await;
+            }
+            held = here;
+            let ended = decision.until(|now| !now.orders.polls.address);
+            let _ = timeout(if held.is_some() { HOLDING_TICK } else { TICK }, ended).await;
+        }
+    }
+}
+
+/// The cluster's endpoint, if it is on this host and can move. The member's own address cannot,
+/// nor one on loopback, which every member has and a router chooses among.
+pub async fn address_here(api: &Apiservers) -> io::Result<Option<SocketAddr>> {
+    let endpoint = *api.sole_endpoint.borrow();
+    let Some((endpoint, own)) = endpoint.zip(api.local.advertised()) else {
+        return Ok(None);
+    };
+    let interfaces = kernel::ask(if_addrs::get_if_addrs).await?;
+    let is_here = (interfaces.iter()).any(|one| one.ip() == endpoint.ip() && one.name != "lo");
+    Ok((is_here && endpoint.ip() != own).then_some(endpoint))
+}
