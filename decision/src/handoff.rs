@@ -157,10 +157,15 @@ impl Restarts {
 
     pub fn follow(&mut self, is_marked: bool, timers: &Timers<Timer>) {
         if !is_marked {
-            (self.signalled, self.in_this_drain, self.failure) = (Signalled::No, 0, None);
+            (self.in_this_drain, self.failure) = (0, None);
         }
         if !timers.is_running(Timer::KubeletMemory) {
             (self.recent, self.in_this_drain) = (0, 0);
+            // Not sooner, since the next drain may meet the same process. But not never, since the
+            // probes may have missed its stop.
+            if !is_marked {
+                self.signalled = Signalled::No;
+            }
         }
     }
 }
