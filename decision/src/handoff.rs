@@ -141,8 +141,11 @@ impl Restarts {
         (self.signalled, self.failure) = (Signalled::Yes, None);
     }
 
-    /// The signal that was ordered could not be sent.
-    pub fn take_back_signal(&mut self) {
+    /// The signal that was ordered could not be sent, so no kubelet counts a restart.
+    pub fn take_back_signal(&mut self, timers: &mut Timers<Timer>) {
+        timers.stop(Timer::BackOff);
+        self.recent = self.recent.saturating_sub(1);
+        self.in_this_drain = self.in_this_drain.saturating_sub(1);
         self.signalled = Signalled::No;
     }
 
@@ -210,6 +213,14 @@ mod tests {
             restarts.choose(IN_A_POD, &timers),
             Ok(Some(Target::Apiserver))
         );
+    }
+
+    #[test]
+    fn a_signal_that_could_not_be_sent_is_no_restart() {
+        let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
+        restarts.record_signal(&mut timers);
+        restarts.take_back_signal(&mut timers);
+        assert_eq!(restarts, Restarts::default());
     }
 
     #[test]

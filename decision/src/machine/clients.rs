@@ -118,7 +118,7 @@ impl Decision {
                 self.see_listing(false);
             }
             (_, Err(why)) => {
-                self.restarts.take_back_signal();
+                self.restarts.take_back_signal(&mut self.timers);
                 self.give_up_restart(match target {
                     Target::Sandbox => NoRestart::CannotSignalSandbox(why),
                     _ => NoRestart::CannotSignal(why),
