@@ -110,6 +110,7 @@ impl Peers {
                     timers.run_while(Timer::SelfUnlisted, true, LISTS_ITSELF_WITHIN);
                 }
                 self.read_endpoints(listed, own, timers.left(Timer::SelfUnlisted));
+                self.all.retain(|address, _| !own.contains(address));
             }
             Roster::Unreadable => self.problem = Some(RosterProblem::Unreadable),
         }
@@ -118,7 +119,8 @@ impl Peers {
         }
     }
 
-    /// `time_to_be_listed` is there while the Endpoints lack this member for no good reason.
+    /// `time_to_be_listed` counts down while the Endpoints lack this member, though it is ready and
+    /// is not kept out.
     fn read_endpoints(
         &mut self,
         listed: &BTreeSet<SocketAddr>,
@@ -140,10 +142,8 @@ impl Peers {
             // An apiserver has just answered, so this does not show that the peers are gone.
             _ if listed.is_empty() => {}
             _ => {
-                self.all.retain(|address, peer| {
-                    !own.contains(address)
-                        && (listed.contains(address) || peer.survives_delisting())
-                });
+                self.all
+                    .retain(|address, peer| listed.contains(address) || peer.survives_delisting());
                 self.list(listed.difference(own).copied());
             }
         }
