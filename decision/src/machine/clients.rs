@@ -33,7 +33,11 @@ impl Decision {
         (self.timers).run_while(Timer::Signal, awaits_stop, SIGNAL_TIMEOUT);
         match step.map(|step| self.next_step(step)) {
             Some(Ok(next)) => self.set_step(next),
-            Some(Err(why)) => self.give_up_restart(why),
+            Some(Err(why)) => {
+                self.give_up_restart(why);
+                // The Service is no longer waited for, which may end the drain.
+                return self.settle();
+            }
             None => {}
         }
         let resets = self.due_step() == Some(HandoffStep::Resetting);
