@@ -24,11 +24,12 @@ pub struct GateOrder {
     pub refuses_nodes: bool,
 }
 
-/// Count the clients' connections to the API port.
+/// Count the clients' connections to the API port. Drop the result if the order has changed
+/// meanwhile: a count from before the balancer let go may miss a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
     pub sources: Sources,
-    /// Count only those that were open at the first count with this set.
+    /// Count only those that were already open at the first count after this became true.
     pub ignores_new: bool,
     pub interval: Duration,
 }

@@ -11,8 +11,8 @@ use crate::{
     Shed, Sources, Target,
 };
 
-/// An apiserver that is not stopping this long after its SIGTERM did not get it, or hangs. A kubelet
-/// that is to send it takes a few seconds.
+/// An apiserver that is not stopping this long after the signal did not get it, or hangs. After a
+/// signal to the sandbox, the kubelet takes a few seconds to send its SIGTERM.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// After this, a connection that is never idle is reset regardless.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,7 +63,7 @@ impl Decision {
             return None;
         };
         let is_needed = if self.must_leave_service() {
-            // A stop that was let go ahead may take a while, and the member was listed meanwhile.
+            // A released stop may take a while, and the Service can list the member meanwhile.
             self.stop_is_coming() || self.released
         } else {
             self.stop_is_coming() && connections > 0
@@ -81,7 +81,7 @@ impl Decision {
             Waiting if self.policy.handoff.method == Method::Reset => Resetting,
             Waiting | Inspecting | Inspected(_) if self.readiness.is_stopping() => Waiting,
             Waiting if self.timers.ran_out(Timer::Signal) => return Err(NoRestart::SignalIgnored),
-            // While `Signalling`, that means it was replaced before the signal was sent.
+            // In `Signalling`, the apiserver was replaced before the signal could be sent.
             Waiting | Signalling(_) if !self.restarts.has_signalled() => Inspecting,
             Inspected(apiserver) => match self.restarts.choose(apiserver, &self.timers)? {
                 Some(target) => {

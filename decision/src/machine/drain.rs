@@ -11,7 +11,8 @@ use crate::phase::{Intent, State};
 use crate::timers::Timer;
 use crate::{Blocker, Cause, Method, Release, Stuck};
 
-/// What a floating address gets to move, beyond the detection time. A Lease of kube-vip's lasts 15 s.
+/// The time that a floating address gets to move, beyond the detection time. kube-vip's Lease
+/// lasts 15 s.
 const ELECTION: Duration = Duration::from_secs(20);
 /// A count can fail for a moment, as when descriptors run out, or for good, with no `sock_diag`.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -45,7 +45,7 @@ pub struct Decision {
     address: Address,
     streams: Streams,
     shedding: Shedding,
-    /// A hold has let its stop go ahead.
+    /// A hold was released, so its stop may come at any moment.
     released: bool,
     /// A guard was evicted, and the Node has not been read since.
     awaits_node: bool,
@@ -260,8 +260,8 @@ impl Decision {
             // A passed check makes the balancer count its failed ones from zero.
             Observation::GateLeaked if self.state.is_withdrawn() => self.withdraw(),
             Observation::GateLeaked => {}
-            // Nothing was seen in that time, so it says nothing of the balancer or of a peer, and
-            // no timer counts it. But whoever enforces a hold's deadline does.
+            // Nothing was observed during a freeze, so the timers skip it. The holds count it,
+            // since their clients' clocks ran on.
             Observation::Stalled(elapsed) => {
                 self.holds.advance(elapsed);
                 self.balancer.forget_admission();
