@@ -1,13 +1,14 @@
 //! The real decision, with each distinct state numbered and each step computed once.
 
-use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::{
-    Answer, CanaryResults, Cause, Content, Decision, Evidence, Files, HoldKind, Landing, LetGo,
-    Memory, Object, Observation, Order, Phase, Policy, Pool, Probe, Reading, Release, Stage,
-    Standing,
+use drainward_decision::{
+    Answer, CanaryResults, Cause, Content, Decision, Evidence, Files, HoldKind, Landing, LastAgent,
+    LetGo, Memory, Mode, Object, Observation, Phase, Policy, Pool, Probe, Reading, Release,
+    Revision, Snapshot, Stage, Standing, Stop,
 };
+use stateright::util::HashableHashMap;
 
 /// One check interval. The model's clock has no finer steps.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -30,8 +31,7 @@ pub enum Heard {
     Agent {
         pool: Pool,
         stage: Stage,
-        must_stop: bool,
-        held_seconds: Option<u32>,
+        stop: Stop,
     },
     NoAgent(Probe),
     Silent(Probe),
@@ -78,11 +78,20 @@ pub struct Seen {
     pub in_the_dark: bool,
 }
 
+/// What the snapshot leaves out of a peer's last answer.
+#[derive(Clone, Copy, Default)]
+struct LastAnswer {
+    stop: Option<Stop>,
+    in_round: bool,
+}
+
 pub struct Agents {
     policy: Policy,
-    states: Vec<(Decision, Seen)>,
-    ids: HashMap<Decision, Id>,
-    steps: HashMap<(Id, Input), (Id, bool)>,
+    states: Vec<(Decision, [LastAnswer; 3])>,
+    seen: Vec<Seen>,
+    // These maps hash faster than std's.
+    ids: HashableHashMap<Decision, Id>,
+    steps: HashableHashMap<(Id, Input), (Id, bool)>,
 }
 
 impl Agents {
@@ -90,8 +99,10 @@ impl Agents {
         Self {
             policy,
             states: Vec::new(),
-            ids: HashMap::new(),
-            steps: HashMap::new(),
+            seen: Vec::new(),
+            // These maps hash faster than std's.
+            ids: HashableHashMap::new(),
+            steps: HashableHashMap::new(),
         }
     }
 
@@ -101,22 +112,25 @@ impl Agents {
             member,
             ..self.policy.clone()
         };
-        Decision::new(policy, memory, Files::default(), gate_closed).expect("a valid start")
+        Decision::new(policy, memory, Files::default(), gate_closed)
     }
 
     /// An agent that knows its peers, and has yet to probe its apiserver.
     pub fn first(&mut self, member: usize) -> Id {
-        let mut decision = self.start(member, Memory::default(), false);
-        let others = NAMES.iter().filter(|name| **name != NAMES[member]);
-        let roster = others.map(|name| ((*name).into(), false)).collect();
-        decision
-            .observe(Observation::Roster(Some(roster)))
-            .expect("a valid step");
-        self.number(decision)
+        let others = (0..3).filter(|other| *other != member);
+        let memory = Memory {
+            peers: Some(
+                others
+                    .map(|peer| (address(peer), LastAgent::Never))
+                    .collect(),
+            ),
+            ..Memory::default()
+        };
+        self.number(self.start(member, memory, false), Default::default())
     }
 
     pub fn seen(&self, id: Id) -> Seen {
-        self.states[id.0 as usize].1
+        self.seen[id.0 as usize]
     }
 
     /// The next state, and whether the agent announced on the way.
@@ -124,28 +138,18 @@ impl Agents {
         if let Some(known) = self.steps.get(&(id, input)) {
             return *known;
         }
-        let mut decision = self.states[id.0 as usize].0.clone();
-        let outcome = match input {
+        let (mut decision, mut answers) = self.states[id.0 as usize].clone();
+        match input {
             Input::Tick => decision.advance(TICK),
             Input::Restart { gate_closed } => {
                 decision = self.start(member, decision.memory(), gate_closed);
-                Ok(())
             }
             Input::Read(marked) => {
-                decision.observe(Observation::Read(Object::Node, reading(marked)))
+                decision.observe(Observation::Read(Object::Node, reading(marked)));
             }
-            Input::Endpoint => decision.observe(Observation::Balancer(Evidence::Endpoint(vec![
-                [192, 0, 2, 1].into(),
-            ]))),
+            Input::Endpoint => decision.observe(endpoint()),
             Input::Canaries { pool } => {
-                let count = decision
-                    .balancer
-                    .canaries
-                    .order
-                    .map_or(0, |order| order.count);
-                decision.observe(Observation::Balancer(Evidence::Canaries(canaries(
-                    member, pool, count,
-                ))))
+                decision.observe(canaries(member, pool, &decision.snapshot()));
             }
             Input::Blind => decision.observe(Observation::Blind(Object::Node)),
             Input::Probe(probe) => decision.observe(Observation::Probe {
@@ -156,118 +160,139 @@ impl Agents {
                 peer,
                 heard,
                 current,
-            } => decision.observe(Observation::Answer {
-                peer: NAMES[peer].into(),
-                round: if current { 0 } else { u64::MAX },
-                answer: self.answer(peer, heard),
-            }),
+            } => {
+                let stop = match heard {
+                    Heard::Agent { stop, .. } => Some(stop),
+                    Heard::NoAgent(_) | Heard::Silent(_) => None,
+                };
+                answers[peer] = LastAnswer {
+                    stop,
+                    in_round: current,
+                };
+                decision.observe(Observation::Answer {
+                    peer: address(peer),
+                    round: if current { 0 } else { u64::MAX },
+                    answer: self.answer(peer, heard),
+                });
+            }
             Input::Hold(ticks) => decision.observe(Observation::HoldOpened {
                 id: String::new(),
                 limit: TICK * ticks.into(),
                 kind: HoldKind::Stop,
             }),
-        };
-        outcome.expect("a valid step");
-        // These counts have no bound, and only their changes matter.
-        let announced = std::mem::take(&mut decision.round) != 0;
-        let canaries = &mut decision.balancer.canaries;
-        canaries.last_id = 0;
-        canaries.order.iter_mut().for_each(|order| order.id = 0);
-        let next = (self.number(decision), announced);
+        }
+        // A count takes far less than a tick.
+        if decision.snapshot().orders.count.is_some() {
+            decision.observe(Observation::Connections(Some(0)));
+        }
+        let announced = decision.reset_ids();
+        for answer in &mut answers {
+            answer.in_round &= !announced;
+        }
+        let next = (self.number(decision, answers), announced);
         self.steps.insert((id, input), next);
         next
     }
 
     fn answer(&self, peer: usize, heard: Heard) -> Answer {
         match heard {
-            Heard::Agent {
-                pool,
-                stage,
-                must_stop,
-                held_seconds,
-            } => Answer::Agent(Standing {
+            Heard::Agent { pool, stage, stop } => Answer::Agent(Standing {
                 member: NAMES[peer].into(),
                 pool,
                 stage,
-                must_stop,
-                held_seconds,
+                stop,
                 failing: false,
                 sheds: false,
-                gate: self.policy.gate_lease.is_some(),
-                shadow: false,
+                mode: Mode {
+                    gate: self.policy.gate_lease.is_some(),
+                    shadow: false,
+                },
             }),
             Heard::NoAgent(probe) => Answer::NoAgent(probe),
             Heard::Silent(probe) => Answer::Silent(probe),
         }
     }
 
-    fn number(&mut self, decision: Decision) -> Id {
+    /// The decision holds all that `answers` does, so it alone tells states apart.
+    fn number(&mut self, decision: Decision, answers: [LastAnswer; 3]) -> Id {
         if let Some(id) = self.ids.get(&decision) {
             return *id;
         }
         let now = decision.snapshot();
         let Standing {
-            pool,
-            stage,
-            must_stop,
-            held_seconds,
-            ..
+            pool, stage, stop, ..
         } = now.standing;
-        let peers = decision.peers.all.values();
-        let judged: Vec<_> = peers
-            .filter(|peer| {
-                peer.standing()
-                    .is_none_or(|peer| peer.outlasts(&now.standing))
-            })
-            .map(|peer| peer.in_round.then(|| peer.judge(decision.judge())))
-            .collect();
-        let seen = Seen {
+        let id = Id(self.seen.len().try_into().expect("fewer than 2^32 states"));
+        self.seen.push(Seen {
             phase: now.phase,
             passing: now.passing,
-            gate_closed: now.gate_closed,
-            deferred: now.deferral.is_some(),
-            says: Heard::Agent {
-                pool,
-                stage,
-                must_stop,
-                held_seconds,
-            },
+            gate_closed: now.orders.gate.closed,
+            deferred: now.deferral().is_some(),
+            says: Heard::Agent { pool, stage, stop },
             release: now.holds.values().find_map(|hold| hold.release),
             let_go: now.let_go,
             wants_canaries: now.balancer.canary_order.is_some(),
-            in_the_dark: !judged.contains(&Some((Pool::In, Stage::Staying)))
-                && judged
-                    .iter()
-                    .any(|peer| matches!(peer, None | Some((Pool::Unknown, _)))),
-        };
-        let id = Id(self
-            .states
-            .len()
-            .try_into()
-            .expect("fewer than 2^32 states"));
+            in_the_dark: is_in_the_dark(&now, answers),
+        });
         self.ids.insert(decision.clone(), id);
-        self.states.push((decision, seen));
+        self.states.push((decision, answers));
         id
     }
 }
 
-fn canaries(from: usize, pool: [bool; 3], count: usize) -> CanaryResults {
+/// Its port is the member's index.
+fn address(member: usize) -> SocketAddr {
+    ([192, 0, 2, 2], member.try_into().expect("three members")).into()
+}
+
+fn is_in_the_dark(now: &Snapshot, answers: [LastAnswer; 3]) -> bool {
+    let mut is_any_unknown = false;
+    for peer in now.peers.iter().flatten() {
+        let LastAnswer { stop, in_round } = answers[usize::from(peer.address.port())];
+        let outlasts = |stop| {
+            Standing {
+                stop,
+                ..now.standing.clone()
+            }
+            .outlasts(&now.standing)
+        };
+        if peer.member.is_none() || stop.is_none_or(outlasts) {
+            if in_round && (peer.pool, peer.stage) == (Pool::In, Stage::Staying) {
+                return false;
+            }
+            is_any_unknown |= !in_round || peer.pool == Pool::Unknown;
+        }
+    }
+    is_any_unknown
+}
+
+fn endpoint() -> Observation {
+    Observation::Balancer(Evidence::Endpoint(vec![[192, 0, 2, 1].into()]))
+}
+
+/// Some evidence that delays the let-go.
+pub fn new_connection() -> Observation {
+    Observation::Balancer(Evidence::AnyConnection { quiet: TICK * 5 })
+}
+
+fn canaries(from: usize, pool: [bool; 3], now: &Snapshot) -> Observation {
+    let count = now.balancer.canary_order.map_or(0, |order| order.count);
     let landing = |member: usize| {
         if member == from {
             Landing::Here(None)
         } else {
-            Landing::Elsewhere(Some(NAMES[member].into()))
+            Landing::Elsewhere(Some(address(member)))
         }
     };
     let members = (0..3).filter(|member| pool[*member]).cycle();
     let mut landings: Vec<_> = members.take(count).map(landing).collect();
     landings.resize(count, Landing::Lost);
-    CanaryResults {
+    Observation::Balancer(Evidence::Canaries(CanaryResults {
         listens: true,
         id: 0,
         landings,
         refused: 0,
-    }
+    }))
 }
 
 fn reading(marked: Marked) -> Reading {
@@ -278,7 +303,7 @@ fn reading(marked: Marked) -> Reading {
     };
     Reading {
         name: String::new(),
-        order: Order {
+        revision: Revision {
             read: 1,
             version: marked as u64,
         },

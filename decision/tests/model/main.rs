@@ -1,17 +1,24 @@
 //! Checks promises 1 to 3 and 6 on the real decision, in every order of events that a scenario
 //! allows. `docs/internals/promises.md` states what the model assumes.
+//!
+//! This model has three members and no handoff. [`one_member`] has the handoff.
 
 mod agents;
+mod one_member;
 mod scenarios;
 mod world;
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use super::{LetGo, Monitor, Phase, Policy, Probe, Release, Timeouts};
 use agents::{Agents, Input, Marked, Seen, TICK};
+use drainward_decision::{
+    BalancerPolicy, HandoffPolicy, LetGo, Method, Monitor, Phase, Policy, Probe, Release, Timeouts,
+};
 use world::{Action, FALL, Fault, Hidden, LEASE, Member, RISE, Step, World};
 
 const NEVER_EARLY: &str = "promise 6: a member that was let go is out of the pool";
@@ -68,12 +75,20 @@ impl Cluster {
         let policy = Policy {
             member: String::new(),
             min_peers: scenario.min_peers,
-            // With their margins, two checks then take exactly two ticks.
-            monitor: Monitor {
-                interval: Some(Duration::from_millis(875)),
-                fall: Some(scenario.told.0.into()),
-                rise: Some(scenario.told.1.into()),
-                timeout: Some(Duration::from_millis(250)),
+            balancer: BalancerPolicy {
+                // With their margins, two checks then take exactly two ticks.
+                monitor: Monitor {
+                    interval: Some(Duration::from_millis(875)),
+                    fall: Some(scenario.told.0.into()),
+                    rise: Some(scenario.told.1.into()),
+                    timeout: Some(Duration::from_millis(250)),
+                },
+                may_miss_checks: true,
+                ..BalancerPolicy::default()
+            },
+            handoff: HandoffPolicy {
+                method: Method::None,
+                ..HandoffPolicy::default()
             },
             hold_timeout: TICK,
             gate_lease: scenario.gate.then(|| TICK * LEASE.into()),
@@ -88,7 +103,6 @@ impl Cluster {
                 canary_evidence: TICK * 2,
                 ignored_checks: None,
             },
-            may_miss_checks: true,
             ..Policy::default()
         };
         Self {
@@ -171,6 +185,7 @@ impl Model for Cluster {
     }
 
     fn actions(&self, world: &World, actions: &mut Vec<Action>) {
+        let agents = self.agents.lock().expect("no earlier panic");
         actions.push(Action::Tick);
         actions.extend(world.late.map(|_| Action::Deliver));
         let faults = if world.faults_left > 0 {
@@ -186,12 +201,7 @@ impl Model for Cluster {
             if member.marked == Marked::Never && self.scenario.marked.contains(&index) {
                 actions.push(Action::Cordon(index));
             }
-            let release = self
-                .agents
-                .lock()
-                .expect("no earlier panic")
-                .seen(member.agent)
-                .release;
+            let release = agents.seen(member.agent).release;
             let may_stop =
                 release.is_some() || (member.marked == Marked::Final && member.hold.is_none());
             actions.extend(
@@ -295,34 +305,39 @@ impl Model for Cluster {
     }
 }
 
-fn search(scenario: Scenario) -> impl Checker<Cluster> {
-    let checker = Cluster::new(scenario).checker();
-    checker
-        .finish_when(HasDiscoveries::AnyFailures)
-        .spawn_bfs()
-        .join()
+fn search<M>(model: M) -> impl Checker<M>
+where
+    M: Model + Send + Sync + 'static,
+    M::State: Hash + Clone + PartialEq + Send + Sync,
+    M::Action: Clone + PartialEq,
+{
+    let checker = model.checker().finish_when(HasDiscoveries::AnyFailures);
+    checker.spawn_bfs().join()
 }
 
-fn verify(scenario: Scenario) {
-    let checker = search(scenario);
-    println!(
-        "{} states, depth {}",
-        checker.unique_state_count(),
-        checker.max_depth()
-    );
+/// Fails with a history that breaks a property.
+fn assert_holds<M>(checker: &impl Checker<M>)
+where
+    M: Model,
+    M::State: Debug + Clone + PartialEq,
+    M::Action: Debug + Clone + PartialEq,
+{
+    let (states, depth) = (checker.unique_state_count(), checker.max_depth());
+    println!("{states} states, depth {depth}");
     for (name, path) in checker.discoveries() {
-        let failed = checker
-            .model()
-            .property(name)
-            .expectation
-            .discovery_is_failure();
+        let expectation = checker.model().property(name).expectation;
+        let failed = expectation.discovery_is_failure();
         assert!(!failed, "{name} is broken by {:?}", path.into_actions());
     }
     checker.assert_properties();
 }
 
+fn verify(scenario: Scenario) {
+    assert_holds(&search(Cluster::new(scenario)));
+}
+
 fn refute(promise: &'static str, scenario: Scenario) {
-    let path = search(scenario)
+    let path = search(Cluster::new(scenario))
         .discovery(promise)
         .expect("a counterexample");
     println!("{promise} is broken by {:?}", path.into_actions());

@@ -1,7 +1,8 @@
 //! Three members, their balancer and the network between them.
 
+use drainward_decision::{Phase, Probe, Release, Stage, Stop};
+
 use super::agents::{Agents, Heard, Id, Input, Marked, Seen};
-use crate::{Phase, Probe, Release, Stage};
 
 /// In checks, and so in ticks.
 pub const RISE: u8 = 2;
@@ -299,19 +300,14 @@ impl Step<'_> {
             Heard::Agent {
                 pool,
                 mut stage,
-                must_stop,
-                held_seconds,
+                mut stop,
             } => {
-                if self.hidden == Hidden::Announcements && stage == Stage::Announced {
-                    stage = Stage::Staying;
+                match self.hidden {
+                    Hidden::Announcements if stage == Stage::Announced => stage = Stage::Staying,
+                    Hidden::FinalMarks => stop = Stop::No,
+                    _ => {}
                 }
-                let must_stop = must_stop && self.hidden != Hidden::FinalMarks;
-                Heard::Agent {
-                    pool,
-                    stage,
-                    must_stop,
-                    held_seconds,
-                }
+                Heard::Agent { pool, stage, stop }
             }
             says => says,
         }
