@@ -52,6 +52,9 @@ impl ConnectionCounter {
         let (mut ignores_new, mut has_failed) = (false, false);
         while let Some(order) = self.decision.snapshot().orders.count.clone() {
             let outcome = self.count(&order, ignores_new && order.ignores_new).await;
+            if self.decision.snapshot().orders.count.as_ref() != Some(&order) {
+                continue;
+            }
             ignores_new = order.ignores_new && (ignores_new || outcome.is_ok());
             if let Err(error) = &outcome {
                 let notice =
