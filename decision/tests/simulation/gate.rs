@@ -1,7 +1,7 @@
 //! The gate learns every kind of check, and spares the clients that a proxy would not retry.
 
 use super::Action::*;
-use super::{Algorithm, Checks, GATE, PROVIDER, Setup};
+use super::{Algorithm, Checks, GATE, PROVIDER, Scenario, Setup};
 
 #[test]
 fn tls_checks_of_the_api_port_are_learnt() {
@@ -10,7 +10,7 @@ fn tls_checks_of_the_api_port_are_learnt() {
         ..GATE
     }
     .start();
-    assert_eq!(cluster.agent(0).memory.checkers.len(), 1);
+    assert_eq!(cluster.memory(0).checkers.len(), 1);
     cluster.replace(0);
     cluster.assert_unharmed();
 }
@@ -20,10 +20,10 @@ fn shared_trouble_closes_no_gate_wherever_it_falls_between_idle_polls() {
     for offset in (0..3000).step_by(250) {
         let mut cluster = GATE.start();
         cluster.run_ms(offset);
-        assert!(cluster.agent(0).idle);
+        assert!(cluster.agent(0).is_idle());
         cluster.act(FailEveryReadyz(true));
         cluster.run_until(10, |cluster| {
-            assert!((0..3).all(|member| !cluster.agent(member).gate_closed));
+            assert!((0..3).all(|member| !cluster.agent(member).orders.gate.closed));
             (0..3).all(|member| !cluster.agent(member).ready)
         });
     }
@@ -38,8 +38,8 @@ fn a_proxy_that_makes_no_checks_and_moves_on_when_refused_is_no_fault() {
     .start();
     cluster.act(Drain(0, 300));
     cluster.run_until(100, |cluster| {
-        assert_eq!(cluster.agent(0).stuck, None);
-        cluster.agent(0).phase == crate::Phase::Drained
+        assert_eq!(cluster.agent(0).stuck(), None);
+        cluster.agent(0).phase == drainward_decision::Phase::Drained
     });
     assert_eq!(cluster.lost(), 0);
 }
@@ -54,7 +54,7 @@ fn a_proxy_that_neither_checks_nor_retries_is_not_refused_for_long() {
     .start();
     cluster.act(Cordon(0));
     cluster.run(60);
-    assert!(cluster.agent(0).stuck.is_some(), "{}", cluster.describe());
+    assert!(cluster.agent(0).stuck().is_some(), "{}", cluster.describe());
     assert_eq!(cluster.lost(), 0);
 }
 

@@ -1,9 +1,7 @@
 //! Promise 4 over random histories: each runs with agents, and again behind a plain TCP monitor.
 
 use super::Action::{self, *};
-use super::{Checks, Cluster, GATE, OVN, PROVIDER, Setup, THOROUGH};
-
-const SEEDS: u64 = if THOROUGH { 1500 } else { 6 };
+use super::{Checks, Cluster, GATE, OVN, PROVIDER, Setup, sweep};
 
 /// Each action, after the milliseconds to wait before it.
 type History = Vec<(u64, Action)>;
@@ -48,8 +46,12 @@ fn play(setup: Setup, history: &History) -> Cluster {
 }
 
 /// Calls `compare` with what was lost with agents and without, for each seed.
-fn sweep(has_failures: bool, mut compare: impl FnMut(&Cluster, &Cluster, &History)) {
-    for seed in 0..SEEDS {
+fn play_both(
+    seeds: u64,
+    has_failures: bool,
+    mut compare: impl FnMut(&Setup, &Cluster, &Cluster, &History),
+) {
+    for seed in 0..seeds {
         let mut random = fastrand::Rng::with_seed(seed);
         let setup = Setup {
             members: [3, 3, 5][random.usize(..3)],
@@ -68,7 +70,7 @@ fn sweep(has_failures: bool, mut compare: impl FnMut(&Cluster, &Cluster, &Histor
         );
         let guarded = play(setup, &history);
         assert_eq!(guarded.record.false_seen, 0, "{setup:?} {history:?}");
-        compare(&guarded, &plain, &history);
+        compare(&setup, &guarded, &plain, &history);
     }
 }
 
@@ -83,12 +85,18 @@ fn excess_seconds(guarded: &Cluster, plain: &Cluster) -> u64 {
 
 /// Checks that each history which lost more with agents `is_excused`, and that at most
 /// `per_thousand` did. docs/internals/promises.md lists these exceptions.
-fn compare(has_failures: bool, per_thousand: u64, is_excused: fn(&Setup, &History, u64) -> bool) {
+fn compare(
+    thorough: bool,
+    has_failures: bool,
+    per_thousand: u64,
+    is_excused: fn(&Setup, &History, u64) -> bool,
+) {
     let (mut totals, mut worse, mut longest) = ([0, 0], 0, 0);
-    sweep(has_failures, |guarded, plain, history| {
+    let seeds = if thorough { 1500 } else { 6 };
+    play_both(seeds, has_failures, |setup, guarded, plain, history| {
         totals = [totals[0] + guarded.lost(), totals[1] + plain.lost()];
         if guarded.lost() > plain.lost() {
-            let (setup, seconds) = (&guarded.setup, excess_seconds(guarded, plain));
+            let seconds = excess_seconds(guarded, plain);
             assert!(
                 is_excused(setup, history, seconds),
                 "{seconds} s: {setup:?}\n{history:?}\n{}",
@@ -99,23 +107,25 @@ fn compare(has_failures: bool, per_thousand: u64, is_excused: fn(&Setup, &Histor
     });
     println!("lost with agents and without: {totals:?}; {worse} lost more, by at most {longest} s");
     assert!(totals[0] < totals[1]);
-    assert!(worse <= (SEEDS * per_thousand).div_ceil(1000));
+    assert!(worse <= (seeds * per_thousand).div_ceil(1000));
 }
 
-#[test]
-fn with_marks_stops_and_shared_outages_only_stops_of_all_members_at_once_can_lose_more() {
-    compare(false, 10, |setup, history, seconds| {
+sweep!(with_marks_stops_and_shared_outages_only_stops_of_all_members_at_once_can_lose_more);
+fn with_marks_stops_and_shared_outages_only_stops_of_all_members_at_once_can_lose_more(
+    thorough: bool,
+) {
+    compare(thorough, false, 10, |setup, history, seconds| {
         let all_stop =
             (0..setup.members).all(|member| history.contains(&(0, ChangeManifest(member))));
         all_stop && seconds <= 3
     });
 }
 
-#[test]
-fn with_crashes_too_the_excess_is_bounded_by_one_return_to_the_pool() {
+sweep!(with_crashes_too_the_excess_is_bounded_by_one_return_to_the_pool);
+fn with_crashes_too_the_excess_is_bounded_by_one_return_to_the_pool(thorough: bool) {
     // A member without power is seen to fail once it has left the Endpoints.
     const TO_NOTICE: u64 = 35;
-    compare(true, 100, |setup, _, seconds| {
+    compare(thorough, true, 100, |setup, _, seconds| {
         let (interval, _, rise) = setup.monitor;
         seconds <= TO_NOTICE + interval * u64::from(rise) / 1000
     });

@@ -1,7 +1,10 @@
 //! A sick member gives up its clients, and nothing else makes a member do so.
 
+use drainward_decision::Reset;
+use drainward_simulation::Event;
+
 use super::Action::*;
-use super::{Checks, Cluster, GATE, NO_CANARIES, OVN, Setup, THOROUGH};
+use super::{Algorithm, Checks, Cluster, GATE, NO_CANARIES, OVN, Setup, sweep};
 
 /// Returns the milliseconds until member 0 has no client left.
 fn time_to_shed(setup: Setup) -> u64 {
@@ -52,9 +55,10 @@ fn a_member_with_no_clients_starts_no_cooldown() {
     let mut cluster = Setup::USUAL.start();
     cluster.act(Cordon(0));
     cluster.run(15);
-    cluster.clients.disconnect(0);
+    cluster.act(MoveWatches(0));
     cluster.act(FailReadyz(0, true));
-    cluster.run_until(30, |cluster| cluster.agent(0).shed.is_some());
+    let is_ordered = |event: &Event| matches!(event, Event::Resetting(0, Reset::Shed(..), 0));
+    cluster.run_until(30, |cluster| cluster.record.count(is_ordered) > 0);
     cluster.act(FailReadyz(0, false));
     cluster.run(10);
     cluster.act(FailReadyz(1, true));
@@ -129,8 +133,8 @@ fn nobody_sheds_whose_clients_have_nowhere_better_to_go() {
     }
 }
 
-#[test]
-fn load_that_follows_the_clients_makes_no_second_member_shed() {
+sweep!(load_that_follows_the_clients_makes_no_second_member_shed);
+fn load_that_follows_the_clients_makes_no_second_member_shed(thorough: bool) {
     let mut cluster = Setup::USUAL.start();
     cluster.act(FailReadyz(0, true));
     cluster.run_until(30, |cluster| cluster.sessions_on(0) == 0);
@@ -139,17 +143,17 @@ fn load_that_follows_the_clients_makes_no_second_member_shed() {
     cluster.run(10);
     cluster.act(StartAgent(1));
     cluster.act(FailReadyz(1, true));
-    cluster.run(if THOROUGH { 590 } else { 40 });
+    cluster.run(if thorough { 590 } else { 40 });
     assert_eq!(cluster.record.shed_by, [0]);
-    if THOROUGH {
+    if thorough {
         cluster.run(90);
         assert_eq!(cluster.record.shed_by, [0, 1], "the cooldown never ends");
     }
 }
 
-#[test]
-fn however_sickness_and_overload_spread_at_most_one_member_sheds_once() {
-    let (cases, mut shed) = (if THOROUGH { 300 } else { 4 }, 0);
+sweep!(however_sickness_and_overload_spread_at_most_one_member_sheds_once);
+fn however_sickness_and_overload_spread_at_most_one_member_sheds_once(thorough: bool) {
+    let (cases, mut shed) = (if thorough { 300 } else { 4 }, 0);
     for seed in 0..cases {
         let mut random = fastrand::Rng::with_seed(seed);
         let members = [3, 5][random.usize(..2)];
@@ -184,4 +188,21 @@ fn however_sickness_and_overload_spread_at_most_one_member_sheds_once() {
     }
     println!("a member shed in {shed} of {cases} histories");
     assert!(shed > 0);
+}
+
+#[test]
+fn canaries_that_never_came_here_do_not_show_that_an_unchecked_member_has_left_the_pool() {
+    // Member 1's canaries hash to member 2, or go to the members with fewer connections.
+    for algorithm in [Algorithm::SourceHash, Algorithm::LeastConnections] {
+        let setup = Setup {
+            algorithm,
+            checks: Checks::NotTheAgent,
+            ..Setup::USUAL
+        };
+        assert_nobody_sheds(setup, |cluster| {
+            cluster.act(Load(1, 300));
+            cluster.act(FailReadyz(1, true));
+            cluster.run(60);
+        });
+    }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Action::*;
-use super::{Algorithm, Checks, GATE, NO_CANARIES, OVN, PROVIDER, Setup, THOROUGH};
-use crate::{Deferral, LetGo, Monitor, Phase, Release, Stuck};
+use super::{Algorithm, Checks, GATE, NO_CANARIES, OVN, PROVIDER, Scenario, Setup, sweep};
+use drainward_decision::{Deferral, LetGo, Monitor, Phase, Release, Stuck};
 
 #[test]
 fn with_round_robin_it_is_seen_within_two_seconds_and_the_hold_is_short() {
@@ -58,10 +58,10 @@ fn numbers_that_are_too_small_do_no_harm() {
     }
 }
 
-#[test]
-fn a_reload_at_any_moment_of_a_drain_only_lengthens_it() {
+sweep!(a_reload_at_any_moment_of_a_drain_only_lengthens_it);
+fn a_reload_at_any_moment_of_a_drain_only_lengthens_it(thorough: bool) {
     for setup in [Setup::USUAL, GATE, NO_CANARIES] {
-        for moment in (0..4000).step_by(if THOROUGH { 50 } else { 1300 }) {
+        for moment in (0..4000).step_by(if thorough { 50 } else { 1300 }) {
             let mut cluster = Setup {
                 seed: moment,
                 ..setup
@@ -74,7 +74,7 @@ fn a_reload_at_any_moment_of_a_drain_only_lengthens_it() {
             cluster.assert_unharmed();
         }
     }
-    for moment in (0..35_000).step_by(if THOROUGH { 250 } else { 19_000 }) {
+    for moment in (0..35_000).step_by(if thorough { 250 } else { 19_000 }) {
         let mut cluster = Setup {
             seed: moment,
             monitor: PROVIDER,
@@ -89,14 +89,14 @@ fn a_reload_at_any_moment_of_a_drain_only_lengthens_it() {
     }
 }
 
-#[test]
-fn a_reload_at_any_moment_of_a_rise_empties_no_pool() {
+sweep!(a_reload_at_any_moment_of_a_rise_empties_no_pool);
+fn a_reload_at_any_moment_of_a_rise_empties_no_pool(thorough: bool) {
     for (members, algorithm) in [
         (2, Algorithm::RoundRobin),
         (3, Algorithm::RoundRobin),
         (2, Algorithm::SourceHash),
     ] {
-        for moment in (0..12_000).step_by(if THOROUGH { 100 } else { 7500 }) {
+        for moment in (0..12_000).step_by(if thorough { 100 } else { 7500 }) {
             let checks = if algorithm == Algorithm::SourceHash {
                 Checks::SidePort
             } else {
@@ -133,7 +133,7 @@ fn a_peer_that_the_balancer_does_not_use_is_not_counted_on() {
     cluster.act(Disable(1, true));
     cluster.act(Cordon(0));
     cluster.run(60);
-    assert_eq!(cluster.agent(0).deferral, Some(Deferral::TooFewPeers));
+    assert_eq!(cluster.agent(0).deferral(), Some(Deferral::TooFewPeers));
     cluster.act(Disable(1, false));
     cluster.run_until(60, |cluster| cluster.pool() == [1]);
     cluster.assert_unharmed();
@@ -152,7 +152,7 @@ fn a_member_that_the_balancer_takes_back_leaves_drained() {
         cluster.run(60);
         assert_eq!(cluster.agent(0).phase, Phase::Drained);
         cluster.act(FailOver);
-        cluster.balancer.servers[0].next_check = cluster.now + 9000;
+        cluster.check_in(0, 9000);
         cluster.run_until(2, |cluster| cluster.agent(0).phase == Phase::Withdrawing);
         cluster.run_until(60, |cluster| cluster.agent(0).let_go.is_some());
         assert!(!cluster.pool().contains(&0));
@@ -185,7 +185,7 @@ fn a_balancer_that_does_not_check_the_agent_is_named_early_and_never_taken_to_le
     .start();
     cluster.act(Cordon(0));
     cluster.run_until(3, |cluster| {
-        cluster.agent(0).stuck == Some(Stuck::NotChecked)
+        cluster.agent(0).stuck() == Some(Stuck::NotChecked)
     });
     cluster.record.canaries = 0;
     cluster.run(300);
@@ -202,7 +202,7 @@ fn a_balancer_that_does_not_check_the_agent_is_named_early_and_never_taken_to_le
     // Promise 3 still bounds a stop's wait.
     cluster.act(ChangeManifest(0));
     cluster.finish_stops();
-    assert_eq!(cluster.members[0].release, Some(Release::Deadline));
+    assert_eq!(cluster.release(0), Some(Release::Deadline));
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn a_balancer_that_ignores_failed_checks_is_named_unless_it_shows_that_it_counts
         .start();
         cluster.act(Replace(0));
         cluster.run(30);
-        assert_eq!(cluster.agent(0).stuck, stuck);
+        assert_eq!(cluster.agent(0).stuck(), stuck);
         cluster.finish_stops();
         cluster.assert_unharmed();
     }
@@ -324,7 +324,7 @@ fn with_least_connections_the_emptiest_member_finds_its_peers() {
     cluster.act(Load(2, 100));
     cluster.act(Drain(0, 30));
     cluster.finish_stops();
-    assert_eq!(cluster.members[0].release, Some(Release::Drained));
+    assert_eq!(cluster.release(0), Some(Release::Drained));
 }
 
 /// The monitors of `docs/balancers.md`: HAProxy's, the provider's, OVN 23.03's, Kubespray's, AWS's,
@@ -339,11 +339,11 @@ const MONITORS: [(u64, u32, u32); 7] = [
     (60_000, 2, 1),
 ];
 
-#[test]
-fn seen_is_never_said_of_a_member_in_the_pool() {
+sweep!(seen_is_never_said_of_a_member_in_the_pool);
+fn seen_is_never_said_of_a_member_in_the_pool(thorough: bool) {
     use Algorithm::{LeastConnections, Random, RoundRobin, SourceHash};
     use Checks::{Gate, GateOverTls, SidePort, SidePortWithState};
-    let (mut seen, cases) = (0, if THOROUGH { 1500 } else { 12 });
+    let (mut seen, cases) = (0, if thorough { 1500 } else { 12 });
     for seed in 0..cases {
         let mut random = fastrand::Rng::with_seed(seed);
         let passthrough = random.u8(..4) == 0;
@@ -351,7 +351,7 @@ fn seen_is_never_said_of_a_member_in_the_pool() {
             &[SidePort, Gate, SidePortWithState, GateOverTls][..if passthrough { 2 } else { 4 }];
         let setup = Setup {
             members: [2, 3, 3, 5][random.usize(..4)],
-            monitor: MONITORS[random.usize(..if THOROUGH { MONITORS.len() } else { 2 })],
+            monitor: MONITORS[random.usize(..if thorough { MONITORS.len() } else { 2 })],
             checks: checks[random.usize(..checks.len())],
             algorithm: [RoundRobin, LeastConnections, SourceHash, Random][random.usize(..4)],
             redispatch: random.u8(..5) > 0,

@@ -1,8 +1,8 @@
 //! Promises 1 to 4: the pool is never emptied, and no hold waits in vain.
 
 use super::Action::*;
-use super::{Checks, Cluster, GATE, NO_CANARIES, OVN, Setup};
-use crate::{Deferral, Phase, Pool, Release};
+use super::{Checks, Cluster, GATE, NO_CANARIES, OVN, Scenario, Setup};
+use drainward_decision::{Deferral, HoldKind, Observation, Phase, Pool, Release};
 
 fn is_drained(member: usize) -> impl Fn(&Cluster) -> bool {
     move |cluster| cluster.agent(member).let_go.is_some()
@@ -48,7 +48,7 @@ fn a_peer_with_a_final_mark_is_not_counted_on() {
     cluster.run_until(20, |cluster| cluster.agent(0).passing);
     cluster.act(Cordon(0));
     cluster.run(30);
-    assert_eq!(cluster.agent(0).deferral, Some(Deferral::TooFewPeers));
+    assert_eq!(cluster.agent(0).deferral(), Some(Deferral::TooFewPeers));
     cluster.act(PowerOff(1));
     cluster.run(30);
     assert_eq!((cluster.record.empty_for, cluster.pool()), (0, vec![0]));
@@ -126,10 +126,10 @@ fn a_peer_whose_hold_has_expired_is_not_counted_on() {
     cluster.act(Cordon(1));
     let (id, limit, kind) = (
         "other".into(),
-        super::super::duration(5000),
-        crate::HoldKind::Stop,
+        std::time::Duration::from_secs(5),
+        HoldKind::Stop,
     );
-    cluster.tell(1, crate::Observation::HoldOpened { id, limit, kind });
+    cluster.tell(1, Observation::HoldOpened { id, limit, kind });
     cluster.run(10);
     cluster.act(Cordon(0));
     cluster.act(CutOff(1, false));
@@ -156,7 +156,7 @@ fn peers_that_are_known_to_be_out_keep_a_member_with_a_final_mark() {
         cluster.run_ms(wait);
         cluster.act(DeleteNode(0));
         cluster.run(20);
-        assert_eq!(cluster.agent(0).deferral, Some(Deferral::TooFewPeers));
+        assert_eq!(cluster.agent(0).deferral(), Some(Deferral::TooFewPeers));
     }
 }
 
@@ -170,7 +170,7 @@ fn a_drain_that_timed_out_stops_nothing_so_its_member_can_come_back() {
     cluster.act(Drain(0, 1));
     cluster.run(20);
     assert_eq!(
-        (cluster.members[0].release, cluster.pool()),
+        (cluster.release(0), cluster.pool()),
         (Some(Release::Deadline), vec![1])
     );
     cluster.act(Crash(1));
@@ -266,18 +266,13 @@ fn a_hook_releases_at_once_when_its_member_is_unready_or_alone_or_its_host_stops
         prepare(&mut cluster);
         cluster.act(ChangeManifest(0));
         cluster.run_ms(300);
-        cluster.members[0].release
+        cluster.release(0)
     };
     let unready = |cluster: &mut Cluster| {
         cluster.act(FailReadyz(0, true));
         cluster.run(9);
     };
-    let shutdown = |cluster: &mut Cluster| {
-        cluster.members[0]
-            .node_marks
-            .push(crate::Cause::HostShutdown);
-        cluster.read_node(0);
-    };
+    let shutdown = |cluster: &mut Cluster| cluster.act(ReportShutdown(0));
     assert_eq!(release(3, &|_| {}), None);
     assert_eq!(release(3, &unready), Some(Release::Unready));
     assert_eq!(release(1, &|_| {}), Some(Release::Alone));

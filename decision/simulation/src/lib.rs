@@ -1,0 +1,42 @@
+//! A simulated cluster: real decisions against simulated time, balancers, apiservers and clients.
+//!
+//! A [`World`] describes a cluster, a [`Cluster`] runs it, and an [`Action`] disturbs it. Every
+//! verdict comes from the simulated balancers and clients, never from what an agent believes.
+//! Only `agent` turns events into observations.
+
+mod action;
+mod agent;
+mod apiserver;
+mod balancer;
+mod clients;
+mod cluster;
+mod floating;
+mod member;
+mod network;
+mod record;
+mod service;
+mod world;
+
+use std::time::Duration;
+
+pub use action::Action;
+pub use cluster::Cluster;
+pub use network::{Members, Path, agent_address};
+pub use record::{Event, Record};
+pub use world::{
+    Agents, Algorithm, Apiservers, Balancer, Check, Clients, Floating, Forwarding, Monitor, Place,
+    Service, World,
+};
+
+/// Milliseconds.
+pub type Time = u64;
+const NEVER: Time = Time::MAX;
+
+fn duration(time: Time) -> Duration {
+    Duration::from_millis(time)
+}
+
+/// Rounds up, so that a deadline has passed when it is woken for.
+fn millis(duration: Duration) -> Time {
+    duration.as_secs() * 1000 + Time::from(duration.subsec_nanos().div_ceil(1_000_000))
+}
