@@ -15,7 +15,7 @@ use crate::{LetGo, Timing};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Checker {
     since_last: Duration,
-    /// Failed checks in a row. `None` once they came too fast to be one monitor's.
+    /// Failed checks in a row. `None` if the last came too early to be the same monitor's.
     failed: Option<u32>,
     says_down: bool,
 }
@@ -43,14 +43,16 @@ impl Tally {
         let failed = match self.checkers.get(&source) {
             Some(before) if before.since_last < interval * 4 / 5 => None,
             _ if passed => Some(0),
-            Some(before) => before.failed.map(|count| count.saturating_add(1)),
+            // A reload makes one check early, and two monitors at one address at least every
+            // second one. So the first that is on time again does not count.
+            Some(before) => Some(before.failed.map_or(0, |count| count.saturating_add(1))),
             None if self.checkers.len() < CHECKERS => Some(1),
             None => {
                 self.incomplete = Countdown::new(interval * 2);
                 return None;
             }
         };
-        let says_down = !passed && failed.is_some() && check.reported == Some(ServerState::Down);
+        let says_down = failed > Some(0) && check.reported == Some(ServerState::Down);
         if self.checkers.len() < CHECKERS || self.checkers.contains_key(&source) {
             self.checkers.insert(
                 source,
@@ -129,6 +131,21 @@ mod tests {
             !lets_go(&[(1, 1, "DOWN"), (2, 9, "DOWN")]),
             "too soon after the start"
         );
+    }
+
+    #[test]
+    fn the_count_recovers_from_one_early_check_but_not_from_a_second_monitor() {
+        let down_at = |seconds: &[u64]| {
+            let checks = seconds.iter().map(|second| (*second, 1, "DOWN"));
+            let other = (seconds[seconds.len() - 1], 9, "DOWN");
+            verdict(&checks.chain([other]).collect::<Vec<_>>())
+        };
+        assert_eq!(down_at(&[30, 33, 43]), None);
+        assert_eq!(down_at(&[30, 33, 43, 53]), Some(LetGo::Seen));
+        let two_monitors = [30, 31, 40, 41, 50, 51, 60, 61, 70];
+        for count in 2..=two_monitors.len() {
+            assert_eq!(down_at(&two_monitors[..count]), None);
+        }
     }
 
     #[test]

@@ -389,3 +389,22 @@ fn seen_is_never_said_of_a_member_in_the_pool(thorough: bool) {
     println!("{seen} of {cases} drains were seen");
     assert!(seen > cases / 3);
 }
+
+#[test]
+fn a_check_that_comes_early_does_not_keep_a_mended_balancer_from_being_believed() {
+    // Under source hashing canaries prove nothing, so only HAProxy's own word can give `seen`.
+    let mut cluster = Setup {
+        checks: Checks::SidePortWithState,
+        algorithm: Algorithm::SourceHash,
+        monitor: (2000, 2, 2),
+        ..Setup::USUAL
+    }
+    .start();
+    cluster.act(Cordon(0));
+    cluster.run_until(5, |cluster| cluster.agent(0).phase == Phase::Withdrawing);
+    cluster.check_in(0, 0);
+    cluster.run_ms(300);
+    cluster.check_in(0, 0);
+    cluster.run_until(20, |cluster| cluster.agent(0).let_go.is_some());
+    assert_eq!(cluster.record.let_go, [LetGo::Seen]);
+}
