@@ -358,7 +358,12 @@ fn a_restart_neither_ejects_nor_readmits(decision: &Decision, policy: &Policy) -
     // A member that only waits for canaries is about to withdraw, restart or not.
     let awaits_canaries =
         before.blockers == [Blocker::Round] && before.balancer.canary_order.is_some();
+    // Holds do not outlive the agent, and a final mark that nothing holds waits for no turn.
+    let loses_its_turn = policy.min_peers == 0
+        && !before.phase.is_withdrawn()
+        && matches!(before.standing.stop, Stop::Held(_));
     if before.shadow
+        || loses_its_turn
         || awaits_canaries
         || marks.any(|mark| matches!(mark.cause, Cause::Sigterm | Cause::File))
     {
