@@ -390,7 +390,9 @@ fn time_alone_releases_every_hold_and_returns_no_member(
         kind: HoldKind::Stop,
     });
     decision.observe(Observation::Stalled(Duration::ZERO));
-    let withdrawn = decision.snapshot().phase.is_withdrawn();
+    // The only member needs no answer to know that it has to return.
+    let before = decision.snapshot();
+    let withdrawn = before.phase.is_withdrawn() && before.peers != Some(Vec::new());
     decision.advance(limit);
     prop_assert!(decision.snapshot().holds["last"].release.is_some());
     prop_assert!(decision.snapshot().phase.is_withdrawn() || !withdrawn);
