@@ -203,7 +203,12 @@ impl Decision {
         self.follow_marks();
         self.balancer.follow(self.balancer_inputs(), &self.policy);
         self.follow_drain();
+        let waiting = self.holds.waiting().count();
         self.released |= self.holds.release(self.hold_inputs()) && self.marks.any();
+        if self.holds.waiting().count() < waiting {
+            // A stop that is no longer held is more urgent, which the rules above have yet to see.
+            return self.settle();
+        }
         self.follow_clients();
         self.follow_sickness();
         // The phase and the holds may have changed, and with them the need for canaries.
