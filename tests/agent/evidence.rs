@@ -1,5 +1,5 @@
 //! The agent finds out by itself what a real HAProxy does. No test here tells it of the monitor or
-//! of its address. `src/simulation` has the many other cases.
+//! of its address. The simulation has the many other cases.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! Members that fall sick or die with no mark, behind the shipped HAProxy recipe. `src/simulation`
+//! Members that fall sick or die with no mark, behind the shipped HAProxy recipe. The simulation
 //! has the cases in which nobody may shed.
 
 use std::io;

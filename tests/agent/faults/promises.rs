@@ -1,5 +1,5 @@
 //! Cases in which the agent cannot tell, and must not take that for an answer. The decision's
-//! side of them is in `src/simulation`.
+//! side of them is in the simulation.
 
 use std::time::Instant;
 
