@@ -1,4 +1,4 @@
-# For kamaji.yaml with a MySQL, PostgreSQL or NATS datastore. Without this patch kine exits
+# Apply before kamaji.jq, with a MySQL, PostgreSQL or NATS datastore. Without this patch kine exits
 # at SIGTERM, and the apiserver goes on serving with no storage.
 #   kubectl --namespace tenant-a patch deployment tenant-a --patch-file deploy/kamaji-kine.yaml
 spec:

@@ -1,4 +1,4 @@
-# For kamaji.yaml with the Konnectivity add-on. Without this patch konnectivity-server exits
+# Apply before kamaji.jq, with Konnectivity. Without this patch konnectivity-server exits
 # at SIGTERM, and the apiserver goes on serving with no way to reach webhooks, exec and logs.
 #   kubectl --namespace tenant-a patch deployment tenant-a --patch-file deploy/kamaji-konnectivity.yaml
 spec:

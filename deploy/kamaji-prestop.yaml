@@ -1,6 +1,7 @@
-# The optional hook for kamaji.yaml. Kamaji has no field for it, so patch its Deployment:
+# The optional hook, after kamaji.jq. Kamaji has no field for it, so patch its Deployment:
 #   kubectl --namespace tenant-a patch deployment tenant-a --patch-file deploy/kamaji-prestop.yaml
-# With kamaji-kine.yaml or kamaji-konnectivity.yaml, raise their sleep to 72 s.
+# With kine or Konnectivity, raise their sleep to 72 s in the same rollout, as docs/hosted.md shows.
+# If the tenant lists one of them among its own containers, raise it in that list.
 spec:
   template:
     spec:
