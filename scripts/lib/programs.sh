@@ -245,9 +245,12 @@ need_node() {
 }
 
 # Prints the path of the debug build's image. Other runs in this checkout may be using it, so one
-# at a time builds it, and only if the binary has changed.
+# at a time builds it, and only if something in it has changed.
 test_image() (
     flock 9
     binary=$(scripts/static dev) || exit
-    if [[ $binary -nt $binary.oci.tar ]]; then scripts/image "$binary"; else echo "$binary.oci.tar"; fi
+    for input in "$binary" LICENSE Cargo.lock scripts/{image,licenses,lib/*}; do
+        if [[ $input -nt $binary.oci.tar ]]; then exec scripts/image "$binary"; fi
+    done
+    echo "$binary.oci.tar"
 ) 9<scripts/static

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod alone;
+mod ahead;
 mod calm;
 mod chart;
 mod checkers;

@@ -6,7 +6,7 @@
 )]
 
 use std::env;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use drainward_lab as lab;
@@ -26,12 +26,17 @@ fn main() -> ExitCode {
         "",
         ["new connections", "writes", "watches", "the stop waited"],
     );
-    // A lab takes over its process, so each has its own.
-    let has_run = |row| {
+    // A lab takes over its process, so each has its own. They mostly wait, so both run at once.
+    let labs = ["without", "with"].map(|row| {
         let mut lab = Command::new(env::current_exe().unwrap());
-        lab.env(ROW, row).status().unwrap().success()
-    };
-    ExitCode::from(u8::from(!(has_run("without") && has_run("with"))))
+        lab.env(ROW, row).stdout(Stdio::piped()).spawn().unwrap()
+    });
+    let have_run = labs.map(|lab| {
+        let output = lab.wait_with_output().unwrap();
+        print!("{}", String::from_utf8_lossy(&output.stdout));
+        output.status.success()
+    });
+    ExitCode::from(u8::from(have_run.contains(&false)))
 }
 
 fn replace_a_member(row: &str) {

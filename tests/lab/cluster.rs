@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -198,15 +199,15 @@ impl LabBuilder {
         if started.is_empty() {
             return lab;
         }
-        let turn = turn::take();
-        for member in &started {
-            member.etcd.wait_healthy();
-            member.apiserver.spawn(&[]);
-        }
-        for member in &started {
-            member.apiserver.wait_ready();
-        }
-        drop(turn);
+        thread::scope(|scope| {
+            for member in &started {
+                scope.spawn(|| {
+                    member.etcd.wait_healthy();
+                    let _turn = turn::to_start();
+                    member.apiserver.start();
+                });
+            }
+        });
         lab.wait_endpoints();
         cluster_info::publish(&lab.api, lab.balancer_address(), &lab.ca);
         if self.nodes {

@@ -3,17 +3,17 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
-use std::sync::RwLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use super::process::{print_log_tails, search_path};
-use super::{host, program, run};
+use super::{host, program, run, turn};
 
 const INSIDE: &str = "LAB_INSIDE";
 /// The inner run's proof that it reached the end of the body: a filter that matches no test also
@@ -32,7 +32,8 @@ const NAMESPACES: [&str; 8] = [
     "--mount-proc",
 ];
 
-static CLOCK_STOPPED: AtomicBool = AtomicBool::new(false);
+/// How many threads are in [`off_the_clock`].
+static OFF_THE_CLOCK: AtomicU32 = AtomicU32::new(0);
 
 /// Runs a test's body in isolation, for at most four minutes. Make it the test's only statement:
 /// whatever surrounds it runs twice.
@@ -44,7 +45,7 @@ pub fn isolated(body: impl FnOnce()) {
 /// [`isolated`] with another time limit.
 #[track_caller]
 pub fn isolated_for(limit: Duration, body: impl FnOnce()) {
-    let _shared = MACHINE.read();
+    let _turn = (!inside()).then(ordinary_turn);
     isolate_test(AS_USER, limit, body);
 }
 
@@ -57,18 +58,24 @@ pub fn isolated_as_root(body: impl FnOnce()) {
         rustix::process::geteuid().is_root(),
         "a kubelet needs root; to leave these tests out: scripts/test -- --skip on_a_kubelet"
     );
-    let _shared = MACHINE.read();
+    let _turn = (!inside()).then(ordinary_turn);
     isolate_test(&[], Duration::from_mins(10), body);
 }
 
-/// [`isolated`] for a test that needs every core, so no other lab runs beside it.
+/// [`isolated`] for a test that must not be short of CPU. Only one such test runs at a time, and
+/// the kernel schedules its programs ahead of the other tests'.
 #[track_caller]
-pub fn isolated_alone(body: impl FnOnce()) {
-    let _whole = MACHINE.write();
+pub fn isolated_ahead(body: impl FnOnce()) {
+    let _turn = (!inside()).then(turn::to_test_ahead);
     isolate_test(AS_USER, Duration::from_mins(4), body);
 }
 
-static MACHINE: RwLock<()> = RwLock::new(());
+/// Also lowers the priority of the test's thread, which its programs inherit. Raising that of
+/// [`isolated_ahead`] instead would need root.
+fn ordinary_turn() -> File {
+    rustix::process::nice(5).unwrap();
+    turn::to_test()
+}
 
 #[track_caller]
 fn isolate_test(user: &[&str], limit: Duration, body: impl FnOnce()) {
@@ -115,9 +122,9 @@ pub(super) fn assert_inside() {
 
 /// Runs `wait` without counting it against the time limit.
 pub(super) fn off_the_clock<T>(wait: impl FnOnce() -> T) -> T {
-    CLOCK_STOPPED.store(true, Relaxed);
+    OFF_THE_CLOCK.fetch_add(1, Relaxed);
     let result = wait();
-    CLOCK_STOPPED.store(false, Relaxed);
+    OFF_THE_CLOCK.fetch_sub(1, Relaxed);
     result
 }
 
@@ -212,7 +219,7 @@ fn enforce(limit: Duration) {
     let mut used = Duration::ZERO;
     while used < limit {
         thread::sleep(TICK);
-        if !CLOCK_STOPPED.load(Relaxed) {
+        if OFF_THE_CLOCK.load(Relaxed) == 0 {
             used += TICK;
         }
     }

@@ -69,7 +69,7 @@ pub use floating::{CutOff, Floating};
 pub use hoard::hoard;
 pub use host::{BALANCER_V4, BALANCER_V6, Family, Host, VIP};
 pub use isolation::{
-    isolated, isolated_alone, isolated_as_root, isolated_for, isolated_main, isolated_main_as_root,
+    isolated, isolated_ahead, isolated_as_root, isolated_for, isolated_main, isolated_main_as_root,
     scratch,
 };
 pub use keepalived::{haproxy_on, keepalived};

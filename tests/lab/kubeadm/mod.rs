@@ -69,7 +69,7 @@ impl Kubeadm {
 
     /// A machine with a container runtime and images, on which `kubeadm init` has yet to run.
     pub fn prepare() -> Self {
-        let _turn = turn::take();
+        let _turn = turn::to_start();
         let host = Host::add(11);
         let system = System::shared(&host);
         let files = Files::shield(&system);
@@ -118,7 +118,7 @@ impl Kubeadm {
 
     /// [`Self::init`], with this address as the control plane's endpoint.
     pub fn init_at(&self, endpoint: Ipv4Addr, more: &str) {
-        let turn = turn::take();
+        let turn = turn::to_start();
         let config = scratch("kubeadm").join("kubeadm.yaml");
         fs::write(&config, self.config(endpoint, more)).unwrap();
         let mut command = self.host.command("kubeadm");

@@ -16,7 +16,7 @@ pub struct SecondMember {
 impl SecondMember {
     /// Joins the cluster that `kubeadm init` has made. The agent gets these variables.
     pub fn join(settings: &[(&str, &str)]) -> Self {
-        let (_turn, host) = (turn::take(), Host::add(12));
+        let (_turn, host) = (turn::to_start(), Host::add(12));
         let manifest = fs::read_to_string("/etc/kubernetes/manifests/kube-apiserver.yaml");
         let pod: Value = serde_saphyr::from_str(&manifest.unwrap()).unwrap();
         let words = pod["spec"]["containers"][0]["command"].as_array().unwrap();

@@ -33,7 +33,7 @@ pub struct Amphora {
 
 impl Amphora {
     pub fn start(timing: Timing) -> Self {
-        let _turn = turn::take();
+        let _turn = turn::to_start();
         let octavia = start_octavia();
         let balancer = json!({"project_id": "lab", "vip_subnet_id": SUBNET_ID});
         let balancer = create("", "loadbalancer", &balancer);
