@@ -246,11 +246,15 @@ need_node() {
 
 # Prints the path of the debug build's image. Other runs in this checkout may be using it, so one
 # at a time builds it, and only if something in it has changed.
-test_image() (
+test_image() {
+    local static input
     flock 9
-    binary=$(scripts/static dev) || exit
-    for input in "$binary" LICENSE Cargo.lock scripts/{image,licenses,lib/*}; do
-        if [[ $input -nt $binary.oci.tar ]]; then exec scripts/image "$binary"; fi
+    static=$(scripts/static dev) || return
+    for input in "$static" LICENSE Cargo.lock scripts/{image,licenses,lib/*}; do
+        if [[ $input -nt $static.oci.tar ]]; then
+            scripts/image "$static"
+            return
+        fi
     done
-    echo "$binary.oci.tar"
-) 9<scripts/static
+    echo "$static.oci.tar"
+} 9<scripts/lib
