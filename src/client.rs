@@ -100,6 +100,10 @@ pub fn ask(folder: &Path, request: &Request) -> Result<Status, Unreachable> {
     Ok(Client::send(folder, request)?.reply()?.status)
 }
 
+pub fn status(folder: &Path) -> Result<Status, Unreachable> {
+    ask(folder, &Request::Status { check: false })
+}
+
 pub fn drain(folder: &Path, reason: &str, force: bool) -> Result<Status, Unreachable> {
     let reason = crate::base::text::one_line(reason);
     ask(folder, &Request::Drain(Drain { reason, force }))

@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::HOST;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -29,6 +30,21 @@ use crate::config::Server;
 pub const OBJECT_LIMIT: usize = 4 << 20;
 /// The most bytes in an answer's head.
 const HEAD_LIMIT: usize = 64 << 10;
+
+/// A request as kube's builders return it.
+pub type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+
+/// A request with a JSON body, or none for null. A patch is a merge patch.
+pub fn json_request(method: &Method, uri: &str, body: &Value) -> Built {
+    let kind = match *method {
+        Method::PATCH => "application/merge-patch+json",
+        _ => "application/json",
+    };
+    let body = (!body.is_null()).then(|| body.to_string().into_bytes());
+    let request = Request::builder().method(method).uri(uri);
+    let request = request.header(CONTENT_TYPE, kind);
+    (request.body(body.unwrap_or_default())).map_err(kube::core::request::Error::BuildRequest)
+}
 
 pub async fn dial(
     target: &Target,
@@ -93,10 +109,8 @@ pub async fn first_answer<T, F: Future<Output = Result<T, Failure>>>(
     let mut failures = Vec::new();
     for target in targets {
         let attempt = async { ask(Connection::open(&target, credential).await?).await };
-        match timeout(limit, attempt)
-            .await
-            .unwrap_or(Err(Failure::TimedOut))
-        {
+        let answer = timeout(limit, attempt).await;
+        match answer.unwrap_or(Err(Failure::TimedOut)) {
             Ok(answer) => return Ok(answer),
             Err(failure) => failures.push(format!("{}: {failure}", target.server)),
         }
@@ -138,10 +152,7 @@ impl Connection {
     }
 
     /// Sends one of kube's requests, and returns the body of a successful answer.
-    pub async fn stream(
-        &mut self,
-        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<Incoming, Failure> {
+    pub async fn stream(&mut self, request: Built) -> Result<Incoming, Failure> {
         let request = request.map_err(|error| Failure::broken(&error))?;
         let (head, body) = self.send(request).await?.into_parts();
         if head.status.is_success() {
@@ -150,10 +161,7 @@ impl Connection {
         Err(refusal(head.status, body).await)
     }
 
-    pub async fn json<T: DeserializeOwned>(
-        &mut self,
-        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T, Failure> {
+    pub async fn json<T: DeserializeOwned>(&mut self, request: Built) -> Result<T, Failure> {
         let body = read_body(self.stream(request).await?, OBJECT_LIMIT).await?;
         serde_json::from_slice(&body).map_err(|error| Failure::broken(&error))
     }

@@ -10,7 +10,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use secrecy::ExposeSecret;
 
 use super::chain::Roots;
-use super::credential_files::{CredentialFiles, Identity, Remote};
+use super::credential_files::{CredentialFiles, Identity};
+use super::credential_source::read_service_account;
 use super::{Failure, Target, Verifier, kubeconfig};
 use crate::base::file::Sources;
 use crate::base::pem::{self, Pem};
@@ -21,7 +22,7 @@ pub struct Credential {
     roots: Option<Arc<Roots>>,
     pair: Option<Arc<CertifiedKey>>,
     token: Option<HeaderValue>,
-    remote: Option<Remote>,
+    remote: Option<Target>,
     /// The Node's name, if this is a kubelet's credential.
     pub kubelet: Option<Name>,
     pub ca_expiry: Option<i64>,
@@ -35,10 +36,7 @@ impl Credential {
         self.remote = files.remote.or(self.remote.take());
         let trust = files.ca.and_then(|ca| self.trust(&ca));
         let identity = files.identity.and_then(|new| self.identify(new));
-        let mut problems: Vec<_> = [trust, identity]
-            .into_iter()
-            .filter_map(Result::err)
-            .collect();
+        let mut problems: Vec<_> = trust.err().into_iter().chain(identity.err()).collect();
         problems.dedup();
         problems
     }
@@ -71,7 +69,16 @@ impl Credential {
     /// Reads any file that `config` names, so check an untrusted kubeconfig first.
     pub fn from_parsed(origin: &str, config: &kube::config::Kubeconfig) -> Result<Self, String> {
         let sources = &mut Sources::default();
-        let files = kubeconfig::Current::of(origin, config)?.credential_files(sources)?;
+        Self::from_files(kubeconfig::Current::of(origin, config)?.credential_files(sources)?)
+    }
+
+    /// The service account's, or `None` outside a Pod.
+    pub fn of_this_pod() -> Option<Result<Self, String>> {
+        let files = read_service_account(&mut Sources::default());
+        files.remote.is_some().then(|| Self::from_files(files))
+    }
+
+    fn from_files(files: CredentialFiles) -> Result<Self, String> {
         let mut credential = Self::default();
         let problems = credential.update(files);
         problems.into_iter().next().map_or(Ok(credential), Err)
@@ -110,29 +117,18 @@ impl Credential {
     /// The Node to watch: from the flag, this credential or the host name. The Pod of a
     /// hosted control plane has no Node of its own, so there the host name is not used.
     pub fn node_name(&self, config: &Config) -> Option<Name> {
-        let host = || {
-            rustix::system::uname()
-                .nodename()
-                .to_str()
-                .ok()?
-                .parse()
-                .ok()
-        };
+        let uname = rustix::system::uname();
+        let host = || uname.nodename().to_str().ok()?.parse().ok();
         let named = config.node_name.clone().or_else(|| self.kubelet.clone());
         named.or_else(|| config.pod.is_none().then(host)?)
     }
 
     /// The apiserver that the kubeconfig or the service account names.
     pub fn remote(&self) -> Option<Target> {
-        let Remote { server, tls_name } = self.remote.clone()?;
-        let tls_name = tls_name.unwrap_or_else(|| server.host.clone());
-        Some(Target::new(server, tls_name))
+        self.remote.clone()
     }
 
     pub fn tls(&self, target: &Target, protocol: &[u8]) -> Result<Arc<ClientConfig>, Failure> {
-        let builder = ClientConfig::builder_with_provider(pem::provider());
-        let builder = builder.with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| Failure::broken(&error))?;
         let has_secret = self.pair.is_some() || self.token.is_some();
         let verifier = match self.roots.clone() {
             Some(roots) if target.ignores_dates => Verifier::IgnoringDates(roots),
@@ -144,7 +140,7 @@ impl Credential {
                 return Err(Failure::Untrusted(why.into()));
             }
         };
-        let builder = verifier.install(builder);
+        let builder = verifier.builder()?;
         let mut tls = match self.pair.clone().map(SingleCertAndKey::from) {
             Some(pair) => builder.with_client_cert_resolver(Arc::new(pair)),
             None => builder.with_no_client_auth(),

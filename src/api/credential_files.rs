@@ -4,15 +4,16 @@ use std::path::Path;
 
 use secrecy::SecretString;
 
+use super::Target;
 use crate::base::file::{self, Sources};
 use crate::base::pem::Pem;
-use crate::config::Server;
 
 /// Each part can fail by itself: while a node joins, the CA exists before the client certificate.
 pub struct CredentialFiles {
     pub ca: Result<Pem, String>,
     pub identity: Result<Identity, String>,
-    pub remote: Option<Remote>,
+    /// The apiserver that the credential names.
+    pub remote: Option<Target>,
 }
 
 #[derive(Default)]
@@ -22,13 +23,6 @@ pub struct Identity {
     pub token: Option<SecretString>,
     /// The kubeconfig's name for the user.
     pub user: Option<String>,
-}
-
-/// The apiserver that a credential names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remote {
-    pub server: Server,
-    pub tls_name: Option<String>,
 }
 
 pub fn read_token(path: &Path, sources: &mut Sources) -> Result<SecretString, String> {

@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::credential_files::{CredentialFiles, Identity, Remote, read_token};
-use super::kubeconfig;
+use super::credential_files::{CredentialFiles, Identity, read_token};
+use super::{Target, kubeconfig};
 use crate::base::file::Sources;
 use crate::base::pem::Pem;
 use crate::config::{Config, Server};
 
-const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Where a credential comes from. Files given by flag replace their part of the base.
-#[derive(Clone)]
+#[derive(Default)]
 pub struct CredentialSource {
     base: Base,
     cert: Option<PathBuf>,
@@ -20,8 +20,9 @@ pub struct CredentialSource {
     ca: Option<PathBuf>,
 }
 
-#[derive(Clone)]
+#[derive(Default)]
 enum Base {
+    #[default]
     Nothing,
     Kubeconfig(PathBuf),
     /// The kubelet's kubeconfig if it exists, else the Pod's service account.
@@ -41,12 +42,9 @@ impl CredentialSource {
         };
         let by_flag = config.client_cert.is_some() || config.ca_cert.is_some();
         if by_flag && config.pod.is_some() {
-            let (cert, key, ca) = (None, None, None);
             let host = Self {
                 base,
-                cert,
-                key,
-                ca,
+                ..Self::default()
             };
             (own(Base::Nothing), Some(host))
         } else if config.client_cert.is_some() && config.kubeconfig.is_none() {
@@ -99,20 +97,23 @@ fn read_default(sources: &mut Sources) -> Result<CredentialFiles, String> {
              if neither will come, set --kubeconfig or --client-cert"
         ));
     }
+    Ok(read_service_account(sources))
+}
+
+/// Its `remote` is `None` outside a Pod.
+pub fn read_service_account(sources: &mut Sources) -> CredentialFiles {
+    let account = Path::new(SERVICE_ACCOUNT);
     let variable = |name| std::env::var(format!("KUBERNETES_SERVICE_{name}")).ok();
-    let server = variable("HOST").and_then(|host| {
+    let remote = variable("HOST").and_then(|host| {
         let (port, prefix) = (variable("PORT")?.parse().ok()?, String::new());
-        Some(Server { host, port, prefix })
+        Some(Target::remote(Server { host, port, prefix }, None))
     });
-    Ok(CredentialFiles {
+    CredentialFiles {
         ca: Pem::read(&account.join("ca.crt"), sources),
         identity: read_token(&account.join("token"), sources).map(|token| Identity {
             token: Some(token),
             ..Identity::default()
         }),
-        remote: server.map(|server| Remote {
-            server,
-            tls_name: None,
-        }),
-    })
+        remote,
+    }
 }

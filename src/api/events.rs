@@ -1,15 +1,14 @@
 //! Kubernetes Events, for the agent, the controller and the webhook. Each program has its own
 //! connection and decides when to retry.
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::core::params::PostParams;
-use kube::core::{Request, request};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Failure;
+use super::connection::{Built, json_request};
 
 /// The most characters in a message.
 const MESSAGE_LIMIT: usize = 1000;
@@ -59,7 +58,7 @@ impl Event {
         &self,
         about: &ObjectReference,
         reporter: Reporter<'_>,
-        send: impl FnOnce(Result<http::Request<Vec<u8>>, request::Error>) -> F,
+        send: impl FnOnce(Built) -> F,
     ) -> Result<(), Failure> {
         let name = self.name.clone().unwrap_or_else(|| {
             // A name has at most 253 characters, and no dot may follow a dot or a hyphen.
@@ -81,8 +80,8 @@ impl Event {
         });
         // Events about an object with no namespace, such as a Node, go in `default`.
         let namespace = about.namespace.as_deref().unwrap_or("default");
-        let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
-        match send(events.create(&PostParams::default(), body.to_string().into())).await {
+        let events = format!("/api/v1/namespaces/{namespace}/events");
+        match send(json_request(&Method::POST, &events, &body)).await {
             Ok(_) | Err(Failure::Status(StatusCode::CONFLICT, _)) => Ok(()),
             Err(failure) => Err(failure),
         }

@@ -29,6 +29,10 @@ impl Failure {
         Self::Broken(root_cause(error))
     }
 
+    pub fn has_status(&self, code: u16) -> bool {
+        matches!(self, Self::Status(status, _) if *status == code)
+    }
+
     fn of_certificate(why: &CertificateError) -> Self {
         match why {
             // rustls's own message has the time in it, so the notice would be logged every second.

@@ -8,7 +8,8 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::credential_files::{CredentialFiles, Identity, Remote, read_token};
+use super::Target;
+use super::credential_files::{CredentialFiles, Identity, read_token};
 use crate::base::file::{self, Sources};
 use crate::base::pem::Pem;
 use crate::base::text::one_line;
@@ -122,11 +123,11 @@ impl<'a> Current<'a> {
             )),
             identity => Ok(identity),
         });
-        let tls_name = non_empty(self.cluster.tls_server_name.as_deref()).map(str::to_owned);
+        let tls_name = non_empty(self.cluster.tls_server_name.as_deref());
         Ok(CredentialFiles {
             ca: self.ca(sources).and_then(|ca| ca.ok_or_else(no_ca)),
             identity,
-            remote: Some(Remote { server, tls_name }),
+            remote: Some(Target::remote(server, tls_name)),
         })
     }
 

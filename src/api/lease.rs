@@ -43,14 +43,9 @@ impl Candidate {
         if !is_ours {
             let unchanged = self.seen.take().filter(|(seen, _)| seen == spec);
             let (_, since) = self.seen.insert(unchanged.unwrap_or((spec.clone(), now)));
-            let seconds = spec
-                .lease_duration_seconds
-                .unwrap_or_default()
-                .unsigned_abs();
-            let holder = spec
-                .holder_identity
-                .replace(self.identity.clone())
-                .unwrap_or_default();
+            let seconds = spec.lease_duration_seconds.map_or(0, i32::unsigned_abs);
+            let holder = spec.holder_identity.replace(self.identity.clone());
+            let holder = holder.unwrap_or_default();
             if !holder.is_empty() && (now - *since).as_secs() < seconds.into() {
                 return Err(holder);
             }

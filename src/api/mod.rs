@@ -14,8 +14,11 @@ mod reload;
 mod target;
 mod verifier;
 
-pub use connection::{Connection, OBJECT_LIMIT, dial, first_answer, http1, read_body, refusal};
+pub use connection::{
+    Connection, OBJECT_LIMIT, dial, first_answer, http1, json_request, read_body, refusal,
+};
 pub use credential::Credential;
+pub use credential_source::KUBELET_CONF;
 pub use failure::Failure;
 pub use kubeconfig::parse as parse_kubeconfig;
 pub use lease::Candidate;

@@ -1,48 +1,51 @@
 //! Keeps the credentials current as their files appear and rotate.
 
-use std::sync::Arc;
-
-use tokio::sync::watch;
+use std::sync::{Arc, Mutex};
 
 use super::Credential;
 use super::credential_source::CredentialSource;
 use crate::base::file::Sources;
+use crate::base::lock;
 use crate::config::Config;
 use crate::service::{Notices, Topic};
 
 /// One credential, and what is needed to reload it.
 struct Slot {
     source: CredentialSource,
-    current: watch::Sender<Arc<Credential>>,
+    current: Mutex<Arc<Credential>>,
     /// The files and the problems of the last load.
-    last: std::sync::Mutex<(Sources, Vec<String>)>,
+    last: Mutex<(Sources, Vec<String>)>,
 }
 
 impl Slot {
     fn new(source: CredentialSource) -> Self {
         let slot = Self {
             source,
-            current: watch::Sender::default(),
-            last: std::sync::Mutex::default(),
+            current: Mutex::default(),
+            last: Mutex::default(),
         };
-        *crate::base::lock(&slot.last) = slot.load();
+        *lock(&slot.last) = slot.load();
         slot
+    }
+
+    fn current(&self) -> Arc<Credential> {
+        lock(&self.current).clone()
     }
 
     fn load(&self) -> (Sources, Vec<String>) {
         let mut sources = Sources::default();
-        let mut credential = Credential::clone(&self.current.borrow());
+        let mut credential = Credential::clone(&self.current());
         let problems = credential.update(self.source.read(&mut sources));
-        self.current.send_replace(Arc::new(credential));
+        *lock(&self.current) = Arc::new(credential);
         (sources, problems)
     }
 
     fn refresh(&self) -> Vec<String> {
-        let mut last = crate::base::lock(&self.last);
+        let mut last = lock(&self.last);
         if last.0.have_changed() {
             *last = self.load();
         }
-        let (credential, mut problems) = (self.current.borrow().clone(), last.1.clone());
+        let (credential, mut problems) = (self.current(), last.1.clone());
         let now = jiff::Timestamp::now().as_second();
         if credential.client_expiry.is_some_and(|expiry| expiry < now) {
             problems.push("the client certificate has expired; renew it".into());
@@ -70,29 +73,20 @@ impl Credentials {
 
     /// Reads the files that changed. It blocks, so it runs off the agent's loop.
     pub fn refresh(&self, notices: &Notices) {
-        let slots = [Some(&self.own), self.host.as_ref()];
-        let problems: Vec<_> = slots
-            .into_iter()
-            .flatten()
-            .flat_map(Slot::refresh)
-            .collect();
+        let mut problems = self.own.refresh();
+        problems.extend(self.host.iter().flat_map(Slot::refresh));
         let notice = (!problems.is_empty()).then(|| problems.join("; "));
         notices.set(Topic::Credential, notice);
     }
 
     /// For the apiservers of the member's own cluster.
     pub fn own(&self) -> Arc<Credential> {
-        self.own.current.borrow().clone()
+        self.own.current()
     }
 
     /// For the cluster that has the member's Node and Pod.
     pub fn objects(&self) -> Arc<Credential> {
-        self.host
-            .as_ref()
-            .unwrap_or(&self.own)
-            .current
-            .borrow()
-            .clone()
+        self.host.as_ref().unwrap_or(&self.own).current()
     }
 
     /// Whether the member is a Pod of another cluster.

@@ -21,6 +21,12 @@ impl Target {
         }
     }
 
+    /// One whose certificate must cover its own host, unless there is another `tls_name`.
+    pub(super) fn remote(server: Server, tls_name: Option<&str>) -> Self {
+        let tls_name = tls_name.unwrap_or(&server.host).to_owned();
+        Self::new(server, tls_name)
+    }
+
     /// This member's apiserver, or a peer's.
     pub fn member(server: Server, config: &Config) -> Self {
         Self::new(server, config.apiserver_name.to_string())

@@ -8,11 +8,11 @@ use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
-    WantsVerifier,
 };
 
+use super::Failure;
 use super::chain::{Roots, relax};
-use crate::base::ecdsa;
+use crate::base::{ecdsa, pem};
 
 #[derive(Debug)]
 pub enum Verifier {
@@ -25,11 +25,12 @@ pub enum Verifier {
 }
 
 impl Verifier {
-    pub fn install(
-        self,
-        builder: ConfigBuilder<ClientConfig, WantsVerifier>,
-    ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-        (builder.dangerous()).with_custom_certificate_verifier(Arc::new(self))
+    /// Begins the TLS settings of a client that uses this verifier.
+    pub fn builder(self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Failure> {
+        let builder = ClientConfig::builder_with_provider(pem::provider());
+        let builder = builder.with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| Failure::broken(&error))?;
+        Ok((builder.dangerous()).with_custom_certificate_verifier(Arc::new(self)))
     }
 }
 
@@ -67,12 +68,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(
-            message,
-            &relax(certificate, true),
-            signature,
-            &ecdsa::algorithms(),
-        )
+        let relaxed = relax(certificate, true);
+        verify_tls12_signature(message, &relaxed, signature, &ecdsa::algorithms())
     }
 
     fn verify_tls13_signature(
@@ -81,12 +78,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(
-            message,
-            &relax(certificate, true),
-            signature,
-            &ecdsa::algorithms(),
-        )
+        let relaxed = relax(certificate, true);
+        verify_tls13_signature(message, &relaxed, signature, &ecdsa::algorithms())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -4,10 +4,12 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
+
+use super::lock;
 
 /// The most bytes in a configuration, credential or state file.
 pub const LIMIT: u64 = 1 << 20;
@@ -98,6 +100,39 @@ impl Sources {
 
     pub fn have_changed(&self) -> bool {
         self.needs_retry || self.stamps.iter().any(|(path, then)| stamp(path) != *then)
+    }
+}
+
+type Load<T> = dyn Fn(&mut Sources) -> Result<T, String> + Send + Sync;
+
+/// What is built from files, and built again when they change. The last good value stays in use.
+pub struct Reloaded<T> {
+    load: Box<Load<T>>,
+    sources: Mutex<Sources>,
+    current: Mutex<T>,
+}
+
+impl<T: Clone> Reloaded<T> {
+    pub fn new(load: Box<Load<T>>) -> Result<Self, String> {
+        let mut sources = Sources::default();
+        Ok(Self {
+            current: Mutex::new(load(&mut sources)?),
+            sources: Mutex::new(sources),
+            load,
+        })
+    }
+
+    /// `None` if no file has changed. It blocks, so do not call it from an async task.
+    pub fn refresh(&self) -> Option<Result<(), String>> {
+        let mut sources = lock(&self.sources);
+        sources.have_changed().then(|| {
+            *sources = Sources::default();
+            (self.load)(&mut sources).map(|new| *lock(&self.current) = new)
+        })
+    }
+
+    pub fn current(&self) -> T {
+        lock(&self.current).clone()
     }
 }
 

@@ -85,9 +85,14 @@ pub fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
 /// The SHA-256 of its public key, which stays the same when the certificate is renewed.
 pub fn key_hash(certificate: &CertificateDer<'_>) -> Option<String> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
-    let hash = Sha256::digest(certificate.public_key().raw);
+    Some(sha256(certificate.public_key().raw))
+}
+
+/// In hexadecimal.
+pub fn sha256(bytes: &[u8]) -> String {
+    let hash = Sha256::digest(bytes);
     let digits: Vec<_> = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-    Some(digits.concat())
+    digits.concat()
 }
 
 pub fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {

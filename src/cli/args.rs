@@ -1,12 +1,12 @@
 //! The commands and their flags. The comments on them are the text of `--help`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{Config, STATE_DIR, Span, given};
-use crate::install::InstallArgs;
+use crate::install::{InstallArgs, PLUGIN};
 use crate::protocol::holder::Holder;
 
 /// Takes a kube-apiserver out of its load balancer's pool before it stops
@@ -166,4 +166,17 @@ pub fn command() -> clap::Command {
         _ => command,
     });
     super::help::grouped(command)
+}
+
+/// The program's arguments. As kubectl's plugin, its command is `cluster` unless one is given.
+pub fn arguments() -> Vec<OsString> {
+    let mut all: Vec<_> = std::env::args_os().collect();
+    let is_plugin = (all.first()).is_some_and(|program| Path::new(program).ends_with(PLUGIN));
+    let lacks_command = all.get(1).is_none_or(|first| {
+        first.as_encoded_bytes().starts_with(b"-") && first != "--version" && first != "-V"
+    });
+    if is_plugin && lacks_command {
+        all.insert(1, "cluster".into());
+    }
+    all
 }

@@ -3,19 +3,18 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::output::text_or_json;
-use crate::base::terminal::{Outcome, complain, print};
-use crate::client::{ask, check_stored};
+use crate::agent::doctor::without_agent;
+use crate::base::terminal::{Outcome, complain, print, text_or_json};
+use crate::client::{ask, check_stored, examine};
 use crate::decision::Cause;
 use crate::protocol::control::Request;
+use crate::protocol::problem::{Level, Report};
 
 pub fn resume(folder: &Path, force: bool) -> Outcome {
     let status = ask(folder, &Request::Resume { force })?;
     if status.marks.iter().any(|mark| mark.cause == Cause::File) {
-        complain(&format!(
-            "still marked: remove {}",
-            folder.join("drain").display()
-        ));
+        let file = folder.join("drain");
+        complain(&format!("still marked: remove {}", file.display()));
     } else if !status.marks.is_empty() {
         complain("still marked: each mark ends where it was made");
     }
@@ -24,12 +23,22 @@ pub fn resume(folder: &Path, force: bool) -> Outcome {
     printed
 }
 
-pub fn status(folder: &Path, json: bool) -> Outcome {
-    text_or_json(&ask(folder, &Request::Status { check: false })?, json)
-}
-
 pub fn check(folder: &Path) -> Outcome {
     let status = ask(folder, &Request::Status { check: true })?;
     print(&format!("{}\n", status.phase))?;
     Ok(ExitCode::from(u8::from(!status.passing)))
+}
+
+pub fn doctor(folder: &Path, json: bool, strict: bool) -> Outcome {
+    let answer = examine(folder);
+    let answered = answer.is_ok();
+    let report =
+        Report::from(answer.unwrap_or_else(|error| without_agent(&error, error.is_absent())));
+    text_or_json(&report, json)?;
+    Ok(ExitCode::from(match report.level {
+        _ if !answered => 3,
+        Level::Ok => 0,
+        Level::Unknown | Level::Warning => u8::from(strict),
+        Level::Fault => 1,
+    }))
 }

@@ -4,52 +4,28 @@ use std::fmt::Write;
 
 use clap::Command;
 
-const GROUPS: [(&str, &[&str]); 4] = [
+const GROUPS: [(&str, &str); 4] = [
     (
         "Commands",
-        &[
-            "install",
-            "cluster",
-            "status",
-            "doctor",
-            "drain",
-            "resume",
-            "uninstall",
-        ],
+        "install cluster status doctor drain resume uninstall",
     ),
     (
         "For scripts, and for installing by hand",
-        &[
-            "check",
-            "measure",
-            "wait-rollout",
-            "manifest",
-            "config",
-            "remove-gate",
-        ],
+        "check measure wait-rollout manifest config remove-gate",
     ),
     (
         "Run by Pods and services",
-        &[
-            "run",
-            "prestop",
-            "guard",
-            "copy-to",
-            "controller",
-            "webhook",
-        ],
+        "run prestop guard copy-to controller webhook",
     ),
-    ("About drainward", &["completions", "man"]),
+    ("About drainward", "completions man"),
 ];
 
 pub fn grouped(command: Command) -> Command {
     let (style, mut list) = (*command.get_styles().get_header(), String::new());
     for (heading, names) in GROUPS {
         let _ = write!(list, "\n{style}{heading}:{style:#}\n");
-        for one in names
-            .iter()
-            .filter_map(|name| command.find_subcommand(name))
-        {
+        let names = names.split(' ');
+        for one in names.filter_map(|name| command.find_subcommand(name)) {
             let about = one.get_about().unwrap_or_default();
             let _ = writeln!(list, "  {:12}  {about}", one.get_name());
         }

@@ -8,7 +8,6 @@ use clap::ArgMatches;
 use crate::base::terminal::{Outcome, print};
 use crate::config::{Config, given};
 use crate::install::SETTINGS;
-use crate::protocol::control::Request;
 use crate::tools::manifest::{ManifestArgs, render};
 
 pub fn manifest(mut options: ManifestArgs, flags: &ArgMatches) -> Outcome {
@@ -23,7 +22,7 @@ pub fn manifest(mut options: ManifestArgs, flags: &ArgMatches) -> Outcome {
 
 /// How many members the local agent knows of, if one answers.
 fn members(config: &Config) -> Option<usize> {
-    let status = crate::client::ask(&config.state_dir, &Request::Status { check: false }).ok()?;
+    let status = crate::client::status(&config.state_dir).ok()?;
     // By name, since one member may have several addresses.
     let peers = status.peers?.into_iter();
     let names: BTreeSet<_> = peers

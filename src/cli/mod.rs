@@ -2,39 +2,33 @@
 
 mod args;
 mod ask;
-mod cluster;
 mod config;
 mod copy;
-mod doctor;
 mod etcd_leader;
 mod help;
 mod maintain;
 mod manifest;
 mod manual;
-mod output;
 mod wait;
 
 use std::process::ExitCode;
 
 use clap::{ArgMatches, FromArgMatches};
 
-use crate::base::terminal::{Outcome, complain, print};
+use crate::base::terminal::{Outcome, complain, print, text_or_json};
+use crate::base::text::plain;
 use crate::config::{Config, ConfigError, given};
 use crate::{client, install};
 use args::{Cli, ConfigCommand, command};
-use output::text_or_json;
 
 pub fn main() -> ExitCode {
     // kube uses the process's default TLS provider. This fails only if one is installed already.
     let _ = (*crate::base::pem::provider()).clone().install_default();
-    dispatch(&command().get_matches_from(cluster::arguments())).unwrap_or_else(|error| {
+    dispatch(&command().get_matches_from(args::arguments())).unwrap_or_else(|error| {
         if let Some(ConfigError::Flags(error)) = error.downcast_ref() {
             error.exit();
         }
-        complain(&format!(
-            "error: {}",
-            crate::base::text::plain(&error.to_string())
-        ));
+        complain(&format!("error: {}", plain(&error.to_string())));
         ExitCode::from(match () {
             () if error.is::<ConfigError>() => 2,
             () if error.is::<client::Unreachable>() => 3,
@@ -82,7 +76,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             agent,
         } => maintain::resume_and_wait(&agent.folder(), force, timeout.map(|span| span.0)),
         Cli::Resume { force, agent, .. } => ask::resume(&agent.folder(), force),
-        Cli::Status { json, agent } => ask::status(&agent.folder(), json),
+        Cli::Status { json, agent } => text_or_json(&client::status(&agent.folder())?, json),
         Cli::Check { agent } => ask::check(&agent.folder()),
         Cli::Prestop {
             grace_period,
@@ -92,11 +86,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             grace_period,
             agent,
         } => wait::guard(&agent.folder(), grace_period.0),
-        Cli::Measure(options) => {
-            let report = crate::tools::measure::run(&options, &complain)?;
-            text_or_json(&report, options.json)?;
-            Ok(ExitCode::from(u8::from(report.has_losses())))
-        }
+        Cli::Measure(options) => crate::tools::measure::run(&options),
         Cli::Cluster(options) => crate::tools::cluster::run(&options),
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
@@ -106,7 +96,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             json,
             strict,
             agent,
-        } => doctor::doctor(&agent.folder(), json, strict),
+        } => ask::doctor(&agent.folder(), json, strict),
         Cli::Manifest(options) => manifest::manifest(options, flags),
         Cli::RemoveGate { port } => {
             crate::agent::effect::gate::Gate::find(port)?.remove()?;

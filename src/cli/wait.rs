@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::base::file;
-use crate::base::terminal::{Outcome, complain, print};
+use crate::base::terminal::{Outcome, complain, print, say};
 use crate::client::{Client, Unreachable};
 use crate::config::Config;
 use crate::decision::{LetGo, Phase, Release};
@@ -24,13 +24,12 @@ const RETRY: Duration = Duration::from_millis(200);
 pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
     match Waiter::new(folder, Holder::Drain, timeout).until_released()? {
         (Release::Unmarked, _) => Err("the drain was called off by `drainward resume`".into()),
-        (
-            Release::Deadline,
-            Status {
-                stuck: Some(why), ..
-            },
-        ) => Err(format!("not drained: {why}. The mark stays until `drainward resume`").into()),
         (Release::Deadline, status) => {
+            if let Some(why) = &status.stuck {
+                let problem =
+                    format!("not drained: {why}. The mark stays until `drainward resume`");
+                return Err(problem.into());
+            }
             let fix = if status.deferred {
                 "use --force to withdraw regardless"
             } else {
@@ -40,8 +39,7 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
             Err(format!("not drained by the deadline ({state}). The mark stays; {fix}").into())
         }
         (_, status) if status.phase == Phase::Drained && !status.shadow => {
-            // The exit code matters more than this line.
-            let _ = print(&format!("{} is drained, and safe to stop\n", status.member));
+            say(&format!("{} is drained, and safe to stop", status.member));
             Ok(ExitCode::SUCCESS)
         }
         _ => Ok(ExitCode::SUCCESS),
@@ -49,11 +47,7 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
 }
 
 pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {
-    let mut waiter = Waiter::new(
-        folder,
-        Holder::Prestop,
-        Some(Holder::Prestop.limit(grace_period)),
-    );
+    let mut waiter = Waiter::of_a_pod(folder, Holder::Prestop, grace_period);
     // Without its agent, a member that is checked on the side port leaves the pool within this time.
     // One that is checked through the gate stays in, and a longer wait would not take it out.
     waiter.agent_timeout = Config::default().detection_time();
@@ -64,16 +58,12 @@ pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {
 pub fn guard(folder: &Path, grace_period: Duration) -> Outcome {
     crate::base::runtime::run(async {
         let mut terminate = signal(SignalKind::terminate())?;
-        let _ = print(&"guarding\n");
+        say("guarding");
         terminate.recv().await;
         Ok::<_, std::io::Error>(())
     })??;
     let evicted = Instant::now();
-    let mut waiter = Waiter::new(
-        folder,
-        Holder::Guard,
-        Some(Holder::Guard.limit(grace_period)),
-    );
+    let mut waiter = Waiter::of_a_pod(folder, Holder::Guard, grace_period);
     loop {
         match waiter.until_released() {
             Ok((Release::Unmarked, _)) if evicted.elapsed() < CORDON_LAG => {
@@ -127,6 +117,10 @@ impl<'a> Waiter<'a> {
             last_reply: Instant::now(),
             state: String::new(),
         }
+    }
+
+    fn of_a_pod(folder: &'a Path, holder: Holder, grace_period: Duration) -> Self {
+        Self::new(folder, holder, Some(holder.limit(grace_period)))
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -205,8 +199,7 @@ impl<'a> Waiter<'a> {
 
     fn say_of(&mut self, state: String, line: &str) {
         if state != self.state {
-            // The wait matters more than its commentary.
-            let _ = print(&format!("{line}\n"));
+            say(line);
             self.state = state;
         }
     }
@@ -216,10 +209,6 @@ fn describe(status: &Status) -> String {
     let mut parts = status.reasons.clone();
     let left = status.seconds_until_let_go.map(f64::ceil);
     parts.extend(left.map(|left| format!("the balancer lets go within {left} s")));
-    parts.extend(
-        status
-            .connections
-            .map(|count| format!("connections left: {count}")),
-    );
+    parts.extend((status.connections).map(|count| format!("connections left: {count}")));
     format!("{}: {}", status.phase, parts.join("; "))
 }

@@ -22,6 +22,13 @@ pub enum ConfigError {
     Flags(#[from] clap::Error),
 }
 
+impl ConfigError {
+    pub fn setting(key: &'static str, fix: impl Into<String>) -> Self {
+        let fix = fix.into();
+        Self::Setting { key, fix }
+    }
+}
+
 /// The key that `misspelt` most resembles, whatever its case, if one is close.
 pub fn nearest_key<'a>(misspelt: &str, keys: &'a [String]) -> Option<&'a String> {
     let misspelt = misspelt.to_lowercase().replace('_', "-");
@@ -38,7 +45,7 @@ pub fn explain(path: &Path, text: &str, error: &serde_saphyr::Error) -> ConfigEr
     let formatter = serde_saphyr::UserMessageFormatter;
     let message = error.without_snippet().render_with_formatter(&formatter);
     let message = message.split(" at line ").next().unwrap_or_default();
-    let defaults = serde_json::to_value(Config::default()).unwrap_or_default();
+    let defaults = Config::default().values();
 
     let problem = if let Some(excess) = yaml::limit_message(error) {
         excess.into()
@@ -54,7 +61,7 @@ pub fn explain(path: &Path, text: &str, error: &serde_saphyr::Error) -> ConfigEr
         let lines = text.lines().take(usize::try_from(line).unwrap_or_default());
         let starts =
             lines.filter_map(|line| Some(line.split_once(':')?.0.trim_matches([' ', '"'])));
-        let key = starts.filter(|key| defaults.get(key).is_some()).last();
+        let key = starts.filter(|key| defaults.contains_key(*key)).last();
         match key.map(|key| (key, &defaults[key])) {
             _ if message.contains("mapping start") => {
                 "write one `key: value` per line, with an ordinary space after the colon".into()

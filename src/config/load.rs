@@ -12,7 +12,7 @@ use crate::base::file;
 impl Config {
     /// Adds every setting to `command` as a flag with its environment variable.
     pub fn flags(command: Command) -> Command {
-        let defaults = serde_json::to_value(Self::default()).unwrap_or_default();
+        let defaults = Value::Object(Self::default().values());
         let about = command.get_about().cloned().unwrap_or_default();
         // With no defaults and nothing required, a flag that is absent leaves the file's value.
         let command = Self::augment_args_for_update(command).about(about);
@@ -23,11 +23,11 @@ impl Config {
     pub fn load(file: Option<&Path>, flags: &ArgMatches) -> Result<Self, ConfigError> {
         let mut config = file.map(Self::read).transpose()?.unwrap_or_default();
         config.update_from_arg_matches(flags)?;
-        config.validate()?;
-        Ok(config)
+        config.validated()
     }
 
-    fn read(path: &Path) -> Result<Self, ConfigError> {
+    /// The defaults and one file, not yet validated.
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let text = file::read_once(path).and_then(|bytes| file::decode(&bytes));
         let text = text.map_err(|source| ConfigError::Read {
             path: path.into(),
@@ -48,21 +48,12 @@ impl Config {
 
     /// Paths in a file are relative to that file, as in a kubeconfig.
     fn resolve_paths(&mut self, folder: &Path) {
-        let files = [
-            &mut self.kubeconfig,
-            &mut self.client_cert,
-            &mut self.client_key,
-            &mut self.ca_cert,
-            &mut self.tls_cert,
-            &mut self.tls_key,
-        ];
-        let files = files.into_iter().filter_map(|path| {
-            path.take_if(|path| path.as_os_str().is_empty());
-            path.as_mut()
-        });
-        let state_dir = Some(&mut self.state_dir).filter(|path| !path.as_os_str().is_empty());
-        for path in files.chain(state_dir) {
-            *path = folder.join(&*path);
+        for (_, file) in self.files_mut() {
+            let named = file.take().filter(|path| !path.as_os_str().is_empty());
+            *file = named.map(|path| folder.join(path));
+        }
+        if !self.state_dir.as_os_str().is_empty() {
+            self.state_dir = folder.join(&self.state_dir);
         }
     }
 }

@@ -18,6 +18,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 use crate::decision::Monitor;
 pub use error::ConfigError;
@@ -302,11 +303,32 @@ impl Config {
         self.checker.iter().map(|range| range.0).collect()
     }
 
-    /// The keys of the configuration file.
+    /// The files that the settings name, each with its key.
+    pub fn files_mut(&mut self) -> [(&'static str, &mut Option<PathBuf>); 6] {
+        [
+            ("kubeconfig", &mut self.kubeconfig),
+            ("client-cert", &mut self.client_cert),
+            ("client-key", &mut self.client_key),
+            ("ca-cert", &mut self.ca_cert),
+            ("tls-cert", &mut self.tls_cert),
+            ("tls-key", &mut self.tls_key),
+        ]
+    }
+
+    /// By the keys of the configuration file.
+    fn values(&self) -> Map<String, Value> {
+        (serde_json::to_value(self).and_then(serde_json::from_value)).unwrap_or_default()
+    }
+
+    /// The values that are not at their default.
+    pub fn changes(&self) -> Map<String, Value> {
+        let (mut values, defaults) = (self.values(), Self::default().values());
+        values.retain(|key, value| defaults.get(key) != Some(value));
+        values
+    }
+
     fn keys() -> Vec<String> {
-        let defaults = serde_json::to_value(Self::default()).unwrap_or_default();
-        let keys = defaults.as_object().into_iter().flat_map(|all| all.keys());
-        keys.cloned().collect()
+        Self::default().values().keys().cloned().collect()
     }
 
     /// The JSON schema of the configuration file.

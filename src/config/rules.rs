@@ -8,11 +8,9 @@ pub const MEMBERS: usize = 64;
 pub const CHECKERS: usize = 64;
 
 impl Config {
-    pub(super) fn validate(&self) -> Result<(), ConfigError> {
-        let rule = |holds: bool, key, fix: &str| {
-            let fix = fix.to_owned();
-            holds.then_some(()).ok_or(ConfigError::Setting { key, fix })
-        };
+    pub fn validated(self) -> Result<Self, ConfigError> {
+        let rule =
+            |holds: bool, key, fix: &str| holds.then_some(()).ok_or(ConfigError::setting(key, fix));
         let is_count = |count| (1..=100).contains(&count);
         let count = "give a count from 1 to 100";
         rule(self.check_fall.is_none_or(is_count), "check-fall", count)?;
@@ -46,10 +44,8 @@ impl Config {
             "node.kubernetes.io/exclude-from-external-load-balancers",
         ];
         for key in on_all {
-            let taints = &self.mark_taint;
-            let picks_taint = taints
-                .iter()
-                .any(|mark| mark.matches(key, "", "NoSchedule"));
+            let mut taints = self.mark_taint.iter();
+            let picks_taint = taints.any(|mark| mark.matches(key, "", "NoSchedule"));
             rule(!picks_taint, "mark-taint", fix)?;
             let picks_label = self.mark_label.iter().any(|mark| mark.matches(key, ""));
             rule(!picks_label, "mark-label", fix)?;
@@ -64,10 +60,10 @@ impl Config {
             let Some(listen) = listen else { continue };
             if let Some((other, port)) = taken.iter().find(|(_, port)| *port == listen.port) {
                 let fix = format!("port {port} is also that of {other}; choose another");
-                return Err(ConfigError::Setting { key, fix });
+                return Err(ConfigError::setting(key, fix));
             }
             taken.push((key, listen.port));
         }
-        Ok(())
+        Ok(self)
     }
 }

@@ -48,10 +48,8 @@ pub(super) fn unknown() -> Vec<String> {
             Some(key) => format!("did you mean {}?", for_key(key)),
             None => "the variables are the flags of `drainward run --help`".into(),
         };
-        format!(
-            "the variable {} is unknown, and is ignored; {fix}",
-            one_line(&name)
-        )
+        let name = one_line(&name);
+        format!("the variable {name} is unknown, and is ignored; {fix}")
     };
     unknown.map(warning).collect()
 }

@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use super::{Config, Selector, Span, keys_within, variables};
+use super::{Cidr, Config, PeerAddress, Selector, Span, keys_within, variables};
 use crate::base::text::plain;
 
 /// Keys that every healthy member's Node has, on some distributions or on all.
@@ -38,114 +38,83 @@ impl Config {
     /// One line for each doubtful setting or unknown variable.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = variables::unknown();
-        let mut warn = |key: &str, problem: String| {
-            warnings.push(plain(&format!("setting {key}: {problem}")));
+        let mut warn = |key: &str, problem: Option<String>| {
+            warnings.extend(problem.map(|problem| plain(&format!("setting {key}: {problem}"))));
         };
-        self.check_marks(&mut warn);
-        self.check_addresses(&mut warn);
-        let detection = self.detection_time();
-        if detection > self.hold_timeout.0 {
-            let detection = Span(detection);
-            warn(
-                "hold-timeout",
-                format!("it is below the detection time of {detection}, so holds end too early"),
-            );
-        }
-        if self
-            .quiet_time()
-            .is_some_and(|quiet| quiet >= self.hold_timeout.0)
-        {
-            warn(
-                "quiet-time",
-                "it is not below hold-timeout, so holds end too early".into(),
-            );
-        }
-        if let Some(keys) = keys_within(&self.state_dir) {
-            let keys = keys.display();
-            warn(
-                "state-dir",
-                format!("it contains {keys}; give the agent a folder of its own"),
-            );
-        }
-        warnings
-    }
-
-    fn check_marks(&self, warn: &mut impl FnMut(&str, String)) {
         let taints = (self.mark_taint.iter()).map(|taint| ("mark-taint", &taint.selector));
         let labels = self.mark_label.iter().map(|mark| ("mark-label", mark));
         let annotations = (self.mark_annotation.iter()).map(|mark| ("mark-annotation", mark));
         for (key, mark) in taints.chain(labels).chain(annotations) {
-            let value = mark.value.as_deref();
-            let is_any_value_allowed = key == "mark-annotation";
-            if !is_key(&mark.key) {
-                warn(
-                    key,
-                    format!(
-                        "{mark} can never match: a key is NAME or PREFIX/NAME, and starts and ends with a letter or digit"
-                    ),
-                );
-            } else if !is_any_value_allowed
-                && value.is_some_and(|value| !value.is_empty() && !is_name(value))
-            {
-                warn(
-                    key,
-                    format!("{mark} can never match: a value has only letters, digits and `-_.`"),
-                );
-            } else if ON_EVERY_MEMBER.contains(&&*mark.key)
-                && matches!(value, None | Some("" | "true"))
-            {
-                warn(key, format!("{mark}: {MARKS_ALL}"));
-            }
+            warn(key, mark_problem(mark, key == "mark-annotation"));
         }
         for mark in &self.mark_condition {
-            if let Some(problem) = condition_problem(mark) {
-                warn("mark-condition", problem);
-            }
+            warn("mark-condition", condition_problem(mark));
         }
-    }
-
-    fn check_addresses(&self, warn: &mut impl FnMut(&str, String)) {
-        let is_no_host = |ip: IpAddr| ip.is_unspecified() || ip.is_multicast();
         for range in &self.checker {
-            if let Some(host) = range.host_bits() {
-                let length = range.0.prefix_len();
-                warn(
-                    "checker",
-                    format!(
-                        "{host}/{length} means the whole range {range}, and the gate would refuse every host in it; \
-                     write {host} for the balancer alone, or {range} if you mean the range"
-                    ),
-                );
-            } else if is_no_host(range.0.addr()) {
-                warn(
-                    "checker",
-                    format!("no check can come from {range}; name the balancer's own addresses"),
-                );
-            }
+            warn("checker", checker_problem(range));
         }
         for peer in &self.peer {
-            if is_no_host(peer.ip) {
-                warn("peer", format!("{peer} is no member's address"));
-            } else if peer.port == Some(self.apiserver.port) {
-                warn(
-                    "peer",
-                    format!(
-                        "{peer} has the apiserver's port where the agent's belongs; write {}",
-                        peer.ip
-                    ),
-                );
-            }
+            warn("peer", peer_problem(peer, self.apiserver.port));
         }
         let (needed, listed) = (self.min_peers, self.peer.len());
-        if listed > 0 && needed > listed {
-            warn(
-                "min-peers",
-                format!(
-                    "it asks for {needed} other members, and `peer` lists {listed}, so a marked member would always be deferred"
-                ),
-            );
-        }
+        let few = format!(
+            "it asks for {needed} other members, and `peer` lists {listed}, so a marked member would always be deferred"
+        );
+        warn("min-peers", (listed > 0 && needed > listed).then_some(few));
+        let (detection, hold) = (Span(self.detection_time()), self.hold_timeout.0);
+        let short =
+            format!("it is below the detection time of {detection}, so holds end too early");
+        warn("hold-timeout", (detection.0 > hold).then_some(short));
+        let long = "it is not below hold-timeout, so holds end too early".into();
+        warn(
+            "quiet-time",
+            (self.quiet_time() >= Some(hold)).then_some(long),
+        );
+        let shared = keys_within(&self.state_dir).map(|keys| {
+            let keys = keys.display();
+            format!("it contains {keys}; give the agent a folder of its own")
+        });
+        warn("state-dir", shared);
+        warnings
     }
+}
+
+fn mark_problem(mark: &Selector, allows_any_value: bool) -> Option<String> {
+    let value = mark.value.as_deref().unwrap_or_default();
+    let rule = if !is_key(&mark.key) {
+        "a key is NAME or PREFIX/NAME, and starts and ends with a letter or digit"
+    } else if !allows_any_value && !value.is_empty() && !is_name(value) {
+        "a value has only letters, digits and `-_.`"
+    } else {
+        let marks_all = ON_EVERY_MEMBER.contains(&&*mark.key) && matches!(value, "" | "true");
+        return marks_all.then(|| format!("{mark}: {MARKS_ALL}"));
+    };
+    Some(format!("{mark} can never match: {rule}"))
+}
+
+fn is_no_host(ip: IpAddr) -> bool {
+    ip.is_unspecified() || ip.is_multicast()
+}
+
+fn checker_problem(range: &Cidr) -> Option<String> {
+    let length = range.0.prefix_len();
+    match range.host_bits() {
+        Some(host) => Some(format!(
+            "{host}/{length} means the whole range {range}, and the gate would refuse every host in it; \
+             write {host} for the balancer alone, or {range} if you mean the range"
+        )),
+        None => is_no_host(range.0.addr())
+            .then(|| format!("no check can come from {range}; name the balancer's own addresses")),
+    }
+}
+
+fn peer_problem(peer: &PeerAddress, api_port: u16) -> Option<String> {
+    let ip = peer.ip;
+    if is_no_host(ip) {
+        return Some(format!("{peer} is no member's address"));
+    }
+    (peer.port == Some(api_port))
+        .then(|| format!("{peer} has the apiserver's port where the agent's belongs; write {ip}"))
 }
 
 /// Kubernetes' rule for a label's or taint's value, and for the name in a key.

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use kube::runtime::reflector::Store;
 use tokio_util::task::TaskTracker;
 
 use super::decision::{ClusterState, HoldLimits};
 use super::kubeconfig::WorkloadAccess;
+use super::machine::Machine;
 use super::management::Management;
 use super::metrics::{ControllerMetrics, RequestKind};
-use super::replica::ReplicaState;
 
 /// The longest that an exit waits for writes that are under way.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -61,5 +62,30 @@ impl Context {
     pub async fn finish_writes(&self) {
         self.writes.close();
         let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.writes.wait()).await;
+    }
+}
+
+/// This replica's role and problems, for the health routes and the metrics.
+#[derive(Default)]
+pub struct ReplicaState {
+    pub leading: bool,
+    /// Set while the leader's watch works.
+    pub machines: Option<Store<Machine>>,
+    pub watch_problem: Option<String>,
+    /// Whether the Lease has been read at all.
+    pub has_read_lease: bool,
+    pub lease_problem: Option<String>,
+}
+
+impl ReplicaState {
+    /// A standby is ready too, or a Deployment could never roll.
+    pub fn readiness(&self) -> Result<&'static str, String> {
+        match (&self.lease_problem, &self.watch_problem) {
+            (Some(problem), _) => Err(problem.clone()),
+            (_, Some(problem)) => Err(format!("cannot watch Machines: {problem}")),
+            _ if self.machines.is_some() => Ok("leading"),
+            _ if self.leading || !self.has_read_lease => Err("starting".into()),
+            _ => Ok("standing by"),
+        }
     }
 }

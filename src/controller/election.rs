@@ -10,11 +10,11 @@ use kube::Api;
 use kube::api::PostParams;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::ControllerArgs;
 use super::context::Context;
-use super::management::{has_status, with_timeout};
+use super::management::with_timeout;
 use super::metrics::RequestKind;
 use crate::api::{Candidate, Failure};
-use crate::config::Name;
 
 /// The longest time between attempts, so that even a long Lease is taken soon after its release.
 const MAX_RETRY_PERIOD: Duration = Duration::from_secs(2);
@@ -29,18 +29,19 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(context: Arc<Context>, namespace: Option<&Name>, name: &Name, seconds: u16) -> Self {
+    pub fn new(context: Arc<Context>, options: &ControllerArgs) -> Self {
         let client = context.management.client.clone();
+        let name = options.lease_name.to_string();
         let host = rustix::system::uname();
         let (host, run) = (host.nodename(), RandomState::new().hash_one(()));
         let identity = format!("{}_{run:016x}", host.to_string_lossy());
         Self {
-            leases: match namespace {
+            leases: match &options.lease_namespace {
                 Some(namespace) => Api::namespaced(client, &namespace.0),
                 None => Api::default_namespaced(client),
             },
             context,
-            candidate: Candidate::new(name.to_string(), identity, seconds),
+            candidate: Candidate::new(name, identity, options.lease_seconds),
             renewed: Instant::now(),
         }
     }
@@ -83,15 +84,12 @@ impl Election {
 
     /// Lets a standby take over at once. If it fails, the Lease runs out.
     pub async fn resign(&self) {
+        let (name, params) = (&self.candidate.lease_name, PostParams::default());
         let resign = async {
-            let mut lease = self.leases.get(&self.candidate.lease_name).await.ok()?;
+            let mut lease = self.leases.get(name).await.ok()?;
             let holder = &mut lease.spec.as_mut()?.holder_identity;
             holder.take_if(|holder| *holder == self.candidate.identity)?;
-            let params = PostParams::default();
-            self.leases
-                .replace(&self.candidate.lease_name, &params, &lease)
-                .await
-                .ok()
+            self.leases.replace(name, &params, &lease).await.ok()
         };
         let _ = timeout(RESIGN_TIMEOUT, resign).await;
     }
@@ -106,13 +104,9 @@ impl Election {
             self.renewed = began;
         }
         // A conflict is a race that another replica won, which the next attempt will show.
-        let failure = outcome.as_ref().err();
-        let problem = (failure.filter(|failure| !has_status(failure, 409))).map(|failure| {
-            format!(
-                "cannot use the Lease {}: {failure}",
-                self.candidate.lease_name
-            )
-        });
+        let (failure, name) = (outcome.as_ref().err(), &self.candidate.lease_name);
+        let problem = (failure.filter(|failure| !failure.has_status(409)))
+            .map(|failure| format!("cannot use the Lease {name}: {failure}"));
         let mut replica = crate::base::lock(&self.context.replica);
         if let Some(problem) = &problem {
             self.context.metrics.count_failure(RequestKind::Lease);
@@ -125,16 +119,11 @@ impl Election {
     }
 
     async fn claim(&mut self) -> Result<bool, Failure> {
-        let found = with_timeout(self.leases.get_opt(&self.candidate.lease_name)).await?;
+        let name = &self.candidate.lease_name.clone();
+        let found = with_timeout(self.leases.get_opt(name)).await?;
         let (exists, params) = (found.is_some(), PostParams::default());
         match self.candidate.claim(found, Instant::now().into_std()) {
-            Ok(lease) if exists => {
-                with_timeout(
-                    self.leases
-                        .replace(&self.candidate.lease_name, &params, &lease),
-                )
-                .await?
-            }
+            Ok(lease) if exists => with_timeout(self.leases.replace(name, &params, &lease)).await?,
             Ok(lease) => with_timeout(self.leases.create(&params, &lease)).await?,
             Err(_) => return Ok(false),
         };

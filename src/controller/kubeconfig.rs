@@ -3,10 +3,12 @@
 //! Whoever can write that Secret must not get to run a program here, or to have the
 //! controller's own token sent to a server of their choice.
 
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
 use kube::config::Kubeconfig;
 
 use super::machine::Machine;
-use super::management::Management;
+use super::management::{Management, with_timeout};
 use crate::api::{Credential, Target, parse_kubeconfig};
 
 #[derive(Clone)]
@@ -19,12 +21,11 @@ pub async fn read(management: &Management, machine: &Machine) -> Result<Workload
     if machine.cluster.is_empty() {
         return Err("the Machine's spec.clusterName is not a name".into());
     }
-    let (namespace, name) = (
-        machine.namespace(),
-        format!("{}-kubeconfig", machine.cluster),
-    );
+    let namespace = machine.namespace();
+    let name = format!("{}-kubeconfig", machine.cluster);
     let origin = format!("Secret {namespace}/{name}");
-    let secret = management.secret(namespace, &name).await;
+    let secrets = Api::<Secret>::namespaced(management.client.clone(), namespace);
+    let secret = with_timeout(secrets.get(&name)).await;
     let secret = secret.map_err(|failure| format!("cannot read {origin}: {failure}"))?;
     let value = secret.data.unwrap_or_default().remove("value");
     let value = value.ok_or_else(|| format!("{origin} lacks the key `value`"))?;
@@ -49,11 +50,9 @@ fn refused_field(config: &Kubeconfig) -> Option<&'static str> {
     let clusters = config.clusters.iter().flat_map(|named| &named.cluster);
     let clusters = clusters.flat_map(|cluster| {
         let unverified = cluster.insecure_skip_tls_verify == Some(true);
+        let names_file = given(&cluster.certificate_authority);
         [
-            (
-                "certificate-authority",
-                given(&cluster.certificate_authority),
-            ),
+            ("certificate-authority", names_file),
             ("insecure-skip-tls-verify", unverified),
             ("proxy-url", given(&cluster.proxy_url)),
         ]

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use http::HeaderValue;
-use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Config, Resource};
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::decision::ClusterState;
 use super::machine::{GROUP, Machine, PRE_DRAIN, PRE_TERMINATE, VERSIONS, Version};
+use crate::api::events::{Event, Reporter};
 use crate::api::{Failure, USER_AGENT, kubectl};
 use crate::base::text::{one_line, root_cause};
 use crate::config::Name;
@@ -21,6 +21,13 @@ use crate::config::Name;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Ends a list that hangs, since kube's watcher has no timeout for that. A watch is shorter.
 const READ_TIMEOUT: Duration = Duration::from_mins(1);
+
+const REPORTER: Reporter = Reporter {
+    component: "drainward-controller",
+    host: None,
+};
+/// The seconds to wait before each attempt to post an Event.
+const EVENT_BACKOFF: [u64; 5] = [0, 1, 2, 4, 8];
 
 pub struct Management {
     pub client: Client,
@@ -47,17 +54,9 @@ pub fn explain(error: &kube::Error) -> Failure {
     }
 }
 
-pub fn has_status(failure: &Failure, code: u16) -> bool {
-    matches!(failure, Failure::Status(status, _) if *status == code)
-}
-
 /// The annotations of a merge patch that removes our hooks, and nobody else's.
 pub fn without_hooks() -> Value {
     json!({PRE_DRAIN: null, PRE_TERMINATE: null})
-}
-
-fn resource(group: &str, version: Version, kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
 async fn configure(path: Option<&Path>) -> Result<Config, String> {
@@ -97,7 +96,7 @@ impl Management {
         for version in VERSIONS {
             let machines = self.all::<Machine>(&version);
             match with_timeout(machines.list(&ListParams::default().limit(1))).await {
-                Err(failure) if has_status(&failure, 404) => {}
+                Err(failure) if failure.has_status(404) => {}
                 other => return other.map(|_| Some(version)),
             }
         }
@@ -110,7 +109,8 @@ impl Management {
         version: Version,
         machine: &Machine,
     ) -> Result<ClusterState, Failure> {
-        let (client, kind) = (self.client.clone(), resource(GROUP, version, "Cluster"));
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, version, "Cluster"));
+        let client = self.client.clone();
         let clusters = Api::<DynamicObject>::namespaced_with(client, machine.namespace(), &kind);
         // A version that is no longer served is 404 too, but that answer names no object.
         let gone = format!("\"{}\" not found", machine.cluster);
@@ -127,8 +127,28 @@ impl Management {
         }
     }
 
-    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, Failure> {
-        with_timeout(Api::namespaced(self.client.clone(), namespace).get(name)).await
+    /// Posts an Event on a Machine. Unlike the other requests, it retries.
+    pub async fn post(
+        &self,
+        version: Version,
+        machine: &Machine,
+        event: &Event,
+    ) -> Result<(), Failure> {
+        let send = |request: Result<_, _>| {
+            let request = request.map_err(kube::Error::BuildRequest);
+            with_timeout(async { self.client.request(request?).await })
+        };
+        let about = machine.object_ref(&version);
+        let mut result = Ok(());
+        for seconds in EVENT_BACKOFF {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            result = event.post(&about, REPORTER, send).await;
+            // A namespace that is being deleted answers 403, and will never accept the Event.
+            if (result.as_ref().err()).is_none_or(|failure| failure.has_status(403)) {
+                break;
+            }
+        }
+        result
     }
 
     /// Fails with a conflict if the Machine has changed, so that no decision acts on stale data.

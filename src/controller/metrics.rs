@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounterVec};
-use strum::VariantNames;
 
+use super::context::ReplicaState;
 use super::decision::MachineHold;
 use super::release::ReleaseReason;
-use super::replica::ReplicaState;
 use crate::service::metrics::Registry;
 
 /// What a failed request was for.
@@ -33,26 +32,12 @@ pub struct ControllerMetrics {
 impl ControllerMetrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new("drainward_controller")?;
-        let (reasons, requests) = (ReleaseReason::VARIANTS, RequestKind::VARIANTS);
         let buckets = [2.5, 5.0, 10.0, 20.0, 40.0, 60.0, 120.0, 300.0, 600.0];
+        let help = "How long Machines waited.";
         Ok(Self {
-            releases: registry.counters_from_zero(
-                "releases_total",
-                "Hooks removed.",
-                "reason",
-                reasons,
-            )?,
-            errors: registry.counters_from_zero(
-                "errors_total",
-                "Failed requests.",
-                "request",
-                requests,
-            )?,
-            held: registry.histogram(
-                "hold_duration_seconds",
-                "How long Machines waited.",
-                &buckets,
-            )?,
+            releases: registry.by::<ReleaseReason>("reason", "releases_total", "Hooks removed.")?,
+            errors: registry.by::<RequestKind>("request", "errors_total", "Failed requests.")?,
+            held: registry.histogram("hold_duration_seconds", help, &buckets)?,
             registry,
         })
     }

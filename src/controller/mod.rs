@@ -12,7 +12,6 @@
 mod context;
 mod decision;
 mod election;
-mod events;
 mod health;
 mod kubeconfig;
 mod machine;
@@ -20,7 +19,6 @@ mod management;
 mod metrics;
 mod reconcile;
 mod release;
-mod replica;
 mod uninstall;
 mod watch;
 mod workload;
@@ -111,12 +109,7 @@ async fn serve(options: &ControllerArgs, management: Management) -> Outcome {
         answer: options.answer_timeout.0,
     };
     let context = Arc::new(Context::new(management, limits, ControllerMetrics::new()?));
-    let mut election = Election::new(
-        context.clone(),
-        options.lease_namespace.as_ref(),
-        &options.lease_name,
-        options.lease_seconds,
-    );
+    let mut election = Election::new(context.clone(), options);
     let (version, identity) = (env!("CARGO_PKG_VERSION"), election.identity());
     tracing::info!(version, identity, listen = %options.listen, "started");
 

@@ -8,15 +8,16 @@ use jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::{ObjectRef, Store};
 use serde_json::json;
+use strum::EnumMessage;
 use tokio::time::timeout;
 
 use super::context::{Context, DeletionState};
 use super::decision::{MachineHold, NodeView, Plan, plan, release_reason};
 use super::machine::{Machine, Version};
-use super::management::{has_status, without_hooks};
+use super::management::without_hooks;
 use super::metrics::RequestKind;
 use super::release::ReleaseReason;
-use super::{events, kubeconfig, workload};
+use super::{kubeconfig, workload};
 use crate::api::Failure;
 use crate::api::events::{Event, Severity};
 use crate::config::Name;
@@ -42,15 +43,13 @@ pub async fn reconcile(machine: Arc<Machine>, this: Arc<Reconciler>) -> Result<A
         return Ok(Action::await_change());
     }
     let (deletions, uid) = (&this.context.deletions, machine.uid());
-    let mut state = crate::base::lock(deletions)
-        .get(uid)
-        .cloned()
-        .unwrap_or_default();
+    let state = crate::base::lock(deletions).get(uid).cloned();
+    let mut state = state.unwrap_or_default();
     let outcome = Box::pin(this.step(Machine::clone(&machine), &mut state)).await;
     // A conflict means that the Machine has changed, which the watch is about to report.
     if let Err(failure) = &outcome
-        && !has_status(failure, 409)
-        && !has_status(failure, 404)
+        && !failure.has_status(409)
+        && !failure.has_status(404)
     {
         let problem = format!("cannot patch the Machine: {failure}");
         this.report_failure(&machine, &mut state, RequestKind::Machine, &problem);
@@ -184,15 +183,11 @@ impl Reconciler {
             let (management, metrics) = (&this.context.management, &this.context.metrics);
             (management.annotate(this.version, &machine, without_hooks())).await?;
             let now = Timestamp::now();
-            metrics.count_release(
-                reason,
-                MachineHold::of(&machine, now).map(|hold| hold.age(now)),
-            );
+            let held = MachineHold::of(&machine, now).map(|hold| hold.age(now));
+            metrics.count_release(reason, held);
+            let why = reason.get_message().unwrap_or_default();
             let detail = detail.map(|text| format!(": {text}")).unwrap_or_default();
-            let message = format!(
-                "Removed drainward's hook, since {}{detail}",
-                reason.description()
-            );
+            let message = format!("Removed drainward's hook, since {why}{detail}");
             let (severity, reason) = (reason.severity(), reason.name());
             match severity {
                 Severity::Normal => {
@@ -228,7 +223,7 @@ impl Reconciler {
         let event = Event::new(severity, reason, message);
         let (context, version, machine) = (self.context.clone(), self.version, machine.clone());
         self.context.writes.spawn(async move {
-            let posted = events::post(&context.management, version, &machine, &event).await;
+            let posted = context.management.post(version, &machine, &event).await;
             if let Err(failure) = posted {
                 context.metrics.count_failure(RequestKind::Event);
                 tracing::warn!(parent: None, %machine, problem = failure.to_string(), "cannot post an Event");

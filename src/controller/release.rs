@@ -1,19 +1,33 @@
 //! Why a hook is removed. Each reason has one name, in Events, the log and metrics.
 
+use strum::{EnumMessage, IntoStaticStr, VariantNames};
+
 use crate::api::events::Severity;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+/// The messages complete "Removed drainward's hook, since".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr, VariantNames)]
 pub enum ReleaseReason {
+    #[strum(message = "the member is drained")]
     Drained,
+    #[strum(message = "the agent is in shadow mode")]
     Shadow,
+    #[strum(message = "the Cluster is being deleted")]
     ClusterDeleting,
+    #[strum(message = "no other member remains to serve")]
     LastMachine,
+    #[strum(message = "the Machine has no Node")]
     NoNode,
+    #[strum(message = "this is no control-plane Machine; take the hook out of its template")]
     NotControlPlane,
+    #[strum(message = "the Node's kubelet does not report")]
     NodeDead,
+    #[strum(message = "no agent has answered on the Node; see that each member runs one")]
     NoAgent,
+    #[strum(message = "the cluster cannot be reached")]
     Unreachable,
+    #[strum(message = "the agent's --hold-timeout ended before the member was drained")]
     AgentDeadline,
+    #[strum(message = "--hold-timeout ended before the agent answered")]
     Deadline,
 }
 
@@ -36,24 +50,6 @@ impl ReleaseReason {
             | Self::Unreachable
             | Self::AgentDeadline
             | Self::Deadline => Severity::Warning,
-        }
-    }
-
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Drained => "the member is drained",
-            Self::Shadow => "the agent is in shadow mode",
-            Self::ClusterDeleting => "the Cluster is being deleted",
-            Self::LastMachine => "no other member remains to serve",
-            Self::NoNode => "the Machine has no Node",
-            Self::NotControlPlane => {
-                "this is no control-plane Machine; take the hook out of its template"
-            }
-            Self::NodeDead => "the Node's kubelet does not report",
-            Self::NoAgent => "no agent has answered on the Node; see that each member runs one",
-            Self::Unreachable => "the cluster cannot be reached",
-            Self::AgentDeadline => "the agent's --hold-timeout ended before the member was drained",
-            Self::Deadline => "--hold-timeout ended before the agent answered",
         }
     }
 }

@@ -9,12 +9,11 @@ use kube::{Api, ResourceExt, discovery};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::events;
 use super::machine::{Machine, PRE_DRAIN, PRE_TERMINATE, Version};
-use super::management::{Management, has_status, with_timeout, without_hooks};
+use super::management::{Management, with_timeout, without_hooks};
 use crate::api::Failure;
 use crate::api::events::{Event, Severity};
-use crate::base::terminal::{Outcome, complain, print};
+use crate::base::terminal::{Outcome, complain, print, say};
 use crate::protocol::annotations::HOLD;
 
 const CONTROL_PLANES: &str = "controlplane.cluster.x-k8s.io";
@@ -46,7 +45,7 @@ pub async fn run(management: &Management, dry_run: bool) -> Outcome {
         match removal.control_planes(&kind).await {
             Ok(()) => {}
             // Only the rights to Machines and KubeadmControlPlanes are required.
-            Err(failure) if has_status(&failure, 403) && kind.kind != "KubeadmControlPlane" => {
+            Err(failure) if failure.has_status(403) && kind.kind != "KubeadmControlPlane" => {
                 complain(&format!("warning: {name} were not searched: {failure}"));
             }
             Err(failure) => removal.fail(&name, &failure),
@@ -90,9 +89,8 @@ impl Removal<'_> {
         for plane in list(&self.management.all(kind), is_hooked).await? {
             let (namespace, name) = (plane.namespace().unwrap_or_default(), plane.name_any());
             let what = format!("{} {namespace}/{name}", kind.kind);
-            let management = self.management;
-            self.remove(&what, management.patch(kind, &plane, &patch))
-                .await;
+            let request = self.management.patch(kind, &plane, &patch);
+            self.remove(&what, request).await;
         }
         Ok(())
     }
@@ -110,7 +108,7 @@ impl Removal<'_> {
             {
                 let message = "`remove-hooks` removed drainward's hook, drained or not";
                 let event = Event::new(Severity::Warning, "HookRemoved", message);
-                if let Err(failure) = events::post(management, version, &machine, &event).await {
+                if let Err(failure) = management.post(version, &machine, &event).await {
                     complain(&format!("warning: no Event for {machine}: {failure}"));
                 }
             }
@@ -124,22 +122,21 @@ impl Removal<'_> {
         what: &str,
         patch: impl Future<Output = Result<K, Failure>>,
     ) -> bool {
+        if !self.dry_run
+            && let Err(failure) = patch.await
+        {
+            if !failure.has_status(404) {
+                self.fail(what, &failure);
+            }
+            return false;
+        }
         let verb = if self.dry_run {
             "would remove"
         } else {
-            match patch.await {
-                Ok(_) => "removed",
-                Err(failure) => {
-                    if !has_status(&failure, 404) {
-                        self.fail(what, &failure);
-                    }
-                    return false;
-                }
-            }
+            "removed"
         };
         self.done += 1;
-        // Go on even if the output cannot be written, so that no hook is left behind.
-        let _ = print(&format!("{verb} the hook of {what}\n"));
+        say(&format!("{verb} the hook of {what}"));
         !self.dry_run
     }
 

@@ -3,8 +3,8 @@
 //! It polls, on a new connection each time. A watch would pass through the balancer, and could
 //! be one of the very connections that the member waits for.
 
-use std::collections::BTreeMap;
-
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use kube::core::Request;
 use kube::core::params::{ListParams, Patch, PatchParams};
 use serde::Deserialize;
@@ -17,62 +17,30 @@ use super::machine::Machine;
 use crate::api::{Connection, Failure};
 use crate::base::text::one_line;
 use crate::config::Name;
-use crate::protocol::annotations::{DRAIN, HOLD};
-use crate::protocol::annotations::{PHASE, RELEASED};
+use crate::protocol::annotations::{DRAIN, HOLD, PHASE, RELEASED};
 
 /// Cluster API's annotation for the Machine that a Node belongs to.
 const OWNER: &str = "cluster.x-k8s.io/machine";
 
+/// Unlike k8s-openapi's list, this refuses an answer that has no `items`.
 #[derive(Deserialize)]
-struct ApiNodeList {
-    items: Vec<ApiNode>,
+struct NodeList {
+    items: Vec<Node>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ApiNode {
-    metadata: NodeMetadata,
-    status: NodeStatus,
+fn annotation(node: &Node, key: &str) -> Option<String> {
+    node.annotations().get(key).map(|text| one_line(text))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeMetadata {
-    uid: String,
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    conditions: Vec<NodeCondition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeCondition {
-    r#type: String,
-    status: String,
-}
-
-impl ApiNode {
-    fn annotation(&self, key: &str) -> Option<String> {
-        self.metadata
-            .annotations
-            .get(key)
-            .map(|text| one_line(text))
-    }
-
-    fn summary(&self) -> NodeState {
-        let mut conditions = self.status.conditions.iter();
-        NodeState {
-            // `False` comes from a live kubelet, under which the agent may well run.
-            dead: conditions.any(|one| one.r#type == "Ready" && one.status == "Unknown"),
-            marked: self.annotation(DRAIN).is_some(),
-            hold: self.annotation(HOLD),
-            phase: self.annotation(PHASE),
-            released: self.annotation(RELEASED),
-        }
+fn summary(node: &Node) -> NodeState {
+    let mut conditions = (node.status.iter().flat_map(|status| &status.conditions)).flatten();
+    NodeState {
+        // `False` comes from a live kubelet, under which the agent may well run.
+        dead: conditions.any(|one| one.type_ == "Ready" && one.status == "Unknown"),
+        marked: annotation(node, DRAIN).is_some(),
+        hold: annotation(node, HOLD),
+        phase: annotation(node, PHASE),
+        released: annotation(node, RELEASED),
     }
 }
 
@@ -87,15 +55,14 @@ pub async fn sync_node(
     let nodes = Request::new("/api/v1/nodes");
     // An empty list proves that the Node is gone. A 404 to a GET could come from any proxy.
     let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
-    let found: ApiNodeList = connection.json(nodes.list(&by_name)).await?;
+    let found: NodeList = connection.json(nodes.list(&by_name)).await?;
     // Where host names are used again, a Node of this name may be a newer member's.
-    let is_ours =
-        |node: &&ApiNode| (node.annotation(OWNER)).is_none_or(|one| one == machine.name());
+    let is_ours = |node: &&Node| annotation(node, OWNER).is_none_or(|one| one == machine.name());
     let Some(node) = found.items.first().filter(is_ours) else {
         return Ok(NodeView::NoNode);
     };
 
-    let (before, mut annotations) = (node.summary(), Map::new());
+    let (before, mut annotations) = (summary(node), Map::new());
     if !before.marked {
         let why = format!("Machine {machine} is being deleted");
         annotations.insert(DRAIN.into(), why.into());

@@ -5,11 +5,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use http::{Method, Request, StatusCode, header::CONTENT_TYPE};
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::host::ADMIN_CONF;
-use crate::api::{Connection, Credential, Failure, Target, first_answer, kubectl};
+use crate::api::{Connection, Credential, Failure, Target, first_answer, json_request, kubectl};
 use crate::base::runtime;
 use crate::config::Config;
 
@@ -37,53 +37,27 @@ impl Admin {
 
     /// `None` if the object is gone, or another writer was faster. A patch is a merge patch.
     pub fn send(&self, method: &Method, path: &str, body: &Value) -> Result<Option<Value>, String> {
-        let kind = match *method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        let bytes = if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        };
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(CONTENT_TYPE, kind);
-        let request = request
-            .body(bytes.into_bytes())
-            .map_err(|error| error.to_string())?;
-        let send = |mut connection: Connection| {
-            let request = request.clone();
-            async move {
-                match connection.json(Ok(request)).await {
-                    Err(Failure::Status(StatusCode::NOT_FOUND | StatusCode::CONFLICT, _)) => {
-                        Ok(None)
-                    }
-                    answer => answer.map(Some),
-                }
-            }
+        let send = async |mut connection: Connection| match connection
+            .json(json_request(method, path, body))
+            .await
+        {
+            Err(Failure::Status(StatusCode::NOT_FOUND | StatusCode::CONFLICT, _)) => Ok(None),
+            answer => answer.map(Some),
         };
         // The local one first: through the balancer, the agent could take us for a client.
-        let targets = [Some(self.local.clone()), self.credential.remote()];
-        let targets = targets.into_iter().flatten().collect();
-        runtime::run(first_answer(targets, &self.credential, TIMEOUT, send))
-            .map_err(|error| error.to_string())?
+        let mut targets = vec![self.local.clone()];
+        targets.extend(self.credential.remote());
+        let answer = first_answer(targets, &self.credential, TIMEOUT, send);
+        runtime::run(answer).map_err(|error| error.to_string())?
     }
 
     /// Passes if this member's apiserver is ready.
     pub fn probe(&self) -> Result<(), String> {
-        let ask = |mut connection: Connection| async move {
-            let request = Request::get("/readyz").body(Vec::new());
-            let request = request.map_err(|error| Failure::broken(&error))?;
-            connection.stream(Ok(request)).await.map(drop)
+        let ask = async |mut connection: Connection| {
+            let request = json_request(&Method::GET, "/readyz", &Value::Null);
+            connection.stream(request).await.map(drop)
         };
-        runtime::run(first_answer(
-            vec![self.local.clone()],
-            &self.credential,
-            TIMEOUT,
-            ask,
-        ))
-        .map_err(|error| error.to_string())?
+        let answer = first_answer(vec![self.local.clone()], &self.credential, TIMEOUT, ask);
+        runtime::run(answer).map_err(|error| error.to_string())?
     }
 }

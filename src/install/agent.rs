@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{say, wait_for};
-use crate::client::{Client, ask};
+use crate::client::{self, Client};
 use crate::config::Config;
 use crate::decision::{Cause, Pool, Stage};
 use crate::protocol::control::Request;
@@ -20,18 +20,17 @@ pub const POD_LIMIT: Duration = Duration::from_mins(2);
 pub const POOL_LIMIT: Duration = Duration::from_mins(5);
 /// Four checks of the usual 10 s monitor, and a spare.
 const CHECKS_LIMIT: Duration = Duration::from_secs(50);
-const STATUS: Request = Request::Status { check: false };
 
 pub struct Agent<'a>(pub &'a Path);
 
 impl Agent<'_> {
     pub fn status(&self) -> Option<Status> {
-        ask(self.0, &STATUS).ok()
+        client::status(self.0).ok()
     }
 
     /// The folder in /proc of the agent that answers.
     pub fn process(&self) -> Option<PathBuf> {
-        let mut client = Client::send(self.0, &STATUS).ok()?;
+        let mut client = Client::send(self.0, &Request::Status { check: false }).ok()?;
         client.reply().ok()?;
         Some(format!("/proc/{}", client.agents_pid()?).into())
     }
@@ -44,7 +43,7 @@ impl Agent<'_> {
         mut judge: impl FnMut(&Status) -> Option<T>,
     ) -> Result<T, String> {
         wait_for(what, limit, || {
-            let status = ask(self.0, &STATUS).map_err(|error| error.to_string())?;
+            let status = client::status(self.0).map_err(|error| error.to_string())?;
             judge(&status).ok_or_else(|| {
                 let peers = status.peers.iter().flatten().map(ToString::to_string);
                 let mut facts = vec![format!("this member is {}", status.phase)];
@@ -78,18 +77,15 @@ impl Agent<'_> {
 
     /// A member that its operator keeps out is not waited for.
     pub fn wait_for_the_pool(&self) -> Result<(), String> {
-        let kept_out = self.wait(
-            "the balancer to take this member in",
-            POOL_LIMIT,
-            |status| {
-                let planned = status.marks.iter().find(|mark| mark.kind == "planned");
-                (planned.is_some() || status.pool == Pool::In).then(|| planned.cloned())
-            },
-        )?;
+        let what = "the balancer to take this member in";
+        let kept_out = self.wait(what, POOL_LIMIT, |status| {
+            let planned = status.marks.iter().find(|mark| mark.kind == "planned");
+            (planned.is_some() || status.pool == Pool::In).then(|| planned.cloned())
+        })?;
         if let Some(mark) = kept_out.filter(|mark| mark.detail != REASON) {
+            let cause = mark.cause;
             say(&format!(
-                "  the mark `{}` stays, and keeps this member out",
-                mark.cause
+                "  the mark `{cause}` stays, and keeps this member out"
             ));
         }
         Ok(())
@@ -105,10 +101,7 @@ pub fn is_current(process: &Path, program: &[u8], config: &Config) -> bool {
 
 /// The reason of the mark that `drainward drain` made, if there is one.
 pub fn drain_reason(status: &Status) -> Option<&str> {
-    let mark = status
-        .marks
-        .iter()
-        .find(|mark| mark.cause == Cause::Command);
+    let mark = (status.marks.iter()).find(|mark| mark.cause == Cause::Command);
     mark.map(|mark| mark.detail.as_str())
 }
 

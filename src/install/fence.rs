@@ -37,11 +37,8 @@ impl Fence {
 
     fn delete(&self) {
         for collection in COLLECTIONS {
-            let _ = (self.0).send(
-                &Method::DELETE,
-                &format!("{collection}/{NAME}"),
-                &Value::Null,
-            );
+            let path = format!("{collection}/{NAME}");
+            let _ = self.0.send(&Method::DELETE, &path, &Value::Null);
         }
     }
 }

@@ -42,27 +42,23 @@ impl Content {
     }
 
     pub fn put(&self, path: &Path) -> Result<(), String> {
+        (self.replace(path)).map_err(|error| format!("cannot change {}: {error}", path.display()))
+    }
+
+    pub fn replace(&self, path: &Path) -> io::Result<()> {
         // A kubelet ignores the files in its folder of manifests that start with a dot.
         let draft = path.with_file_name(".drainward.new");
         let _ = fs::remove_file(&draft);
-        self.replace(path, &draft).map_err(|error| {
-            let _ = fs::remove_file(&draft);
-            format!("cannot change {}: {error}", path.display())
-        })
+        (self.replace_through(path, &draft)).inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    fn replace(&self, path: &Path, draft: &Path) -> io::Result<()> {
+    fn replace_through(&self, path: &Path, draft: &Path) -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         match self {
-            Self::Absent => {
-                return fs::remove_file(path).or_else(|error| {
-                    if is_absent(&error) {
-                        Ok(())
-                    } else {
-                        Err(error)
-                    }
-                });
-            }
+            Self::Absent => match fs::remove_file(path) {
+                Err(error) if is_absent(&error) => return Ok(()),
+                removed => return removed,
+            },
             Self::Link(target) => {
                 fs::create_dir_all(folder)?;
                 std::os::unix::fs::symlink(target, draft)?;

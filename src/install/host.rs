@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
+use crate::api::KUBELET_CONF;
 use crate::base::file;
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
@@ -23,7 +24,6 @@ pub const PROGRAM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
 pub const PLUGIN: &str = "kubectl-drainward";
 pub const PROGRAM: &str = "drainward";
 
-const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 const OTHER_DISTRIBUTIONS: [(&str, &str); 5] = [
     ("kOps", "/opt/kops"),
     ("kOps", "/srv/kubernetes/kube-apiserver"),

@@ -1,10 +1,8 @@
 //! Makes a container image of this very program, so that no registry is needed.
 
-use std::fmt::Write;
 use std::{fs, io};
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use crate::tools::manifest::IMAGE;
 
@@ -18,27 +16,18 @@ impl Image {
     pub fn of_this_program() -> Result<Self, String> {
         let unreadable = |error| format!("cannot read this program through /proc: {error}");
         let maps = fs::read_to_string("/proc/self/maps").map_err(unreadable)?;
-        let is_loader = |line: &str| {
-            line.rsplit('/')
-                .next()
-                .is_some_and(|name| name.starts_with("ld-"))
-        };
-        if maps.lines().any(is_loader) {
-            return Err(
-                "this binary needs shared libraries, and its image would have none; \
-                        run the static one, which `scripts/static` builds"
-                    .into(),
-            );
+        let mut names = maps.lines().filter_map(|line| line.rsplit('/').next());
+        if names.any(|name| name.starts_with("ld-")) {
+            let problem = "this binary needs shared libraries, and its image would have none; \
+                           run the static one, which `scripts/static` builds";
+            return Err(problem.into());
         }
         (fs::read("/proc/self/exe").and_then(Self::of)).map_err(unreadable)
     }
 
     pub fn of(program: Vec<u8>) -> io::Result<Self> {
         let layer = tar(&[("drainward", &program)])?;
-        let mut digest = String::new();
-        for byte in Sha256::digest(&layer) {
-            let _ = write!(digest, "{byte:02x}");
-        }
+        let digest = crate::base::pem::sha256(&layer);
         Ok(Self {
             program,
             layer,

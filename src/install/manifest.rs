@@ -33,11 +33,8 @@ pub fn to_yaml(value: &Value) -> Result<String, String> {
 }
 
 pub fn strings(list: &Value) -> Vec<String> {
-    items(list)
-        .iter()
-        .filter_map(Value::as_str)
-        .map(Into::into)
-        .collect()
+    let texts = items(list).iter().filter_map(Value::as_str);
+    texts.map(Into::into).collect()
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -55,32 +52,31 @@ fn set(object: &mut Value, key: &str, value: Value) {
     }
 }
 
-/// Replaces our entries of a list where they stand, so that a patched manifest stays as it is.
-fn merge(object: &mut Value, key: &str, ours: Vec<Value>, is_ours: impl Fn(&Value) -> bool) {
-    let mut ours = ours.into_iter();
+/// Replaces our entries of a list by those in `source`. Each keeps its place, so that a patched
+/// manifest stays as it is.
+fn merge(object: &mut Value, key: &str, source: &Value, is_ours: fn(&Value) -> bool) {
+    let mut ours = items(source).iter().filter(|entry| is_ours(entry));
     let mut merged = Vec::new();
     for entry in items(&object[key]) {
         merged.extend(if is_ours(entry) {
             ours.next()
         } else {
-            Some(entry.clone())
+            Some(entry)
         });
     }
     merged.extend(ours);
-    set(object, key, merged.into());
+    set(object, key, json!(merged));
 }
 
 /// Writes each of our flags as one word, since it may have been given as two.
-fn joined(arguments: &Value) -> Vec<Value> {
+fn joined(arguments: &Value) -> Value {
     let mut words = items(arguments).iter();
     std::iter::from_fn(|| {
         let word = words.next()?;
-        Some(
-            match word.as_str().filter(|word| OUR_FLAGS.contains(word)) {
-                Some(name) => json!(format!("{name}={}", words.next()?.as_str()?)),
-                None => word.clone(),
-            },
-        )
+        match word.as_str().filter(|word| OUR_FLAGS.contains(word)) {
+            Some(name) => Some(json!(format!("{name}={}", words.next()?.as_str()?))),
+            None => Some(word.clone()),
+        }
     })
     .collect()
 }
@@ -137,9 +133,7 @@ impl Manifest {
     /// Where this host reaches the apiserver.
     pub fn address(&self) -> SocketAddr {
         let port = flag(&self.arguments(), "--secure-port").and_then(|port| port.parse().ok());
-        let ip = self
-            .ip("--bind-address")
-            .unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let ip = (self.ip("--bind-address")).unwrap_or(Ipv4Addr::LOCALHOST.into());
         SocketAddr::new(ip, port.unwrap_or(6443))
     }
 
@@ -149,10 +143,8 @@ impl Manifest {
 
     pub fn runs_as_root(&self) -> bool {
         let user = |object: &Value| object["securityContext"]["runAsUser"].as_u64();
-        user(self.container())
-            .or(user(&self.pod["spec"]))
-            .unwrap_or(0)
-            == 0
+        let user = user(self.container()).or(user(&self.pod["spec"]));
+        user.is_none_or(|user| user == 0)
     }
 
     pub fn is_patched(&self) -> bool {
@@ -199,27 +191,13 @@ impl Manifest {
     /// Makes all that the patch covers as it is in `source`.
     fn with_parts_of(mut self, source: &Self) -> Self {
         let is_named = |entry: &Value| entry["name"] == NAME;
-        let named = |list: &Value| {
-            items(list)
-                .iter()
-                .filter(|one| is_named(one))
-                .cloned()
-                .collect()
-        };
         let (spec, wanted) = (&mut self.pod["spec"], &source.pod["spec"]);
         set(spec, GRACE, wanted[GRACE].clone());
-        merge(spec, "volumes", named(&wanted["volumes"]), is_named);
+        merge(spec, "volumes", &wanted["volumes"], is_named);
         let (container, wanted) = (self.container_mut(), source.container());
-        merge(
-            container,
-            "volumeMounts",
-            named(&wanted["volumeMounts"]),
-            is_named,
-        );
-        let mut flags = joined(&wanted["args"]);
-        flags.retain(is_our_flag);
-        set(container, "args", joined(&container["args"]).into());
-        merge(container, "args", flags, is_our_flag);
+        merge(container, "volumeMounts", &wanted["volumeMounts"], is_named);
+        set(container, "args", joined(&container["args"]));
+        merge(container, "args", &joined(&wanted["args"]), is_our_flag);
         if !self.has_foreign_hook() {
             self.set_hook(source.hook().clone());
         }

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use super::admin::Admin;
 use super::agent::{self, Agent, POD_LIMIT, POOL_LIMIT, REASON, drain_reason};
-use super::fence::Fence;
 use super::files::Journal;
 use super::host::{APISERVER, Host, STATIC_POD};
 use super::manifest::{DELAY_FLAG, Manifest};
+use super::service::{self, STOP_LIMIT, Unlisted};
 use super::turn::Turn;
-use super::{Fallible, say, service, wait_for};
+use super::{Fallible, say, wait_for};
 use crate::api::Credentials;
 use crate::base::kernel::listeners;
 use crate::base::kernel::process::{ApiserverProcess, flag};
 use crate::base::text::duration;
 use crate::client;
-use crate::config::Config;
+use crate::config::{Config, Name};
 use crate::decision::Phase;
 use crate::protocol::control::Request;
 use crate::protocol::status::Status;
@@ -28,9 +28,7 @@ const CONTROL_PLANE: &str = "/api/v1/nodes?labelSelector=node-role.kubernetes.io
 /// Whether an earlier run left the member drained, or the apiserver behind its manifest.
 pub fn restart_is_unfinished(agent: &Agent, manifest: &Manifest) -> bool {
     let process = ApiserverProcess::listening_on(manifest.address());
-    agent
-        .status()
-        .is_some_and(|status| drain_reason(&status) == Some(REASON))
+    (agent.status()).is_some_and(|status| drain_reason(&status) == Some(REASON))
         || process.is_ok_and(|process| !manifest.is_run_by(&process.arguments))
 }
 
@@ -46,9 +44,7 @@ pub struct Member<'a> {
 impl<'a> Member<'a> {
     pub fn new(host: &'a Host, config: &'a Config) -> Result<Self, String> {
         let node = Credentials::new(config).own().node_name(config);
-        let node = node
-            .ok_or("cannot tell this Node's name; give --node-name")?
-            .to_string();
+        let Name(node) = node.ok_or("cannot tell this Node's name; give --node-name")?;
         let admin = Admin::new(config)?;
         Ok(Self {
             host,
@@ -127,15 +123,13 @@ impl<'a> Member<'a> {
             // With no hold, the agent moves no connection. The apiserver's stop does that better.
             client::drain(self.agent.0, REASON, false)?;
         }
-        let obstacle = self
-            .agent
-            .wait("the balancer to let go", POOL_LIMIT, |status| {
-                let has_let_go =
-                    status.phase == Phase::HandingOff || status.phase == Phase::Drained;
-                let shadow = status.shadow.then(|| "the agent is in shadow mode".into());
-                let obstacle = shadow.or(status.stuck.clone());
-                (has_let_go || obstacle.is_some()).then_some(obstacle)
-            })?;
+        let what = "the balancer to let go";
+        let obstacle = self.agent.wait(what, POOL_LIMIT, |status| {
+            let has_let_go = status.phase == Phase::HandingOff || status.phase == Phase::Drained;
+            let shadow = status.shadow.then(|| "the agent is in shadow mode".into());
+            let obstacle = shadow.or(status.stuck.clone());
+            (has_let_go || obstacle.is_some()).then_some(obstacle)
+        })?;
         if let Some(why) = obstacle {
             say(&format!("  restarting with no drain, since {why}"));
         }
@@ -166,31 +160,25 @@ impl<'a> Member<'a> {
         self.turn.take()?;
         let manifest = self.manifest()?.1;
         let listener = || listeners::inode(manifest.address()).ok();
-        let (mut journal, mut old) = (Journal::default(), None);
-        let write = || -> Fallible<()> {
-            // Read last, so that no edit of the meantime is lost.
-            let (text, present) = self.manifest()?;
-            let edited = edit(&text, &present)?;
-            old = listener().filter(|_| Manifest::parse(&edited) != Ok(present));
-            Ok(journal.edit(&self.host.path(APISERVER), &edited)?)
-        };
         let stops_at_once =
             ApiserverProcess::listening_on(manifest.address()).is_ok_and(|process| {
                 let delay = flag(&process.arguments, DELAY_FLAG).and_then(duration);
                 delay.unwrap_or_default().is_zero()
             });
         let listed = manifest.advertised().filter(|_| has_peers && stops_at_once);
-        // It is kept until the new apiserver answers, which may be the only way to delete it.
-        let fence = listed.and_then(|ip| Fence::raise(&self.admin, ip));
-        match listed {
-            Some(ip) => {
-                say("  taking this member out of the Service `kubernetes`");
-                let before = listener();
-                service::unlisted(&self.admin, ip, fence.is_some(), write, || {
-                    listener() != before
-                })?;
-            }
-            None => write()?,
+        // Its fence is kept until the new apiserver answers, which may be the only way to delete it.
+        let unlisted = listed.map(|ip| {
+            say("  taking this member out of the Service `kubernetes`");
+            Unlisted::begin(&self.admin, ip)
+        });
+        // Read last, so that no edit of the meantime is lost.
+        let (text, present) = self.manifest()?;
+        let (edited, before) = (edit(&text, &present)?, listener());
+        let old = before.filter(|_| Manifest::parse(&edited) != Ok(present));
+        let mut journal = Journal::default();
+        journal.edit(&self.host.path(APISERVER), &edited)?;
+        if let Some(unlisted) = &unlisted {
+            unlisted.keep_out(STOP_LIMIT, || listener() != before);
         }
         if let Err(problem) = self.wait_for_apiserver(old) {
             drop(journal);
@@ -225,10 +213,8 @@ impl<'a> Member<'a> {
             // Resumed before its own next probe, the agent would report an unready member.
             let is_ready = |status: &Status| status.ready.then_some(());
             let _ = self.agent.wait("the agent's probe", PROBE_LIMIT, is_ready);
-            client::check_stored(&client::ask(
-                self.agent.0,
-                &Request::Resume { force: false },
-            )?)?;
+            let resumed = client::ask(self.agent.0, &Request::Resume { force: false })?;
+            client::check_stored(&resumed)?;
         }
         Ok(self.agent.wait_for_the_pool()?)
     }

@@ -30,11 +30,12 @@ use std::time::{Duration, Instant};
 use clap::{ArgMatches, Args};
 
 use crate::agent::effect::gate::Gate;
-use crate::base::terminal::{Outcome, complain, print};
+use crate::base::terminal::{Outcome, complain, print, say};
 use crate::config::{Config, given};
 use crate::tools::manifest::flags as flags_of;
 use agent::Agent;
-use files::{Content, Journal};
+pub use files::Content;
+use files::Journal;
 use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
 pub use host::{PLUGIN, SETTINGS};
 use image::Image;
@@ -70,11 +71,8 @@ impl InstallArgs {
         }
         host.check_layout()?;
         let mut config = settings::wanted(host, given(self.config.clone()).as_deref(), flags)?;
-        let apiserver = host
-            .read(APISERVER)?
-            .as_deref()
-            .map(Manifest::parse)
-            .transpose()?;
+        let text = host.read(APISERVER)?;
+        let apiserver = text.as_deref().map(Manifest::parse).transpose()?;
         if let Some(apiserver) = &apiserver {
             settings::follow(&mut config, apiserver);
         }
@@ -112,11 +110,6 @@ impl InstallArgs {
         say("\nIf this is cut off, run it again.");
         Ok(Some(lock))
     }
-}
-
-/// The work matters more than its commentary, so a closed terminal does not stop it.
-fn say(line: &str) {
-    let _ = print(&format!("{line}\n"));
 }
 
 /// Polls until `probe` passes. It says what it waits for, and why if that takes long.
@@ -181,9 +174,8 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
                 member.start_agent(pod.as_deref(), &image.program)?;
                 journal.keep();
                 // An earlier agent may have had one.
-                if let Some(gate) = Gate::find(config.apiserver.port)
-                    .ok()
-                    .filter(|_| !config.gate)
+                if !config.gate
+                    && let Ok(gate) = Gate::find(config.apiserver.port)
                 {
                     gate.remove()?;
                 }
@@ -195,10 +187,8 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
     }
     journal.keep();
     drop(member);
-    print(&format!(
-        "\n{}\n",
-        still_to_do(config, apiserver, &agent).join("\n\n")
-    ))
+    let advice = still_to_do(config, apiserver, &agent).join("\n\n");
+    print(&format!("\n{advice}\n"))
 }
 
 fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallible<()> {
@@ -214,9 +204,8 @@ fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallibl
         if !present.is_patched() {
             Content::private(text).put(&host.path(ORIGINAL))?;
         }
-        Ok(present
-            .patched(&plan::patch(config, Some(present))?.0)?
-            .text()?)
+        let (patch, _) = plan::patch(config, Some(present))?;
+        Ok(present.patched(&patch)?.text()?)
     })
 }
 
@@ -232,15 +221,10 @@ fn describe(config: &Config, apiserver: Option<&Manifest>, runtime: &Runtime, st
             format!("drainward {version}, on a host with {runtime} that kubeadm has yet to set up.")
         }
     });
-    let flags = flags_of(config).join(" ");
-    say(&format!(
-        "Settings: {}",
-        if flags.is_empty() {
-            "the defaults"
-        } else {
-            &flags
-        }
-    ));
+    match flags_of(config).join(" ").as_str() {
+        "" => say("Settings: the defaults"),
+        flags => say(&format!("Settings: {flags}")),
+    }
     for warning in config.warnings() {
         complain(&format!("warning: {warning}"));
     }

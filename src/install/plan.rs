@@ -96,11 +96,8 @@ pub fn steps(
         let differs = Content::at(&path)? != content;
         Ok::<_, String>(differs.then_some(Step::Write(path, content)))
     };
-    let folder = host.program_folder();
-    steps.extend(write(
-        folder.join(PROGRAM),
-        Content::file(&image.program, 0o755),
-    )?);
+    let (folder, program) = (host.program_folder(), Content::file(&image.program, 0o755));
+    steps.extend(write(folder.join(PROGRAM), program)?);
     steps.extend(write(folder.join(PLUGIN), Content::Link(PROGRAM.into()))?);
     // The file is compared by its meaning, so that its comments stay.
     if settings::stored(host).ok().flatten().as_ref() != Some(config) {
@@ -140,9 +137,8 @@ fn check_agent(host: &Host, config: &Config, running: &Running) -> Fallible<()> 
     }
     let present = settings::of_the_pod(host).ok().flatten();
     if present.is_some_and(|present| present.state_dir != config.state_dir) {
-        let fix = "the installed agent has another; run `drainward uninstall` first".into();
-        let key = "state-dir";
-        return Err(ConfigError::Setting { key, fix }.into());
+        let fix = "the installed agent has another; run `drainward uninstall` first";
+        return Err(ConfigError::setting("state-dir", fix).into());
     }
     Ok(())
 }

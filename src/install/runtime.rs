@@ -100,12 +100,8 @@ impl Runtime {
         path.push(format!(":{}", PROGRAM_FOLDERS.join(":")));
         let mut command = Command::new(tool);
         command.args(options).args(arguments).env("PATH", path);
-        command.stdin(Stdio::piped());
-        let child = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
-        let output = child.and_then(|mut child| {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let output = (command.stderr(Stdio::piped()).spawn()).and_then(|mut child| {
             let stdin = child.stdin.take();
             std::thread::scope(|scope| {
                 // A tool that stops reading has failed, and says why itself.

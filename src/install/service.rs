@@ -12,6 +12,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::admin::Admin;
+use super::fence::Fence;
 
 pub const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
 const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes";
@@ -22,15 +23,13 @@ const PERIOD: Duration = Duration::from_secs(10);
 const PROXY_LAG: Duration = Duration::from_millis(1200);
 const POLL: Duration = Duration::from_millis(100);
 /// For the kubelet to see the manifest, and to run the hook if there is one.
-const STOP_LIMIT: Duration = Duration::from_secs(30);
+pub const STOP_LIMIT: Duration = Duration::from_secs(30);
 
 /// The slice's endpoints but the one at `ip`.
 pub fn others(slice: &Value, ip: Option<IpAddr>) -> Vec<&Value> {
     let address = |endpoint: &Value| endpoint["addresses"][0].as_str()?.parse().ok();
     let endpoints = slice["endpoints"].as_array().into_iter().flatten();
-    endpoints
-        .filter(|endpoint| address(endpoint) != ip)
-        .collect()
+    endpoints.filter(|one| address(one) != ip).collect()
 }
 
 /// Returns whether it was listed. The last endpoint always stays.
@@ -65,47 +64,47 @@ fn remove_from_endpoints(admin: &Admin, ip: IpAddr) -> Option<()> {
 /// When in the period to stop, from the times at which it was listed again. That is early in the
 /// longest gap, which leaves time for both kube-proxy before it and the kubelet after it.
 fn time_to_stop(times: &[Duration]) -> Option<Duration> {
-    let ends = times
-        .iter()
-        .skip(1)
-        .copied()
-        .chain([*times.first()? + PERIOD]);
+    let ends = (times.iter().skip(1).copied()).chain([*times.first()? + PERIOD]);
     let gaps = (times.iter().zip(ends)).map(|(start, end)| (end.saturating_sub(*start), *start));
     let (length, start) = gaps.max()?;
     Some(start + PROXY_LAG.max(length * 2 / 5))
 }
 
-/// Calls `stop` while the member at `ip` is unlisted, and keeps it so until it `has_stopped`.
-pub fn unlisted<E>(
-    admin: &Admin,
+/// A member that is being kept out of the Service. Dropping it removes the fence.
+pub struct Unlisted<'a> {
+    admin: &'a Admin,
     ip: IpAddr,
-    has_fence: bool,
-    stop: impl FnOnce() -> Result<(), E>,
-    has_stopped: impl Fn() -> bool,
-) -> Result<(), E> {
-    unlist(admin, ip);
-    let began = Instant::now();
-    let keep_out = |is_over: &dyn Fn() -> bool| {
-        let mut listings = Vec::new();
-        while !is_over() {
+    fence: Option<Fence>,
+}
+
+impl<'a> Unlisted<'a> {
+    /// Returns when it is time to stop the apiserver.
+    pub fn begin(admin: &'a Admin, ip: IpAddr) -> Self {
+        let fence = Fence::raise(admin, ip);
+        let this = Self { admin, ip, fence };
+        unlist(admin, ip);
+        let began = Instant::now();
+        if this.fence.is_some() {
+            this.keep_out(BEHIND_FENCE, || false);
+        } else if let Some(time) = time_to_stop(&this.keep_out(PERIOD, || false)) {
+            this.keep_out((time + PERIOD).saturating_sub(began.elapsed()), || false);
+        }
+        this
+    }
+
+    /// Lasts for `limit`, or until `is_over`. Returns the times at which it was listed again.
+    pub fn keep_out(&self, limit: Duration, is_over: impl Fn() -> bool) -> Vec<Duration> {
+        let (began, mut listings) = (Instant::now(), Vec::new());
+        while began.elapsed() <= limit && !is_over() {
             sleep(POLL);
             let now = began.elapsed();
-            if has_fence {
-                remove_from_endpoints(admin, ip);
+            if self.fence.is_some() {
+                remove_from_endpoints(self.admin, self.ip);
             }
-            listings.extend(unlist(admin, ip).then_some(now));
+            listings.extend(unlist(self.admin, self.ip).then_some(now));
         }
         listings
-    };
-    if has_fence {
-        keep_out(&|| began.elapsed() > BEHIND_FENCE);
-    } else if let Some(time) = time_to_stop(&keep_out(&|| began.elapsed() > PERIOD)) {
-        keep_out(&|| began.elapsed() > time + PERIOD);
     }
-    stop()?;
-    let stopped = Instant::now();
-    keep_out(&|| has_stopped() || stopped.elapsed() > STOP_LIMIT);
-    Ok(())
 }
 
 #[cfg(test)]

@@ -3,47 +3,37 @@
 use std::path::Path;
 
 use clap::{ArgMatches, Command, FromArgMatches};
-use serde_json::Value;
 
 use super::Fallible;
 use super::host::{Host, SETTINGS, STATIC_POD};
 use super::manifest::{Manifest, parse_yaml, strings, to_yaml};
 use crate::base::text::one_line;
 use crate::config::{Config, ConfigError, Server, Span};
-use crate::tools::manifest::{check_state_dir, flags, for_a_node};
+use crate::tools::manifest::{check_state_dir, for_a_node};
 
 const HEADER: &str = "# drainward's settings on this node. The keys are the flags of `drainward run --help`.\n\
                       # After a change, run `drainward install`.\n";
 
-/// Reads a file and flags, and none of the variables.
-fn load(file: Option<&Path>, flags: &[String]) -> Result<Config, ConfigError> {
-    let parser = Config::flags(Command::new("run").no_binary_name(true));
-    let matches = parser
-        .mut_args(|flag| flag.env(None))
-        .try_get_matches_from(flags)?;
-    Config::load(file, &matches)
-}
-
 /// What the settings file says, if there is one.
 pub fn stored(host: &Host) -> Fallible<Option<Config>> {
-    let read = || for_a_node(load(Some(&host.path(SETTINGS)), &[])?);
+    let read = || for_a_node(Config::read(&host.path(SETTINGS))?.validated()?);
     Ok(host.has(SETTINGS).then(read).transpose()?)
 }
 
 /// The flags in the agent's static Pod, if there is one.
 pub fn of_the_pod(host: &Host) -> Fallible<Option<Config>> {
-    let Some(text) = host
-        .read(STATIC_POD)?
-        .filter(|text| !text.trim().is_empty())
-    else {
+    let text = host.read(STATIC_POD)?;
+    let Some(text) = text.filter(|text| !text.trim().is_empty()) else {
         return Ok(None);
     };
     let pod = parse_yaml(STATIC_POD, &text)?;
     let arguments = strings(&pod["spec"]["containers"][0]["args"]);
-    let flags: Vec<_> = (arguments.iter().skip(1))
-        .map(|flag| flag.replace("$$", "$"))
-        .collect();
-    let config = load(None, &flags).map_err(|error| {
+    let flags = arguments.iter().map(|flag| flag.replace("$$", "$"));
+    // Our own variables are not the Pod's.
+    let parser = Config::flags(Command::new("run")).mut_args(|flag| flag.env(None));
+    let matches = (parser.try_get_matches_from(flags)).map_err(ConfigError::from);
+    let config = matches.and_then(|flags| Config::load(None, &flags));
+    let config = config.map_err(|error| {
         let problem = one_line(error.to_string().lines().next().unwrap_or_default());
         format!("cannot take the settings from {STATIC_POD} ({problem}); write them in {SETTINGS}")
     })?;
@@ -53,7 +43,7 @@ pub fn of_the_pod(host: &Host) -> Fallible<Option<Config>> {
 /// The node's present settings or those of `file`, overridden by the variables and flags.
 pub fn wanted(host: &Host, file: Option<&Path>, given: &ArgMatches) -> Fallible<Config> {
     let present = match file {
-        Some(file) => Some(load(Some(file), &[])?),
+        Some(file) => Some(Config::read(file)?.validated()?),
         None if host.has(SETTINGS) => stored(host)?,
         None => of_the_pod(host)?,
     };
@@ -65,8 +55,7 @@ pub fn wanted(host: &Host, file: Option<&Path>, given: &ArgMatches) -> Fallible<
     config
         .update_from_arg_matches(given)
         .map_err(ConfigError::from)?;
-    // Loading it once more checks the combination.
-    let config = load(None, &flags(&for_a_node(config)?))?;
+    let config = for_a_node(config)?.validated()?;
     check_state_dir(&config)?;
     Ok(config)
 }
@@ -78,9 +67,8 @@ pub fn follow(config: &mut Config, apiserver: &Manifest) {
     if is_elsewhere || config.apiserver.port != address.port() {
         config.apiserver = Server::at(address);
     }
-    if let Some(delay) = apiserver
-        .own_delay()
-        .filter(|delay| *delay > config.service_margin.0)
+    if let Some(delay) = apiserver.own_delay()
+        && delay > config.service_margin.0
     {
         config.service_margin = Span(delay);
     }
@@ -88,14 +76,9 @@ pub fn follow(config: &mut Config, apiserver: &Manifest) {
 
 /// The file's text. A key that is at its default is left out, so that it follows later versions.
 pub fn text(config: &Config) -> Fallible<String> {
-    let default = serde_json::to_value(Config::default())?;
-    let mut keys = serde_json::to_value(config)?
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    keys.retain(|key, value| *value != default[key]);
+    let keys = config.changes();
     if keys.is_empty() {
         return Ok(HEADER.into());
     }
-    Ok(format!("{HEADER}{}", to_yaml(&Value::Object(keys))?))
+    Ok(format!("{HEADER}{}", to_yaml(&keys.into())?))
 }

@@ -94,10 +94,8 @@ impl Turn {
             Ok(lease) => write(&self.admin, &lease),
             Err(holder) => {
                 if awaited.replace(holder.clone()).as_ref() != Some(&holder) {
-                    say(&format!(
-                        "  waiting for {} to finish its turn",
-                        one_line(&holder)
-                    ));
+                    let holder = one_line(&holder);
+                    say(&format!("  waiting for {holder} to finish its turn"));
                 }
                 Ok(false)
             }

@@ -92,11 +92,7 @@ pub(super) fn steps(
     images: Vec<String>,
     restart_is_unfinished: bool,
 ) -> Vec<Step> {
-    let remove = |path: PathBuf| {
-        path.symlink_metadata()
-            .is_ok()
-            .then_some(Step::Remove(path))
-    };
+    let remove = |path: PathBuf| path.symlink_metadata().ok().map(|_| Step::Remove(path));
     let mut steps = Vec::new();
     if apiserver.is_some_and(Manifest::is_patched) {
         steps.push(Step::RestoreApiserver);
@@ -109,9 +105,7 @@ pub(super) fn steps(
     if host.has(STATIC_POD) || state.is_some() {
         steps.extend([Step::StopAgent, Step::RemoveTraces]);
     }
-    let ours = images
-        .into_iter()
-        .filter(|name| name.starts_with(REPOSITORY));
+    let ours = (images.into_iter()).filter(|name| name.starts_with(REPOSITORY));
     steps.extend(ours.map(Step::RemoveImage));
     steps.extend(state);
     // A second run needs the settings and the program, so they go last.
@@ -125,10 +119,8 @@ pub(super) fn steps(
 
 /// Without the agent, a check of one of its ports fails on every member in turn.
 pub(super) fn check_balancer(config: &Config, status: Option<&Status>) -> Result<(), String> {
-    let fix = format!(
-        "point its monitor at the API port, {}",
-        config.apiserver.port
-    );
+    let port = config.apiserver.port;
+    let fix = format!("point its monitor at the API port, {port}");
     if config.tcp_listen.is_some() {
         return Err(format!(
             "the balancer may depend on tcp-listen, whose checks cannot be seen; {fix}, remove \
@@ -147,28 +139,21 @@ pub(super) fn check_balancer(config: &Config, status: Option<&Status>) -> Result
 pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
     let host = &Host::this();
     let (config, apiserver) = &args.survey(host, flags)?;
-    let agent = Agent(&config.state_dir);
+    let (agent, apiserver) = (Agent(&config.state_dir), apiserver.as_ref());
     check_balancer(config, agent.status().as_ref())?;
     // A runtime that is down must not keep the rest from being removed.
     let runtime = Runtime::find(host).ok();
     let images = runtime.as_ref().and_then(|runtime| runtime.images().ok());
-    let is_unfinished = (apiserver.as_ref()).is_some_and(|one| restart_is_unfinished(&agent, one));
-    let steps = steps(
-        host,
-        config,
-        apiserver.as_ref(),
-        images.unwrap_or_default(),
-        is_unfinished,
-    );
+    let images = images.unwrap_or_default();
+    let is_unfinished = apiserver.is_some_and(|one| restart_is_unfinished(&agent, one));
+    let steps = steps(host, config, apiserver, images, is_unfinished);
     if steps.is_empty() {
         return print(&"drainward is not installed here.\n");
     }
     let Some(_lock) = args.agree(host, &steps)? else {
         return print(&"");
     };
-    let mut member = (apiserver.as_ref())
-        .map(|_| Member::new(host, config))
-        .transpose()?;
+    let mut member = apiserver.map(|_| Member::new(host, config)).transpose()?;
     for step in &steps {
         say(&format!("- {step}"));
         match (step, &mut member) {

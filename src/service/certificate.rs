@@ -1,57 +1,38 @@
 //! A port's own certificate, reloaded when its files change.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustls::ServerConfig;
 use rustls::sign::SingleCertAndKey;
 use tokio_rustls::TlsAcceptor;
 
-use crate::base::file::Sources;
+use crate::base::file::{Reloaded, Sources};
 use crate::base::pem::{self, Pem};
 use crate::service::{Notices, Topic};
 
-pub struct Certificate {
-    cert: PathBuf,
-    key: Option<PathBuf>,
-    sources: Mutex<Sources>,
-    current: Mutex<(TlsAcceptor, Option<i64>)>,
-}
+/// With its expiry.
+pub struct Certificate(Reloaded<(TlsAcceptor, Option<i64>)>);
 
 impl Certificate {
     pub fn new(cert: PathBuf, key: Option<PathBuf>) -> Result<Self, String> {
-        let mut sources = Sources::default();
-        let current = Mutex::new(load(&cert, key.as_deref(), &mut sources)?);
-        let sources = Mutex::new(sources);
-        Ok(Self {
-            cert,
-            key,
-            sources,
-            current,
-        })
+        Reloaded::new(Box::new(move |files| load(&cert, key.as_deref(), files))).map(Self)
     }
 
     /// Reloads the files if they have changed. It blocks, so do not call it from an async task.
     pub fn refresh(&self, notices: &Notices) {
-        let mut sources = crate::base::lock(&self.sources);
-        if sources.have_changed() {
-            *sources = Sources::default();
-            let loaded = load(&self.cert, self.key.as_deref(), &mut sources);
-            let problem = loaded
-                .map(|new| *crate::base::lock(&self.current) = new)
-                .err();
-            let notice =
-                problem.map(|problem| format!("{problem}; the last good pair stays in use"));
-            notices.set(Topic::Tls, notice);
+        if let Some(loaded) = self.0.refresh() {
+            let notice = |problem| format!("{problem}; the last good pair stays in use");
+            notices.set(Topic::Tls, loaded.err().map(notice));
         }
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
-        crate::base::lock(&self.current).0.clone()
+        self.0.current().0
     }
 
     pub fn expiry(&self) -> Option<i64> {
-        crate::base::lock(&self.current).1
+        self.0.current().1
     }
 }
 

@@ -9,6 +9,7 @@ use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Result, TextEncoder,
 };
+use strum::VariantNames;
 
 pub struct Registry {
     prefix: &'static str,
@@ -39,17 +40,16 @@ impl Registry {
         self.register(IntCounterVec::new(Opts::new(name, help), labels)?)
     }
 
-    /// Counters with one label whose values are known. Each starts at 0, since `increase` would
-    /// miss the first step of a series that starts at 1.
-    pub fn counters_from_zero(
+    /// A counter for each variant of `E`. Each starts at 0, since `increase` would miss the first
+    /// step of a series that starts at 1.
+    pub fn by<E: VariantNames>(
         &self,
+        label: &str,
         name: &str,
         help: &str,
-        label: &str,
-        values: &[&str],
     ) -> Result<IntCounterVec> {
         let counters = self.counters(name, help, &[label])?;
-        for value in values {
+        for value in E::VARIANTS {
             counters.with_label_values(&[value]);
         }
         Ok(counters)

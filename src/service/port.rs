@@ -9,13 +9,8 @@ use tokio::net::TcpListener;
 use crate::config::Listen;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address} for --{flag}: {source}; {fix}")]
-pub struct ListenError {
-    flag: &'static str,
-    address: Listen,
-    source: io::Error,
-    fix: &'static str,
-}
+#[error("{0}")]
+pub struct ListenError(String);
 
 /// A bound port, which can switch between accepting and refusing connections.
 pub struct Port {
@@ -46,7 +41,7 @@ impl Port {
                 _ => bind(Ipv4Addr::UNSPECIFIED.into()),
             }),
         };
-        let socket = socket.map_err(|error| explain(flag, address, error))?;
+        let socket = socket.map_err(|error| explain(flag, address, &error))?;
         Ok(Self {
             socket,
             flag,
@@ -55,12 +50,10 @@ impl Port {
     }
 
     pub fn listen(&self) -> Result<TcpListener, ListenError> {
-        let socket = self
-            .socket
-            .listen(1024)
-            .and_then(|()| self.socket.try_clone());
+        let listening = self.socket.listen(1024);
+        let socket = listening.and_then(|()| self.socket.try_clone());
         let listener = socket.and_then(|socket| TcpListener::from_std(socket.into()));
-        listener.map_err(|error| explain(self.flag, self.address, error))
+        listener.map_err(|error| explain(self.flag, self.address, &error))
     }
 
     /// Refuses connections. The port stays bound, so the kernel cannot give it to an outgoing one.
@@ -70,16 +63,13 @@ impl Port {
     }
 }
 
-fn explain(flag: &'static str, address: Listen, source: io::Error) -> ListenError {
+fn explain(flag: &'static str, address: Listen, source: &io::Error) -> ListenError {
     let fix = match source.kind() {
         ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
         ErrorKind::PermissionDenied => "choose a port above 1023",
         _ => "choose an address of this host",
     };
-    ListenError {
-        flag,
-        address,
-        source,
-        fix,
-    }
+    ListenError(format!(
+        "cannot listen on {address} for --{flag}: {source}; {fix}"
+    ))
 }

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::params::{GetParams, ListParams, Patch, PatchParams};
+use kube::core::params::{GetParams, ListParams};
 use kube::core::{ObjectList, Request, Resource, ResourceExt, Selector};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::api::events::{Event, Reporter, Severity};
-use crate::api::{Connection, Credentials, Failure};
+use crate::api::{Connection, Credentials, Failure, json_request};
 use crate::config::Config;
 use crate::service::{Notices, Topic};
 
@@ -78,14 +78,11 @@ pub struct ApiSession(Connection);
 
 impl ApiSession {
     /// `None` if there is no such object.
-    pub async fn get<K>(
+    pub async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(
         &mut self,
         namespace: Option<&str>,
         name: &str,
-    ) -> Result<Option<K>, Failure>
-    where
-        K: Resource<DynamicType = ()> + DeserializeOwned,
-    {
+    ) -> Result<Option<K>, Failure> {
         let request = Request::new(K::url_path(&(), namespace)).get(name, &GetParams::default());
         match self.0.json(request).await {
             Err(Failure::Status(StatusCode::NOT_FOUND, _)) => Ok(None),
@@ -112,12 +109,8 @@ impl ApiSession {
     }
 
     pub async fn patch(&mut self, pod: &Pod, patch: &Value) -> Result<(), Failure> {
-        let request = Request::new(Pod::url_path(&(), pod.metadata.namespace.as_deref()));
-        let request = request.patch(
-            &pod.name_any(),
-            &PatchParams::default(),
-            &Patch::Merge(patch),
-        );
+        let pods = Pod::url_path(&(), pod.metadata.namespace.as_deref());
+        let request = json_request(&Method::PATCH, &format!("{pods}/{}", pod.name_any()), patch);
         self.0.json::<IgnoredAny>(request).await.map(drop)
     }
 }

@@ -1,7 +1,6 @@
 //! The webhook's Prometheus metrics.
 
 use prometheus::{DEFAULT_BUCKETS, Histogram, IntCounter, IntCounterVec};
-use strum::VariantNames;
 
 use super::verdict::ReviewOutcome;
 use crate::service::metrics::Registry;
@@ -16,22 +15,15 @@ pub struct WebhookMetrics {
 impl WebhookMetrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new("drainward")?;
+        let (name, help) = ("webhook_reviews_total", "Reviews, but for dry runs.");
+        let reviews = registry.by::<ReviewOutcome>("outcome", name, help)?;
+        let name = "webhook_review_duration_seconds";
+        let review_duration = registry.histogram(name, "How long they took.", DEFAULT_BUCKETS)?;
+        let help = "Reviews that were refused for their token.";
         Ok(Self {
-            reviews: registry.counters_from_zero(
-                "webhook_reviews_total",
-                "Reviews, but for dry runs.",
-                "outcome",
-                ReviewOutcome::VARIANTS,
-            )?,
-            review_duration: registry.histogram(
-                "webhook_review_duration_seconds",
-                "How long they took.",
-                DEFAULT_BUCKETS,
-            )?,
-            wrong_tokens: registry.counter(
-                "webhook_wrong_tokens_total",
-                "Reviews that were refused for their token.",
-            )?,
+            wrong_tokens: registry.counter("webhook_wrong_tokens_total", help)?,
+            reviews,
+            review_duration,
             registry,
         })
     }

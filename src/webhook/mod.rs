@@ -29,8 +29,7 @@ use tokio::time::timeout;
 use crate::base::runtime::{Signals, Stop};
 use crate::base::terminal::Outcome;
 use crate::config::{Listen, LogFormat, LogLevel, Span};
-use crate::service::{Certificate, Port};
-use crate::service::{Notices, log};
+use crate::service::{Certificate, Notices, Port, log};
 use client::ApiClient;
 use metrics::WebhookMetrics;
 use review::Reviewer;
@@ -82,17 +81,20 @@ pub fn run(options: &WebhookArgs) -> Outcome {
 
 async fn serve(options: &WebhookArgs) -> Outcome {
     let mut signals = Signals::of_a_server()?;
-    let policy = HoldPolicy {
-        scope: options.hold,
-        hold_timeout: options.hold_timeout.0,
-    };
     let webhook = Arc::new(Webhook {
         certificate: Certificate::new(options.tls_cert.clone(), options.tls_key.clone())
             .map(Arc::new)
             .map_err(|problem| format!("--tls-cert: {problem}"))?,
         tokens: Tokens::new(options.token_file.clone())
             .map_err(|problem| format!("--token-file: {problem}"))?,
-        reviewer: Reviewer::new(policy, ApiClient::new(options.kubeconfig.clone())?),
+        reviewer: Reviewer {
+            policy: HoldPolicy {
+                scope: options.hold,
+                hold_timeout: options.hold_timeout.0,
+            },
+            client: ApiClient::new(options.kubeconfig.clone())?,
+            budget_lock: tokio::sync::Mutex::default(),
+        },
         metrics: WebhookMetrics::new()?,
         stopping: AtomicBool::new(false),
     });

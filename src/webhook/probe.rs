@@ -88,12 +88,8 @@ impl Probe {
         let spec: ProbeSpec = serde_json::from_str(text).map_err(|error| {
             let problem = error.to_string();
             // The list of all fields would push the example out of a warning.
-            let problem = one_line(
-                problem
-                    .split(", expected one of")
-                    .next()
-                    .unwrap_or_default(),
-            );
+            let first = problem.split(", expected one of").next();
+            let problem = one_line(first.unwrap_or_default());
             format!(r#"{problem}; write JSON such as {{"httpGet":{{"path":"/idle","port":80}}}}"#)
         })?;
         let (port, host, action) = match (spec.http_get, spec.tcp_socket, spec.grpc) {

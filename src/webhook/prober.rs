@@ -1,6 +1,7 @@
 //! Runs a probe once. Its failure is shown to whoever deletes the Pod, who may have no right to
 //! reach it, so only the status code of the Pod's answer is passed on.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
@@ -28,7 +29,7 @@ pub async fn run(probe: &Probe, deadline: Instant) -> Result<(), String> {
         match &probe.action {
             ProbeAction::Tcp => Ok(()),
             ProbeAction::Http { tls, path, headers } => {
-                get(probe, stream, *tls, path, headers).await
+                get(probe.address, stream, *tls, path, headers).await
             }
             ProbeAction::Grpc { service } => check(probe, stream, service).await,
         }
@@ -40,16 +41,20 @@ pub async fn run(probe: &Probe, deadline: Instant) -> Result<(), String> {
 }
 
 async fn get(
-    probe: &Probe,
+    address: SocketAddr,
     stream: TcpStream,
     tls: bool,
     path: &PathAndQuery,
     given: &HeaderMap,
 ) -> Result<(), String> {
     const NOT_HTTP: &str = "no HTTP answer";
+    const NOT_TLS: &str = "the TLS handshake failed";
     let started = if tls {
-        let stream = secure(probe, stream).await;
-        http1(stream.ok_or("the TLS handshake failed")?).await
+        // A kubelet does not verify a Pod's certificate either.
+        let config = Verifier::Nothing.builder().map_err(|_| NOT_TLS)?;
+        let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
+        let stream = connector.connect(address.ip().into(), stream).await;
+        http1(stream.map_err(|_| NOT_TLS)?).await
     } else {
         http1(stream).await
     };
@@ -58,7 +63,7 @@ async fn get(
     *request.uri_mut() = Uri::from(path.clone());
     let headers = request.headers_mut();
     headers.clone_from(given);
-    let host = probe.address.to_string();
+    let host = address.to_string();
     for (name, value) in [
         (HOST, host.as_str()),
         (USER_AGENT, crate::api::USER_AGENT),
@@ -76,19 +81,6 @@ async fn get(
         code @ 300..400 => Err(format!("status {code}, and redirects are not followed")),
         code => Err(format!("status {code}")),
     }
-}
-
-/// A kubelet does not verify a Pod's certificate either.
-async fn secure(
-    probe: &Probe,
-    stream: TcpStream,
-) -> Option<tokio_rustls::client::TlsStream<TcpStream>> {
-    let builder = rustls::ClientConfig::builder_with_provider(crate::base::pem::provider());
-    let builder = builder.with_safe_default_protocol_versions().ok()?;
-    let config = Verifier::Nothing.install(builder).with_no_client_auth();
-    let connector = TlsConnector::from(Arc::new(config));
-    let name = probe.address.ip().into();
-    connector.connect(name, stream).await.ok()
 }
 
 async fn check(probe: &Probe, stream: TcpStream, service: &str) -> Result<(), String> {

@@ -18,23 +18,14 @@ use super::{budget, prober};
 use crate::api::Failure;
 
 pub struct Reviewer {
-    policy: HoldPolicy,
+    pub policy: HoldPolicy,
     pub client: ApiClient,
     /// Serialises the budget checks. A drain evicts its Pods all at once, and each review must
     /// count the Pods that earlier reviews have asked to drain.
-    budget_lock: Mutex<()>,
+    pub budget_lock: Mutex<()>,
 }
 
 impl Reviewer {
-    pub fn new(policy: HoldPolicy, client: ApiClient) -> Self {
-        let budget_lock = Mutex::new(());
-        Self {
-            policy,
-            client,
-            budget_lock,
-        }
-    }
-
     /// `time_limit` is the apiserver's timeout. The probe gets half, which leaves time to deny.
     pub async fn review(&self, deletion: &Deletion, time_limit: Duration) -> ReviewVerdict {
         let started = Instant::now();
@@ -60,9 +51,8 @@ impl Reviewer {
         }
         // The Pod is read from the API, so that a forged request cannot choose what is probed.
         let mut api = self.client.connect().await?;
-        let pod: Option<Pod> = api
-            .get(Some(&deletion.namespace.0), &deletion.name.0)
-            .await?;
+        let (namespace, name) = (&deletion.namespace.0, &deletion.name.0);
+        let pod: Option<Pod> = api.get(Some(namespace), name).await?;
         let Some(pod) = pod.filter(|pod| deletion.uid.is_none() || deletion.uid == pod.uid())
         else {
             return Ok(ReviewOutcome::NotRunning.into());
@@ -94,18 +84,16 @@ impl Reviewer {
         pod: &Pod,
         failure: &str,
     ) -> Result<ReviewVerdict, Failure> {
-        let deny = |outcome: ReviewOutcome, state: &str| {
-            Ok(outcome.with_message(rules::denial(deletion, failure, state)))
-        };
+        let denial = |state: &str| rules::denial(deletion, failure, state);
+        let held = |state: &str| Ok(ReviewOutcome::Held.with_message(denial(state)));
         let left = self.policy.time_left(pod, Timestamp::now());
         if left.is_some_and(|left| left.is_zero()) {
             return Ok(ReviewOutcome::Deadline.with_message(format!(
                 "the finalizer probe still fails ({failure}), but the hold has reached its deadline"
             )));
         }
-        let node: Option<Node> = api
-            .get(None, rules::node_name(pod).unwrap_or_default())
-            .await?;
+        let node = rules::node_name(pod).unwrap_or_default();
+        let node: Option<Node> = api.get(None, node).await?;
         if rules::is_lost(node.as_ref()) {
             return Ok(ReviewOutcome::NodeLost.into());
         }
@@ -114,7 +102,7 @@ impl Reviewer {
             return Ok(ReviewOutcome::NamespaceDeleted.into());
         }
         if let Some(left) = left {
-            return deny(ReviewOutcome::Held, &rules::draining_state(left));
+            return held(&rules::draining_state(left));
         }
 
         let _guard = if deletion.is_eviction && budget::is_healthy(pod) {
@@ -123,25 +111,19 @@ impl Reviewer {
                 let state = format!(
                     "It will be asked to stop taking work when the disruption budget {budget} has room"
                 );
-                return deny(ReviewOutcome::AwaitingBudget, &state);
+                return Ok(ReviewOutcome::AwaitingBudget.with_message(denial(&state)));
             }
             Some(guard)
         } else {
             None
         };
         if deletion.dry_run {
-            return deny(
-                ReviewOutcome::Held,
-                "This is a dry run, so it has been told nothing",
-            );
+            return held("This is a dry run, so it has been told nothing");
         }
         // If this fails there is no deadline, and so there must be no denial.
         let patch = rules::first_denial(deletion, pod, Timestamp::now());
         api.patch(pod, &patch).await?;
-        deny(
-            ReviewOutcome::Held,
-            &rules::draining_state(self.policy.hold_timeout),
-        )
+        held(&rules::draining_state(self.policy.hold_timeout))
     }
 
     /// The name of a budget that has no room for this Pod to drain.

@@ -50,13 +50,8 @@ pub async fn serve(webhook: Arc<Webhook>, listener: TcpListener) {
         .route("/metrics", get(metrics))
         .with_state(webhook.clone());
     let transport = Transport::Tls(webhook.certificate.clone());
-    service::http::serve(
-        listener,
-        service::http::server(IDLE_TIMEOUT),
-        transport,
-        router,
-    )
-    .await;
+    let server = service::http::server(IDLE_TIMEOUT);
+    service::http::serve(listener, server, transport, router).await;
 }
 
 async fn ready(State(webhook): Shared) -> (StatusCode, &'static str) {

@@ -1,49 +1,32 @@
 //! The secret in the URL, which shows that a review comes from the apiserver.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use subtle::ConstantTimeEq;
 
-use crate::base::file::{self, Sources};
+use crate::base::file::{self, Reloaded, Sources};
 
 /// A shorter token could be guessed.
 const ADVISED_LENGTH: usize = 16;
 
 /// More than one is accepted, so that a rotation leaves no gap.
-pub struct Tokens {
-    path: PathBuf,
-    sources: Mutex<Sources>,
-    current: Mutex<Vec<String>>,
-}
+pub struct Tokens(Reloaded<Vec<String>>);
 
 impl Tokens {
     pub fn new(path: PathBuf) -> Result<Self, String> {
-        let mut sources = Sources::default();
-        let current = Mutex::new(load(&path, &mut sources)?);
-        let sources = Mutex::new(sources);
-        Ok(Self {
-            path,
-            sources,
-            current,
-        })
+        Reloaded::new(Box::new(move |sources| load(&path, sources))).map(Self)
     }
 
     /// Reloads the file if it has changed. It blocks, so do not call it from an async task.
     pub fn refresh(&self) {
-        let mut sources = crate::base::lock(&self.sources);
-        if sources.have_changed() {
-            *sources = Sources::default();
-            match load(&self.path, &mut sources) {
-                Ok(tokens) => *crate::base::lock(&self.current) = tokens,
-                Err(problem) => tracing::warn!("{problem}; the last good tokens stay in use"),
-            }
+        if let Some(Err(problem)) = self.0.refresh() {
+            tracing::warn!("{problem}; the last good tokens stay in use");
         }
     }
 
     pub fn accept(&self, given: &str) -> bool {
         let is_given = |token: &String| token.as_bytes().ct_eq(given.as_bytes()).into();
-        crate::base::lock(&self.current).iter().any(is_given)
+        self.0.current().iter().any(is_given)
     }
 }
 

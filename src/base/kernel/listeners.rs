@@ -49,10 +49,8 @@ pub fn inode(server: SocketAddr) -> io::Result<u32> {
 
 /// Drops the connections that belong to another program on `server`'s port.
 pub fn retain_own(server: SocketAddr, mut connections: Vec<Socket>) -> io::Result<Vec<Socket>> {
-    let (bound, ip) = (
-        bound(&sockets::listening(server.port())?),
-        server.ip().to_canonical(),
-    );
+    let bound = bound(&sockets::listening(server.port())?);
+    let ip = server.ip().to_canonical();
     connections.retain(|connection| bound.is_servers(ip, connection.local()));
     Ok(connections)
 }

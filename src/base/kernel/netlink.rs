@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read};
 
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Socket, Type};
 
 const AF_NETLINK: i32 = 16;
 const ERROR: u16 = 2;
@@ -22,13 +22,10 @@ pub fn frame(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
 pub fn values(mut bytes: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
     let all = std::iter::from_fn(move || {
         let [a, b, c, d] = *bytes.first_chunk()?;
-        let (length, kind) = (
-            usize::from(u16::from_ne_bytes([a, b])),
-            u16::from_ne_bytes([c, d]),
-        );
+        let length = usize::from(u16::from_ne_bytes([a, b]));
         let value = bytes.get(4..length)?;
         bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((kind & !NESTED, value))
+        Some((u16::from_ne_bytes([c, d]) & !NESTED, value))
     });
     all.filter_map(move |(kind, value)| (kind == wanted).then_some(value))
 }
@@ -40,11 +37,7 @@ pub struct Netlink {
 
 impl Netlink {
     pub fn open(protocol: i32) -> io::Result<Self> {
-        let socket = Socket::new(
-            Domain::from(AF_NETLINK),
-            Type::RAW,
-            Some(Protocol::from(protocol)),
-        )?;
+        let socket = Socket::new(AF_NETLINK.into(), Type::RAW, Some(protocol.into()))?;
         // The kernel has answered by the time a send returns, so a read never needs to block.
         socket.set_nonblocking(true)?;
         Ok(Self {
@@ -97,12 +90,10 @@ impl Netlink {
 fn next_frame<'a>(rest: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
     let (length, after) = rest.split_first_chunk()?;
     let length = usize::try_from(u32::from_ne_bytes(*length)).ok()?;
-    let frame = (
-        u16::from_ne_bytes(*after.first_chunk()?),
-        rest.get(HEADER..length)?,
-    );
+    let kind = u16::from_ne_bytes(*after.first_chunk()?);
+    let body = rest.get(HEADER..length)?;
     *rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-    Some(frame)
+    Some((kind, body))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 const TCP: u8 = 6;
 const TCP_HEADER: u8 = 20;
@@ -16,17 +16,11 @@ const RAW: i32 = 255;
 
 /// Sends one to each client, from the server's address. It needs `CAP_NET_RAW`.
 pub fn send(server: SocketAddr, clients: &[SocketAddr]) -> io::Result<()> {
-    let socket = Socket::new(
-        Domain::for_address(server),
-        Type::RAW,
-        Some(Protocol::from(RAW)),
-    )?;
+    let socket = Socket::new(Domain::for_address(server), Type::RAW, Some(RAW.into()))?;
     for client in clients {
+        let host = SocketAddr::new(client.ip(), 0);
         // One client that cannot be reached must not cost the others theirs.
-        let _ = socket.send_to(
-            &packet(server, *client),
-            &SocketAddr::new(client.ip(), 0).into(),
-        );
+        let _ = socket.send_to(&packet(server, *client), &host.into());
     }
     Ok(())
 }

@@ -52,17 +52,15 @@ impl FromStr for Server {
             None => None,
         };
         let is_ipv6 = |host: &&str| {
-            host.split('%')
-                .next()
-                .is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
+            let ip = host.split_once('%').map_or(*host, |(ip, _zone)| ip);
+            ip.parse::<Ipv6Addr>().is_ok()
         };
         let host = match authority.host().strip_prefix('[') {
             Some(rest) => rest.strip_suffix(']').filter(is_ipv6),
             None => Some(authority.host()),
         };
-        let host = host
-            .filter(|host| !host.contains(['[', ']']))
-            .ok_or_else(refuse)?;
+        let host = host.filter(|host| !host.contains(['[', ']']));
+        let host = host.ok_or_else(refuse)?;
         let secure = uri.scheme_str().is_none_or(|scheme| scheme == "https");
         match port {
             Some(port @ 1..) if secure && !host.is_empty() && uri.query().is_none() => Ok(Self {

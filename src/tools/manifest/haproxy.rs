@@ -1,10 +1,9 @@
 //! An HAProxy that checks the agents, with the monitor of the `--check-` settings or a quick one.
 
-use std::fmt::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::quote::time;
+use super::quote::{lines, time};
 use crate::config::{Config, PeerAddress};
 use crate::decision::{Monitor, Timing};
 
@@ -51,72 +50,58 @@ pub fn render(config: &Config) -> String {
         members => (members, ""),
     };
     let port = config.apiserver.port;
-    let [mut servers, mut backups, mut tracking, mut plain] = [const { String::new() }; 4];
-    for (member, number) in members.iter().zip(1..) {
-        let api = SocketAddr::new(member.ip, port);
-        let _ = write!(servers, "\n  server cp{number} {api}");
-        if !config.gate {
-            let _ = write!(
-                servers,
-                " port {}",
-                member.port.unwrap_or(config.listen.port)
-            );
-        }
-        let _ = write!(
-            backups,
-            "\n  server cp{number}-direct {api} backup check-ssl verify none"
-        );
-        // HAProxy 2.6 ignores tcp-ut on a default-server line.
-        let _ = write!(
-            tracking,
-            "\n  server cp{number}-h2 {api} track api/cp{number} tcp-ut 6s"
-        );
-        let _ = write!(plain, "\n  server cp{number}-tcp {api}");
-    }
-    // HAProxy wants it in both backends, or in neither.
-    let draining = if config.gate {
-        ""
-    } else {
-        "\n  http-check disable-on-404"
+    let numbered: Vec<_> = members.iter().zip(1..).collect();
+    let servers = |suffix: &str, options: &dyn Fn(&PeerAddress, u32) -> String| {
+        lines(&numbered, |&(member, n)| {
+            let api = SocketAddr::new(member.ip, port);
+            format!("  server cp{n}{suffix} {api}{}", options(member, n))
+        })
     };
-    let pool = if config.gate {
-        format!("# The gate fails these TCP checks.{servers}")
-    } else {
-        format!(
-            "# A withdrawn member answers 404, which takes it out at once. Other failures have to repeat.
-  option httpchk GET /readyz?withdrawn=404
-  http-check expect status 200{draining}
-  # Tells each agent whether its member is in the pool.
-  http-check send-state
-
-  # The agents decide who is in the pool.{servers}
-
-  # When no agent passes, as when all are dead, the apiservers' own /readyz decides.
-  # With --anonymous-auth=false, add `crt FILE` with a client certificate.
-  option allbackups{backups}"
-        )
-    };
+    let plain = |suffix| servers(suffix, &|_, _| String::new());
+    // HAProxy 2.6 ignores tcp-ut on a default-server line.
+    let tracking = servers("-h2", &|_, n| format!(" track api/cp{n} tcp-ut 6s"));
     let timing = timing(config);
     let (interval, timeout) = (time(timing.interval), time(timing.timeout));
     let (fall, rise) = (timing.fall, timing.rise);
     let monitor = format!(
         "timeout check {timeout}\n  default-server check inter {interval} fall {fall} rise {rise}"
     );
-    // With the gate, the first backend has plain TCP checks already.
-    let (switch, last_resort) = if config.gate {
-        ("", String::new())
+    let (pool, draining, switch, last_resort);
+    if config.gate {
+        pool = format!("# The gate fails these TCP checks.{}", plain(""));
+        // The first backend has plain TCP checks already, so there is no last resort.
+        (draining, switch, last_resort) = ("", "", String::new());
     } else {
-        let backend = format!(
+        let agent = |member: &PeerAddress| member.port.unwrap_or(config.listen.port);
+        let agents = servers("", &|member, _| format!(" port {}", agent(member)));
+        let backups = servers("-direct", &|_, _| " backup check-ssl verify none".into());
+        // HAProxy wants it in both backends, or in neither.
+        draining = "\n  http-check disable-on-404";
+        pool = format!(
+            "# A withdrawn member answers 404, which takes it out at once. Other failures have to repeat.
+  option httpchk GET /readyz?withdrawn=404
+  http-check expect status 200{draining}
+  # Tells each agent whether its member is in the pool.
+  http-check send-state
+
+  # The agents decide who is in the pool.{agents}
+
+  # When no agent passes, as when all are dead, the apiservers' own /readyz decides.
+  # With --anonymous-auth=false, add `crt FILE` with a client certificate.
+  option allbackups{backups}"
+        );
+        switch = "\n  use_backend api-tcp if { nbsrv(api) eq 0 }";
+        last_resort = format!(
             "
 
 # When every /readyz fails too, as with trouble in etcd or a KMS provider, the apiservers still
 # serve much. Clients then go to each one that accepts connections.
 backend api-tcp
   balance roundrobin
-  {monitor}{plain}"
+  {monitor}{}",
+            plain("-tcp")
         );
-        ("\n  use_backend api-tcp if { nbsrv(api) eq 0 }", backend)
-    };
+    }
     format!(
         "# From `drainward manifest haproxy`.{note}
 

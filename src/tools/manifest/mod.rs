@@ -67,8 +67,8 @@ fn image(text: &str) -> Result<String, &'static str> {
 
 pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigError> {
     if options.undo && options.kind != ManifestKind::KubeadmPatch {
-        let fix = "only kubeadm-patch has an undo; remove the other files to uninstall them".into();
-        return Err(ConfigError::Setting { key: "undo", fix });
+        let fix = "only kubeadm-patch has an undo; remove the other files to uninstall them";
+        return Err(ConfigError::setting("undo", fix));
     }
     let config = needs::for_a_node(config)?;
     // An undo must work for whatever was installed, and a balancer has no state folder.

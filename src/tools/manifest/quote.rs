@@ -38,6 +38,11 @@ pub fn time(time: Duration) -> String {
     }
 }
 
+/// A line for each item, to follow a line of a template.
+pub fn lines<T>(items: &[T], line: impl Fn(&T) -> String) -> String {
+    (items.iter()).fold(String::new(), |all, item| all + "\n" + &line(item))
+}
+
 pub fn yaml_path(path: &Path) -> String {
     yaml(&path.to_string_lossy())
 }

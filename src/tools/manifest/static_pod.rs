@@ -1,11 +1,11 @@
 //! The agent as a static Pod.
 
-use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
-use super::needs::{self, KUBELET_CONF, KUBELET_PKI};
-use super::quote::{argument, yaml, yaml_path};
+use super::needs::{self, KUBELET_PKI};
+use super::quote::{argument, lines, yaml, yaml_path};
+use crate::api::KUBELET_CONF;
 use crate::config::{Config, Handoff};
 
 /// For both containers. It ends inside `capabilities`, so that `add` can follow.
@@ -17,67 +17,36 @@ const RESOURCES_AND_SECURITY: &str = "resources:
         capabilities:
           drop: [ALL]";
 
-/// A path of the host that the agent sees at the same place.
-struct Mount<'a> {
-    name: String,
-    path: &'a Path,
-    kind: &'static str,
-}
-
-/// The agent's read-only mounts.
-fn mounts(config: &Config) -> Vec<Mount<'_>> {
-    let mount = |name: &str, path, kind| Mount {
-        name: name.into(),
-        path,
-        kind,
-    };
+/// The paths of the host that the agent reads at the same place, each with a name and a type.
+fn mounts(config: &Config) -> Vec<(String, String, &'static str)> {
+    let folder = |name: &str, path| (name.into(), yaml(path), "DirectoryOrCreate");
     let (rotating, files): (Vec<_>, Vec<_>) =
         (needs::files(config).into_iter()).partition(|file| file.starts_with(KUBELET_PKI));
     let mut mounts = Vec::new();
     if !rotating.is_empty() || files.contains(&Path::new(KUBELET_CONF)) {
-        mounts.push(mount(
-            "kubelet-pki",
-            Path::new(KUBELET_PKI),
-            "DirectoryOrCreate",
-        ));
+        mounts.push(folder("kubelet-pki", KUBELET_PKI));
     }
     let files = files.into_iter().zip(1..);
-    mounts.extend(files.map(|(file, number)| mount(&format!("file-{number}"), file, "File")));
-    if config.logind {
-        mounts.push(mount(
-            "system-bus",
-            Path::new("/run/dbus"),
-            "DirectoryOrCreate",
-        ));
-    }
+    mounts.extend(files.map(|(file, number)| (format!("file-{number}"), yaml_path(file), "File")));
+    mounts.extend(config.logind.then(|| folder("system-bus", "/run/dbus")));
     mounts
 }
 
 pub fn render(config: &Config, image: &str) -> String {
-    let (mut args, mut added, mut mounted, mut volumes) =
-        <(String, String, String, String)>::default();
-    for flag in needs::flags(config) {
-        let _ = write!(args, "\n        - {}", argument(&flag));
+    let (flags, mounts) = (needs::flags(config), mounts(config));
+    let args = lines(&flags, |flag| format!("        - {}", argument(flag)));
+    let mut added = lines(&needs::capabilities(config), |(name, why)| {
+        format!("            - {name} # For {why}.")
+    });
+    if !added.is_empty() {
+        added.insert_str(0, "\n          add:");
     }
-    for (name, why) in needs::capabilities(config) {
-        let key = if added.is_empty() {
-            "\n          add:"
-        } else {
-            ""
-        };
-        let _ = write!(added, "{key}\n            - {name} # For {why}.");
-    }
-    for Mount { name, path, kind } in mounts(config) {
-        let path = yaml_path(path);
-        let _ = write!(
-            mounted,
-            "\n        - {{ name: {name}, mountPath: {path}, readOnly: true }}"
-        );
-        let _ = write!(
-            volumes,
-            "\n    - name: {name}\n      hostPath: {{ path: {path}, type: {kind} }}"
-        );
-    }
+    let mounted = lines(&mounts, |(name, path, _)| {
+        format!("        - {{ name: {name}, mountPath: {path}, readOnly: true }}")
+    });
+    let volumes = lines(&mounts, |(name, path, kind)| {
+        format!("    - name: {name}\n      hostPath: {{ path: {path}, type: {kind} }}")
+    });
     let host_pid = match config.handoff {
         Handoff::Restart => "\n  # To signal the apiserver for the handoff.\n  hostPID: true",
         _ => "",

@@ -7,12 +7,8 @@ use crate::config::Config;
 const PROGRAM: &str = "/usr/local/bin/drainward";
 
 pub fn render(config: &Config) -> String {
-    let flags = needs::flags(config);
-    let flags = flags.iter().map(|flag| unit_argument(flag));
-    let command: Vec<_> = [format!("{PROGRAM} run")]
-        .into_iter()
-        .chain(flags)
-        .collect();
+    let mut command = vec![format!("{PROGRAM} run")];
+    command.extend(needs::flags(config).iter().map(|flag| unit_argument(flag)));
     let capabilities: Vec<_> = (needs::capabilities(config).iter())
         .map(|(name, _)| format!("CAP_{name}"))
         .collect();

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::{Method, Request, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Credential, Failure, Target, dial, refusal};
+use crate::api::{
+    Credential, Failure, OBJECT_LIMIT, Target, dial, json_request, read_body, refusal,
+};
 
 /// What a kubelet allows a renewal of its Lease.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,11 +25,8 @@ const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRIES: u32 = 10;
 
-pub struct Call {
-    pub method: Method,
-    pub path: String,
-    pub body: String,
-}
+/// A method, a path and a JSON body.
+pub struct Call(pub Method, pub String, pub Value);
 
 /// Keeps one connection, and opens another once that takes no more requests.
 pub struct Client {
@@ -49,10 +49,8 @@ impl Client {
             if head.status.is_success() {
                 return Ok(body);
             }
-            let after = head
-                .headers
-                .get(RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
+            let after = head.headers.get(RETRY_AFTER);
+            let after = after.and_then(|value| value.to_str().ok()?.parse().ok());
             let busy =
                 head.status == StatusCode::TOO_MANY_REQUESTS || head.status.is_server_error();
             match after.filter(|_| busy && *retried < RETRIES) {
@@ -61,6 +59,12 @@ impl Client {
             }
             *retried += 1;
         }
+    }
+
+    /// The whole of that body. As in client-go, the time limit covers the retries too.
+    pub async fn fetch(&self, call: &Call, retried: &mut u32) -> Result<Bytes, Failure> {
+        let answer = async { read_body(self.call(call, retried).await?, OBJECT_LIMIT).await };
+        timeout(TIMEOUT, answer).await?
     }
 
     /// Sends again only what the server is known not to have taken, as Go's transport does.
@@ -82,21 +86,12 @@ impl Client {
         }
     }
 
-    fn request(&self, call: &Call) -> Result<Request<Full<Bytes>>, Failure> {
+    fn request(&self, Call(method, path, body): &Call) -> Result<Request<Full<Bytes>>, Failure> {
         let (target, credential) = &*self.endpoint;
-        let kind = if call.method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
-        };
-        let request = Request::builder()
-            .method(&call.method)
-            .header(CONTENT_TYPE, kind);
-        let request = request.uri(format!("{}{}", target.server, call.path));
-        let mut request = (request.body(Full::from(call.body.clone())))
-            .map_err(|error| Failure::broken(&error))?;
+        let request = json_request(method, &format!("{}{path}", target.server), body);
+        let mut request = request.map_err(|error| Failure::broken(&error))?;
         credential.sign(request.headers_mut());
-        Ok(request)
+        Ok(request.map(Full::from))
     }
 
     async fn sender(&self) -> Result<SendRequest<Full<Bytes>>, Failure> {
@@ -107,14 +102,11 @@ impl Client {
         let (target, credential) = &*self.endpoint;
         let stream = TokioIo::new(dial(target, credential, b"h2").await?);
         let mut builder = Builder::new(TokioExecutor::new());
-        builder
-            .timer(TokioTimer::new())
+        (builder.timer(TokioTimer::new()))
             .keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_TIMEOUT);
-        let (sender, connection) = builder
-            .handshake(stream)
-            .await
-            .map_err(|error| Failure::broken(&error))?;
+        let started = builder.handshake(stream).await;
+        let (sender, connection) = started.map_err(|error| Failure::broken(&error))?;
         tokio::spawn(connection);
         Ok(kept.insert(sender).clone())
     }
@@ -122,9 +114,7 @@ impl Client {
 
 /// A graceful GOAWAY fails only the streams that the server never began.
 fn was_not_taken(error: &hyper::Error) -> bool {
-    let cause = error
-        .source()
-        .and_then(|cause| cause.downcast_ref::<h2::Error>());
+    let cause: Option<&h2::Error> = error.source().and_then(|cause| cause.downcast_ref());
     cause.is_some_and(|cause| match cause.reason() {
         Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
         reason => reason == Some(h2::Reason::REFUSED_STREAM),

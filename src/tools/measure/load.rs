@@ -1,6 +1,7 @@
 //! The three kinds of client: new connections, long-lived writers and watches.
 
 use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,14 +9,15 @@ use std::time::Duration;
 use futures_util::future::maybe_done;
 use http::Method;
 use http_body_util::BodyExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
 use super::client::{Call, Client, TIMEOUT};
 use super::report::{Kind, Report};
-use crate::api::{Credential, Failure, OBJECT_LIMIT, Target, read_body};
+use crate::api::{Credential, Failure, Target};
+use crate::base::lock;
 use crate::config::Name;
 
 const LABEL: &str = "drainward.io/measure";
@@ -47,7 +49,7 @@ impl Load {
     }
 
     pub fn report(&self) -> Report {
-        crate::base::lock(&self.report).clone()
+        lock(&self.report).clone()
     }
 
     pub fn client(&self) -> Client {
@@ -58,42 +60,30 @@ impl Load {
         format!("drainward-measure-{}-{index}", self.run)
     }
 
-    fn call(&self, method: Method, rest: &str, body: String) -> Call {
-        let path = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/{}/leases{rest}",
-            self.namespace
-        );
-        Call { method, path, body }
+    fn call(&self, method: Method, rest: &str, body: Value) -> Call {
+        let namespace = &self.namespace;
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases{rest}");
+        Call(method, path, body)
     }
 
     pub async fn create_leases(&self, count: u32) -> Result<(), String> {
-        let client = self.client();
+        let (client, server) = (self.client(), &self.endpoint.0.server);
         for index in 0..count {
-            let lease =
-                json!({"metadata": {"name": self.lease(index), "labels": {LABEL: self.run}}});
-            let created = client
-                .call(&self.call(Method::POST, "", lease.to_string()), &mut 0)
-                .await;
+            let metadata = json!({"name": self.lease(index), "labels": {LABEL: self.run}});
+            let call = self.call(Method::POST, "", json!({"metadata": metadata}));
+            let created = client.call(&call, &mut 0).await.map(drop);
             // One whose answer was lost may exist.
-            let maybe = matches!(created, Ok(_) | Err(Failure::TimedOut));
+            let maybe = matches!(created, Ok(()) | Err(Failure::TimedOut));
             self.created.fetch_add(maybe.into(), Relaxed);
-            created.map(drop).map_err(|failure| {
-                format!(
-                    "cannot create a Lease through {}: {failure}",
-                    self.endpoint.0.server
-                )
-            })?;
+            created.map_err(|why| format!("cannot create a Lease through {server}: {why}"))?;
         }
         Ok(())
     }
 
     pub async fn delete_leases(&self) -> Result<(), String> {
         let (namespace, selector) = (&self.namespace, format!("{LABEL}={}", self.run));
-        let call = self.call(
-            Method::DELETE,
-            &format!("?labelSelector={selector}"),
-            String::new(),
-        );
+        let query = format!("?labelSelector={selector}");
+        let call = self.call(Method::DELETE, &query, Value::Null);
         let delete = async {
             while self.created.load(Relaxed) > 0 && self.client().call(&call, &mut 0).await.is_err()
             {
@@ -108,12 +98,8 @@ impl Load {
     /// Makes one request, and counts it in the second in which it began.
     async fn request(&self, kind: Kind, client: &Client, call: &Call) -> bool {
         let (at, mut retried) = (self.started.elapsed(), 0);
-        let answer =
-            async { read_body(client.call(call, &mut retried).await?, OBJECT_LIMIT).await };
-        // As in client-go, the limit covers the retries too.
-        let answer = timeout(TIMEOUT, answer).await;
-        let failure = answer.unwrap_or(Err(Failure::TimedOut)).err();
-        crate::base::lock(&self.report).count(kind, at, retried > 0, failure.as_ref());
+        let failure = client.fetch(call, &mut retried).await.err();
+        lock(&self.report).count(kind, at, retried > 0, failure.as_ref());
         failure.is_none()
     }
 
@@ -121,7 +107,7 @@ impl Load {
         let read = || {
             let load = self.clone();
             async move {
-                let call = load.call(Method::GET, &format!("/{}", load.lease(0)), String::new());
+                let call = load.call(Method::GET, &format!("/{}", load.lease(0)), Value::Null);
                 load.request(Kind::NewConnection, &load.client(), &call)
                     .await
             }
@@ -140,21 +126,17 @@ impl Load {
         let write = |holder: String| {
             let (load, client) = (self.clone(), client.clone());
             async move {
-                let patch = json!({"spec": {"holderIdentity": holder}}).to_string();
+                let patch = json!({"spec": {"holderIdentity": holder}});
                 let call = load.call(Method::PATCH, &format!("/{}", load.lease(index)), patch);
                 load.request(Kind::Write, &client, &call).await
             }
         };
         let last = format!("{}-last", self.run);
         let alive = Mutex::new(Duration::ZERO);
-        let mut watching = std::pin::pin!(maybe_done(
-            self.keep_watching(index, &client, &last, &alive)
-        ));
-        let mut writing = std::pin::pin!(async {
-            repeat(offset, interval, stop, || {
-                write(self.started.elapsed().as_micros().to_string())
-            })
-            .await;
+        let mut watching = pin!(maybe_done(self.watch(index, &client, &last, &alive)));
+        let mut writing = pin!(async {
+            let write_time = || write(self.started.elapsed().as_micros().to_string());
+            repeat(offset, interval, stop, write_time).await;
             // A watch on a dead connection looks like a quiet one, until it misses a write.
             write(last.clone()).await
         });
@@ -162,44 +144,28 @@ impl Load {
             written = &mut writing => written,
             () = &mut watching => writing.await,
         };
-        if timeout(if written { TIMEOUT } else { Duration::ZERO }, watching)
-            .await
-            .is_err()
-        {
-            let (at, failure) = (
-                *crate::base::lock(&alive),
-                Failure::Broken("a watch missed the last write".into()),
-            );
-            crate::base::lock(&self.report).count(Kind::Watch, at, false, Some(&failure));
+        let limit = if written { TIMEOUT } else { Duration::ZERO };
+        if timeout(limit, watching).await.is_err() {
+            let failure = Failure::Broken("a watch missed the last write".into());
+            let at = *lock(&alive);
+            lock(&self.report).count(Kind::Watch, at, false, Some(&failure));
         }
     }
 
     /// Returns when `last` is seen. A watch is counted in the second in which it was last alive.
-    async fn keep_watching(
-        &self,
-        index: u32,
-        client: &Client,
-        last: &str,
-        alive: &Mutex<Duration>,
-    ) {
-        let query = format!(
-            "?watch=true&fieldSelector=metadata.name={}",
-            self.lease(index)
-        );
-        let call = self.call(Method::GET, &query, String::new());
+    async fn watch(&self, index: u32, client: &Client, last: &str, alive: &Mutex<Duration>) {
+        let lease = self.lease(index);
+        let query = format!("?watch=true&fieldSelector=metadata.name={lease}");
+        let call = self.call(Method::GET, &query, Value::Null);
         loop {
             let mut retried = 0;
             let watch = async {
-                *crate::base::lock(alive) = self.started.elapsed();
+                *lock(alive) = self.started.elapsed();
                 let (mut body, mut line) = (client.call(&call, &mut retried).await?, Vec::new());
                 while let Some(frame) = body.frame().await {
-                    line.extend(
-                        frame
-                            .map_err(|error| Failure::broken(&error))?
-                            .into_data()
-                            .unwrap_or_default(),
-                    );
-                    *crate::base::lock(alive) = self.started.elapsed();
+                    let frame = frame.map_err(|error| Failure::broken(&error))?;
+                    line.extend(frame.into_data().unwrap_or_default());
+                    *lock(alive) = self.started.elapsed();
                     if String::from_utf8_lossy(&line).contains(last) {
                         return Ok(true);
                     }
@@ -208,13 +174,8 @@ impl Load {
                 }
                 Ok::<_, Failure>(false)
             };
-            let (outcome, at) = (watch.await, *crate::base::lock(alive));
-            crate::base::lock(&self.report).count(
-                Kind::Watch,
-                at,
-                retried > 0,
-                outcome.as_ref().err(),
-            );
+            let (outcome, at) = (watch.await, *lock(alive));
+            lock(&self.report).count(Kind::Watch, at, retried > 0, outcome.as_ref().err());
             match outcome {
                 Ok(true) => return,
                 Ok(false) => sleep(Duration::from_millis(50)).await,

@@ -1,27 +1,31 @@
 //! `drainward measure`: acts as a cluster's clients do, and counts what they lose.
 
 mod client;
-mod endpoint;
 mod load;
 mod nodes;
 mod picture;
 mod report;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
+use crate::api::{Credential, kubectl};
 use crate::base::runtime::Signals;
+use crate::base::terminal::{Outcome, complain, text_or_json};
 use crate::config::{Name, Server, Span};
 use load::Load;
 use nodes::Nodes;
-pub use report::Report;
+use report::Report;
 
 #[derive(Args)]
 pub struct Options {
@@ -49,7 +53,7 @@ pub struct Options {
     write_interval: Span,
     /// Print the result as JSON, with the timeline
     #[arg(long)]
-    pub json: bool,
+    json: bool,
     /// Also draw the timeline
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
@@ -57,42 +61,49 @@ pub struct Options {
 
 const PROGRESS: Duration = Duration::from_secs(2);
 
-/// `say` gets the lines of progress.
-pub fn run(options: &Options, say: &dyn Fn(&str)) -> Result<Report, Box<dyn Error>> {
+/// As kubectl does: a kubeconfig if there is one, else the Pod's service account and the
+/// `kubernetes` Service.
+fn credential(given: Option<&Path>) -> Result<Credential, String> {
+    let has_kubeconfig = given.is_some()
+        || !kubectl::listed().is_empty()
+        || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+    if !has_kubeconfig && let Some(credential) = Credential::of_this_pod() {
+        return credential;
+    }
+    let (origin, kubeconfig) = kubectl::find(given)?;
+    Credential::from_parsed(&origin, &kubeconfig)
+}
+
+pub fn run(options: &Options) -> Outcome {
     if options.write_interval.0 < Duration::from_millis(10) {
         return Err("--write-interval must be 10ms or more".into());
     }
-    let (target, credential) =
-        endpoint::find(options.kubeconfig.as_deref(), options.server.as_ref())?;
+    let credential = credential(options.kubeconfig.as_deref())?;
+    let mut target = (credential.remote()).ok_or("the kubeconfig names no server")?;
+    target.server = options.server.clone().unwrap_or(target.server);
     let cannot_draw = |path: &PathBuf, error| format!("cannot write {}: {error}", path.display());
     if let Some(path) = &options.svg {
         // Tried now, so that a wrong path does not cost a whole rollout.
-        let file = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(path);
+        let file = File::options().create(true).append(true).open(path);
         file.map_err(|error| cannot_draw(path, error))?;
     }
     // Connections that hang stay open for a while, and running out must not look like a loss.
-    let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    let _ = setrlimit(Resource::Nofile, files);
 
     let load = Arc::new(Load::new(target, credential, &options.namespace));
-    let report = crate::base::runtime::run(measure(options, &load, say))??;
+    let report = crate::base::runtime::run(measure(options, &load))??;
     if let Some(path) = &options.svg
         && let Err(error) = std::fs::write(path, picture::draw(&report))
     {
-        say(&cannot_draw(path, error));
+        complain(&cannot_draw(path, error));
     }
-    Ok(report)
+    text_or_json(&report, options.json)?;
+    Ok(ExitCode::from(u8::from(report.has_losses())))
 }
 
-async fn measure(
-    options: &Options,
-    load: &Arc<Load>,
-    say: &dyn Fn(&str),
-) -> Result<Report, Box<dyn Error>> {
+async fn measure(options: &Options, load: &Arc<Load>) -> Result<Report, Box<dyn Error>> {
     let mut signals = Signals::new()?;
     let mut nodes = Nodes::default();
     let prepared = load.create_leases(options.clients).await;
@@ -103,17 +114,15 @@ async fn measure(
         for index in 0..options.clients {
             let interval = options.write_interval.0;
             let offset = interval * index / options.clients;
-            tasks.spawn(
-                load.clone()
-                    .long_lived(index, offset, interval, stopped.clone()),
-            );
+            let (load, stopped) = (load.clone(), stopped.clone());
+            tasks.spawn(load.long_lived(index, offset, interval, stopped));
         }
-        say("measuring; press Ctrl-C to stop");
+        complain("measuring; press Ctrl-C to stop");
         let progress = async {
             let mut ticks = interval_at(Instant::now() + PROGRESS, PROGRESS);
             loop {
                 ticks.tick().await;
-                say(&load.report().progress());
+                complain(&load.report().progress());
             }
         };
         tokio::select! {
@@ -122,18 +131,18 @@ async fn measure(
             () = sleep(options.duration.0) => {}
             _ = signals.next() => {}
         }
-        say("waiting for the requests under way");
+        complain("waiting for the requests under way");
         stop.send_replace(true);
         let client = load.client();
         let last_poll = timeout(client::TIMEOUT, nodes.poll(&client));
         if let (_, Err(failure)) = tokio::join!(tasks.join_all(), async { last_poll.await? }) {
-            say(&format!(
+            complain(&format!(
                 "cannot list the Nodes, so some that went NotReady may be missing: {failure}"
             ));
         }
     }
     if let Err(problem) = load.delete_leases().await {
-        say(&problem);
+        complain(&problem);
     }
     prepared?;
     let mut report = load.report();

@@ -10,10 +10,10 @@ use http::Method;
 use k8s_openapi::List;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::time::timeout;
+use serde_json::Value;
 
-use super::client::{Call, Client, TIMEOUT};
-use crate::api::{Failure, OBJECT_LIMIT, read_body};
+use super::client::{Call, Client};
+use crate::api::Failure;
 
 pub const POLL_INTERVAL: Duration = Duration::from_secs(15);
 /// Keeps a page of Nodes with long lists of images under the limit for an answer.
@@ -36,13 +36,9 @@ impl Nodes {
     pub async fn poll(&mut self, client: &Client) -> Result<(), Failure> {
         let mut token = String::new();
         loop {
-            let call = Call {
-                method: Method::GET,
-                path: format!("/api/v1/nodes?limit={PAGE_SIZE}&continue={token}"),
-                body: String::new(),
-            };
-            let body = async { read_body(client.call(&call, &mut 0).await?, OBJECT_LIMIT).await };
-            let page: List<Node> = serde_json::from_slice(&timeout(TIMEOUT, body).await??)
+            let path = format!("/api/v1/nodes?limit={PAGE_SIZE}&continue={token}");
+            let call = Call(Method::GET, path, Value::Null);
+            let page: List<Node> = serde_json::from_slice(&client.fetch(&call, &mut 0).await?)
                 .map_err(|error| Failure::broken(&error))?;
             page.items.into_iter().for_each(|node| self.note(node));
             token = page.metadata.continue_.unwrap_or_default();

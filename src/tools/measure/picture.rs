@@ -17,6 +17,7 @@ pub fn draw(report: &Report) -> String {
     );
     let seconds = u32::try_from(report.timeline.len().max(1)).unwrap_or(u32::MAX);
     let step = WIDTH / f64::from(seconds);
+    let width = (step * 0.9).max(1.0);
     // Writing to a string cannot fail.
     for (row, (name, whole)) in (0_u8..).zip(report.whole.rows()) {
         let base = 52.0 * f64::from(row + 1);
@@ -28,21 +29,14 @@ pub fn draw(report: &Report) -> String {
              <path d=\"M{LEFT} {base}h{WIDTH}\" stroke=\"#999\"/>",
             base - 18.0
         );
-        let tallies = || {
-            report
-                .timeline
-                .iter()
-                .map(|second| second.rows()[usize::from(row)].1)
-        };
-        let most = f64::from(tallies().map(|tally| tally.total).max().unwrap_or(1));
-        for (second, tally) in (0_u32..).zip(tallies()) {
+        let seconds = report.timeline.iter();
+        let tallies = seconds.map(|second| second.rows()[usize::from(row)].1);
+        let most = f64::from(tallies.clone().map(|tally| tally.total).max().unwrap_or(1));
+        for (second, tally) in (0_u32..).zip(tallies) {
             let x = LEFT + step * f64::from(second);
             for (count, colour) in [(tally.total, "#9db8d2"), (tally.failed, "#d62728")] {
                 // One failure in thousands must still show.
-                let (width, height) = (
-                    (step * 0.9).max(1.0),
-                    (BAR * f64::from(count) / most).max(3.0),
-                );
+                let height = (BAR * f64::from(count) / most).max(3.0);
                 if count > 0 {
                     let y = base - height;
                     let _ = writeln!(

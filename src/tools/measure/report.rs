@@ -101,34 +101,17 @@ impl Report {
     }
 
     pub(super) fn progress(&self) -> String {
-        let rows = self
-            .whole
-            .rows()
-            .map(|(name, tally)| format!("{name} {} of {}", tally.failed, tally.total));
-        format!(
-            "{:>4} s  failed: {}",
-            self.timeline.len().saturating_sub(1),
-            rows.join(", ")
-        )
+        let row = |(name, tally): (_, Tally)| format!("{name} {} of {}", tally.failed, tally.total);
+        let (second, rows) = (self.timeline.len().saturating_sub(1), self.whole.rows());
+        format!("{second:>4} s  failed: {}", rows.map(row).join(", "))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{:17} {:>8} {:>8} {:>8}",
-            "", "total", "failed", "retried"
-        )?;
-        for (
-            name,
-            Tally {
-                total,
-                failed,
-                retried,
-            },
-        ) in self.whole.rows()
-        {
+        writeln!(f, "{:17}    total   failed  retried", "")?;
+        for (name, tally) in self.whole.rows() {
+            let (total, failed, retried) = (tally.total, tally.failed, tally.retried);
             writeln!(f, "{name:17} {total:8} {failed:8} {retried:8}")?;
         }
         if let Some(nodes) = &self.not_ready_nodes {

@@ -3,7 +3,6 @@
 //! A workload's status stops counting a Pod when its deletion begins, so `kubectl rollout status`
 //! returns while old Pods still serve. This looks at the Pods and the `EndpointSlice`s themselves.
 
-mod endpoints;
 mod progress;
 mod query;
 mod workload;
@@ -11,14 +10,14 @@ mod workload;
 use std::error::Error;
 use std::time::Duration;
 
-use kube::{Client, Config};
+use kube::Client;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::api::kubectl::KubeconfigArgs;
-use crate::base::terminal::{Outcome, print};
+use crate::base::terminal::{Outcome, print, say};
 use crate::base::text::plain;
 use crate::config::{Name, Span};
-use query::QueryError;
+use query::QueryError::{Fatal, Refused, Transient};
 use workload::Workload;
 
 /// Each query is a set of consistent reads, so no stale cache can end the wait early.
@@ -49,7 +48,10 @@ pub fn run(options: &WaitRolloutArgs) -> Outcome {
 
 async fn wait(options: &WaitRolloutArgs) -> Outcome {
     let deadline = Instant::now() + options.timeout.0;
-    let (config, workload) = (configure(options).await?, &options.workload);
+    let (mut config, workload) = (options.kubeconfig.configure().await?, &options.workload);
+    if let Some(namespace) = &options.namespace {
+        config.default_namespace.clone_from(&namespace.0);
+    }
     let connect = || Client::try_from(config.clone());
     let mut reported = "an answer from the apiserver".to_owned();
     let follow = async {
@@ -57,49 +59,34 @@ async fn wait(options: &WaitRolloutArgs) -> Outcome {
         let mut refused_since = None;
         loop {
             let result = timeout(QUERY_TIMEOUT, query::query(&client, workload)).await;
-            let result = result.unwrap_or(Err(QueryError::Transient("none came in time".into())));
-            refused_since = matches!(result, Err(QueryError::Refused(_)))
+            let result = result.unwrap_or(Err(Transient("none came in time".into())));
+            refused_since = matches!(result, Err(Refused(_)))
                 .then(|| refused_since.unwrap_or_else(Instant::now));
             let is_lasting = refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_TIMEOUT);
             let awaited = match result {
                 Ok(awaited) if awaited.is_empty() => return Ok(()),
                 Ok(awaited) => awaited.join("; "),
-                Err(QueryError::Transient(problem) | QueryError::Refused(problem))
-                    if !is_lasting =>
-                {
+                Err(Transient(problem) | Refused(problem)) if !is_lasting => {
                     // A new client may reach another apiserver, and runs an exec plugin again.
                     client = connect()?;
                     format!("an answer from the apiserver: {problem}")
                 }
-                Err(error) => {
-                    return Err::<_, Box<dyn Error>>(format!("{workload}: {error}").into());
+                Err(Transient(problem) | Refused(problem) | Fatal(problem)) => {
+                    return Err::<_, Box<dyn Error>>(format!("{workload}: {problem}").into());
                 }
             };
             if awaited != reported {
-                // Go on waiting even if the output cannot be written.
-                let _ = print(&format!("waiting for {}\n", plain(&awaited)));
+                say(&format!("waiting for {}", plain(&awaited)));
                 reported = awaited;
             }
             sleep(POLL_INTERVAL).await;
         }
     };
-    let Ok(ended) = timeout_at(deadline, follow).await else {
-        let timeout = options.timeout;
-        return Err(format!(
-            "{workload} has not rolled out in {timeout}; still waiting for {reported}"
-        )
-        .into());
-    };
-    ended?;
+    let (ended, limit) = (timeout_at(deadline, follow).await, options.timeout);
+    ended.map_err(|_| {
+        format!("{workload} has not rolled out in {limit}; still waiting for {reported}")
+    })??;
     print(&format!(
         "{workload} has rolled out, and no old Pod is left\n"
     ))
-}
-
-async fn configure(options: &WaitRolloutArgs) -> Result<Config, String> {
-    let mut config = options.kubeconfig.configure().await?;
-    if let Some(namespace) = &options.namespace {
-        config.default_namespace.clone_from(&namespace.0);
-    }
-    Ok(config)
 }

@@ -70,11 +70,8 @@ pub fn of_stateful_set(set: &StatefulSet, pods: &[Pod]) -> RolloutProgress {
     let first = (spec.ordinals.and_then(|ordinals| ordinals.start)).unwrap_or(0);
     let mut progress = RolloutProgress::default();
     let wanted = spec.replicas.unwrap_or(1);
-    progress.count(
-        "updated",
-        status.updated_replicas,
-        wanted.saturating_sub(partition),
-    );
+    let to_update = wanted.saturating_sub(partition);
+    progress.count("updated", status.updated_replicas, to_update);
     if strategy.type_.as_deref() == Some("OnDelete") && !progress.awaited.is_empty() {
         (progress.awaited)
             .push("you to delete the old Pods, since the strategy is OnDelete".into());
@@ -126,10 +123,7 @@ impl RolloutProgress {
     fn sort<'a>(&mut self, pods: impl Iterator<Item = (&'a Pod, bool)>) {
         let (mut old, mut terminating) = (Vec::new(), Vec::new());
         for (pod, is_current) in pods {
-            let phase = pod
-                .status
-                .as_ref()
-                .and_then(|status| status.phase.as_deref());
+            let phase = (pod.status.as_ref()).and_then(|status| status.phase.as_deref());
             if pod.metadata.deletion_timestamp.is_some() {
                 terminating.push(pod.name_any());
             } else if matches!(phase, Some("Succeeded" | "Failed")) {

@@ -10,22 +10,18 @@ use kube::api::ListParams;
 use kube::core::Selector;
 use kube::{Api, Client, ResourceExt};
 
-use super::endpoints;
 use super::progress::{self, RolloutProgress};
 use super::workload::{Workload, WorkloadKind};
 use crate::base::text::{one_line, root_cause};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub enum QueryError {
     /// The next query may work.
-    #[error("{0}")]
     Transient(String),
     /// It is fatal if it lasts. An apiserver that has just started may refuse a good credential
     /// until its caches have synced, and a proxy with no backend may answer 404.
-    #[error("{0}")]
     Refused(String),
     /// Waiting will not help.
-    #[error("{0}")]
     Fatal(String),
 }
 
@@ -57,32 +53,38 @@ pub async fn query(client: &Client, workload: &Workload) -> Result<Vec<String>, 
     }
     let all = ListParams::default();
     let slices = Api::<EndpointSlice>::default_namespaced(client.clone());
-    let mut listed = endpoints::suspects(workload, &current, &slices.list(&all).await?.items);
+    let mut listed = Vec::new();
+    for slice in slices.list(&all).await? {
+        for endpoint in &slice.endpoints {
+            // By UID, since a StatefulSet's new Pod has the name of the old one.
+            if let Some(target) = &endpoint.target_ref
+                && let (Some(kind), Some(pod), Some(uid)) =
+                    (&target.kind, &target.name, &target.uid)
+                && kind == "Pod"
+                && workload.could_name(pod)
+                && !current.contains(uid)
+            {
+                listed.push((uid.clone(), format!("{pod} in {}", slice.name_any())));
+            }
+        }
+    }
     if !listed.is_empty() {
         // None of the workload's old Pods runs any more, so a listed Pod that exists
         // belongs to another workload with a similar name.
+        let unfinished = all.fields("status.phase!=Failed,status.phase!=Succeeded");
         let pods = Api::<Pod>::default_namespaced(client.clone());
-        let pods = pods
-            .list(&all.fields("status.phase!=Failed,status.phase!=Succeeded"))
-            .await?;
+        let pods = pods.list(&unfinished).await?;
         let existing: HashSet<_> = pods.iter().filter_map(ResourceExt::uid).collect();
-        listed.retain(|listing| !existing.contains(&listing.uid));
+        listed.retain(|(uid, _)| !existing.contains(uid));
     }
-    let listed = listed
-        .iter()
-        .map(|one| format!("{} in {}", one.pod, one.slice));
-    let awaited = progress::phrase(
-        "EndpointSlices to drop old Pods",
-        &listed.collect::<Vec<_>>(),
-    );
+    let listed: Vec<_> = listed.into_iter().map(|(_, listing)| listing).collect();
+    let awaited = progress::phrase("EndpointSlices to drop old Pods", &listed);
     Ok(awaited.into_iter().collect())
 }
 
 async fn progress(client: &Client, workload: &Workload) -> Result<RolloutProgress, QueryError> {
-    let (name, pods) = (
-        &workload.name.0,
-        Api::<Pod>::default_namespaced(client.clone()),
-    );
+    let name = &workload.name.0;
+    let pods = Api::<Pod>::default_namespaced(client.clone());
     match workload.kind {
         WorkloadKind::Deployment => {
             let deployment: Deployment = Api::default_namespaced(client.clone()).get(name).await?;
@@ -96,10 +98,8 @@ async fn progress(client: &Client, workload: &Workload) -> Result<RolloutProgres
         WorkloadKind::StatefulSet => {
             let set: StatefulSet = Api::default_namespaced(client.clone()).get(name).await?;
             let selected = selected(&set.metadata, set.spec.as_ref().map(|spec| &spec.selector))?;
-            Ok(progress::of_stateful_set(
-                &set,
-                &pods.list(&selected).await?.items,
-            ))
+            let pods = pods.list(&selected).await?;
+            Ok(progress::of_stateful_set(&set, &pods.items))
         }
     }
 }

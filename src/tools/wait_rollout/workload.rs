@@ -8,7 +8,8 @@ use crate::config::Name;
 /// The apiserver cuts a `generateName` to this many characters.
 const GENERATED_BASE: usize = 58;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum WorkloadKind {
     Deployment,
     StatefulSet,
@@ -54,10 +55,7 @@ impl FromStr for Workload {
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            WorkloadKind::Deployment => write!(f, "deployment/{}", self.name),
-            WorkloadKind::StatefulSet => write!(f, "statefulset/{}", self.name),
-        }
+        write!(f, "{}/{}", self.kind, self.name)
     }
 }
 
