@@ -18,7 +18,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("no answer from an agent in {}: {}", folder.display(), explain(source))]
+#[error("no answer from an agent in {}: {}", folder.display(), self.explain())]
 pub struct Unreachable {
     folder: PathBuf,
     source: io::Error,
@@ -27,28 +27,21 @@ pub struct Unreachable {
 impl Unreachable {
     /// Whether none is running, as against one that does not answer us.
     pub fn is_absent(&self) -> bool {
-        is_absence(&self.source)
+        [ErrorKind::NotFound, ErrorKind::ConnectionRefused].contains(&self.source.kind())
     }
-}
 
-fn is_absence(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused
-    )
-}
-
-fn explain(error: &io::Error) -> String {
-    match error.kind() {
-        _ if is_absence(error) => {
-            "none is running; `drainward install` sets one up. If it has another folder, give its --state-dir".into()
+    fn explain(&self) -> String {
+        match self.source.kind() {
+            _ if self.is_absent() => {
+                "none is running; `drainward install` sets one up. If it has another folder, give its --state-dir".into()
+            }
+            ErrorKind::PermissionDenied => "permission denied; run this as the agent's user".into(),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => "it is stopped or stuck; restart it".into(),
+            ErrorKind::UnexpectedEof => {
+                "it hung up; it has stopped, is of another version, or has 64 waits already".into()
+            }
+            _ => format!("{}; check that it is running, and of this version", self.source),
         }
-        ErrorKind::PermissionDenied => "permission denied; run this as the agent's user".into(),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => "it is stopped or stuck; restart it".into(),
-        ErrorKind::UnexpectedEof => {
-            "it hung up; it has stopped, is of another version, or has 64 waits already".into()
-        }
-        _ => format!("{error}; check that it is running, and of this version"),
     }
 }
 

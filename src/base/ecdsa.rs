@@ -27,13 +27,13 @@ fn ring() -> rustls::crypto::CryptoProvider {
 /// ring's signature algorithms, and those of this module.
 pub fn algorithms() -> WebPkiSupportedAlgorithms {
     type Algorithm = &'static dyn SignatureVerificationAlgorithm;
-    const P521_SHA512: Algorithm = &Ecdsa(Curve::P521, Hash::Sha512);
+    const P521_SHA512: Algorithm = &Ecdsa(alg_id::ECDSA_P521, alg_id::ECDSA_SHA512);
     const MORE: [Algorithm; 5] = [
         P521_SHA512,
-        &Ecdsa(Curve::P521, Hash::Sha384),
-        &Ecdsa(Curve::P521, Hash::Sha256),
-        &Ecdsa(Curve::P384, Hash::Sha512),
-        &Ecdsa(Curve::P256, Hash::Sha512),
+        &Ecdsa(alg_id::ECDSA_P521, alg_id::ECDSA_SHA384),
+        &Ecdsa(alg_id::ECDSA_P521, alg_id::ECDSA_SHA256),
+        &Ecdsa(alg_id::ECDSA_P384, alg_id::ECDSA_SHA512),
+        &Ecdsa(alg_id::ECDSA_P256, alg_id::ECDSA_SHA512),
     ];
     static BOTH: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| {
         let ring = ring().signature_verification_algorithms;
@@ -47,22 +47,9 @@ pub fn algorithms() -> WebPkiSupportedAlgorithms {
     *BOTH
 }
 
+/// A curve and a hash.
 #[derive(Debug)]
-enum Curve {
-    P256,
-    P384,
-    P521,
-}
-
-#[derive(Debug)]
-enum Hash {
-    Sha256,
-    Sha384,
-    Sha512,
-}
-
-#[derive(Debug)]
-struct Ecdsa(Curve, Hash);
+struct Ecdsa(AlgorithmIdentifier, AlgorithmIdentifier);
 
 impl SignatureVerificationAlgorithm for Ecdsa {
     fn verify_signature(
@@ -72,9 +59,10 @@ impl SignatureVerificationAlgorithm for Ecdsa {
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
         let hash = match self.1 {
-            Hash::Sha256 => Sha256::digest(message).to_vec(),
-            Hash::Sha384 => Sha384::digest(message).to_vec(),
-            Hash::Sha512 => Sha512::digest(message).to_vec(),
+            alg_id::ECDSA_SHA256 => Sha256::digest(message).to_vec(),
+            alg_id::ECDSA_SHA384 => Sha384::digest(message).to_vec(),
+            alg_id::ECDSA_SHA512 => Sha512::digest(message).to_vec(),
+            _ => return Err(InvalidSignature),
         };
         macro_rules! verify {
             ($curve:ident) => {
@@ -84,27 +72,20 @@ impl SignatureVerificationAlgorithm for Ecdsa {
             };
         }
         let outcome = match self.0 {
-            Curve::P256 => verify!(p256),
-            Curve::P384 => verify!(p384),
-            Curve::P521 => verify!(p521),
+            alg_id::ECDSA_P256 => verify!(p256),
+            alg_id::ECDSA_P384 => verify!(p384),
+            alg_id::ECDSA_P521 => verify!(p521),
+            _ => return Err(InvalidSignature),
         };
         outcome.map_err(|_| InvalidSignature)
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {
-        match self.0 {
-            Curve::P256 => alg_id::ECDSA_P256,
-            Curve::P384 => alg_id::ECDSA_P384,
-            Curve::P521 => alg_id::ECDSA_P521,
-        }
+        self.0
     }
 
     fn signature_alg_id(&self) -> AlgorithmIdentifier {
-        match self.1 {
-            Hash::Sha256 => alg_id::ECDSA_SHA256,
-            Hash::Sha384 => alg_id::ECDSA_SHA384,
-            Hash::Sha512 => alg_id::ECDSA_SHA512,
-        }
+        self.1
     }
 }
 

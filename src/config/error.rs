@@ -1,6 +1,6 @@
 //! Errors in a configuration. Each message says how to fix it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -9,13 +9,8 @@ use crate::base::text::one_line;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
-    #[error("cannot read the configuration file {path}: {source}")]
-    Read {
-        path: PathBuf,
-        source: std::io::Error,
-    },
-    #[error("{place}: {problem}")]
-    File { place: String, problem: String },
+    #[error("{0}")]
+    File(String),
     #[error("setting {key}: {fix}")]
     Setting { key: &'static str, fix: String },
     #[error("{0}")]
@@ -82,11 +77,10 @@ pub fn explain(path: &Path, text: &str, error: &serde_saphyr::Error) -> ConfigEr
             None => format!("{}; write one `key: value` per line", one_line(message)),
         }
     };
-    let place = match line {
-        0 => path.display().to_string(),
-        line => format!("{}:{line}", path.display()),
-    };
-    ConfigError::File { place, problem }
+    ConfigError::File(match line {
+        0 => format!("{}: {problem}", path.display()),
+        line => format!("{}:{line}: {problem}", path.display()),
+    })
 }
 
 #[cfg(test)]

@@ -29,18 +29,15 @@ impl Config {
     /// The defaults and one file, not yet validated.
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let text = file::read_once(path).and_then(|bytes| file::decode(&bytes));
-        let text = text.map_err(|source| ConfigError::Read {
-            path: path.into(),
-            source,
-        })?;
+        let name = path.display();
+        let unreadable = |error| format!("cannot read the configuration file {name}: {error}");
+        let text = text.map_err(unreadable).map_err(ConfigError::File)?;
         let documents = yaml::documents::<Self>(&text);
         let mut documents = documents.map_err(|error| explain(path, &text, &error))?;
         let mut config = documents.pop().unwrap_or_default();
         if !documents.is_empty() {
-            return Err(ConfigError::File {
-                place: path.display().to_string(),
-                problem: "there is more than one document; remove the `---` between them".into(),
-            });
+            let problem = "there is more than one document; remove the `---` between them";
+            return Err(ConfigError::File(format!("{name}: {problem}")));
         }
         config.resolve_paths(path.parent().unwrap_or(path));
         Ok(config)

@@ -41,17 +41,6 @@ pub struct DeletionState {
 }
 
 impl Context {
-    pub fn new(management: Management, limits: HoldLimits, metrics: ControllerMetrics) -> Self {
-        Self {
-            management,
-            limits,
-            metrics,
-            replica: Mutex::default(),
-            deletions: Mutex::default(),
-            writes: TaskTracker::new(),
-        }
-    }
-
     pub fn stand_by(&self) {
         let mut replica = crate::base::lock(&self.replica);
         (replica.leading, replica.machines) = (false, None);

@@ -25,9 +25,10 @@ mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use clap::{Args, Subcommand};
+use tokio_util::task::TaskTracker;
 
 use crate::base::runtime::Signals;
 use crate::base::terminal::Outcome;
@@ -104,11 +105,17 @@ async fn serve(options: &ControllerArgs, management: Management) -> Outcome {
     let listener = Port::bind("listen", options.listen)?.listen()?;
     let _log = crate::service::log::start(options.log_format, options.log_level);
     crate::config::variables::warn_that_none_is_read("controller");
-    let limits = HoldLimits {
-        hold: options.hold_timeout.0,
-        answer: options.answer_timeout.0,
-    };
-    let context = Arc::new(Context::new(management, limits, ControllerMetrics::new()?));
+    let context = Arc::new(Context {
+        management,
+        limits: HoldLimits {
+            hold: options.hold_timeout.0,
+            answer: options.answer_timeout.0,
+        },
+        metrics: ControllerMetrics::new()?,
+        replica: Mutex::default(),
+        deletions: Mutex::default(),
+        writes: TaskTracker::new(),
+    });
     let mut election = Election::new(context.clone(), options);
     let (version, identity) = (env!("CARGO_PKG_VERSION"), election.identity());
     tracing::info!(version, identity, listen = %options.listen, "started");

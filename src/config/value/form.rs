@@ -16,7 +16,8 @@ macro_rules! text_value {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::config::value::form::deserialize(from, $example)
+                let text = $crate::config::value::form::Text(std::marker::PhantomData, $example);
+                from.deserialize_str(text)
             }
         }
 
@@ -38,14 +39,8 @@ macro_rules! text_value {
 
 pub(super) use text_value;
 
-pub fn deserialize<'de, D: de::Deserializer<'de>, T: FromStr<Err = String>>(
-    from: D,
-    example: &'static str,
-) -> Result<T, D::Error> {
-    from.deserialize_str(Text(PhantomData, example))
-}
-
-struct Text<T>(PhantomData<T>, &'static str);
+/// With an example of the value.
+pub struct Text<T>(pub PhantomData<T>, pub &'static str);
 
 impl<T: FromStr<Err = String>> Visitor<'_> for Text<T> {
     type Value = T;
