@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 
@@ -32,7 +33,14 @@ pub struct Work<'a> {
     /// Somebody had drained the member already, so it may not be fit to serve.
     was_drained: bool,
     /// Otherwise the first of two commands to end would resume the member under the other.
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Work<'_> {
+    /// A daemon that the command has started may keep the file open.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
 }
 
 impl<'a> Work<'a> {
@@ -42,16 +50,17 @@ impl<'a> Work<'a> {
         let refusal = |error| format!("cannot lock {}: {error}", path.display());
         let lock = File::create(&path).map_err(refusal)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                "another `drainward drain -- COMMAND` runs on this member; wait for it to end"
-                    .into()
-            }
+            TryLockError::WouldBlock => format!(
+                "another `drainward drain -- COMMAND` runs on this member, or its command does \
+                 and has {} open; wait for it to end",
+                path.display()
+            ),
             TryLockError::Error(error) => refusal(error),
         })?;
         Ok(Self {
             folder,
             was_drained: status.marks.iter().any(|mark| mark.cause == Cause::Command),
-            _lock: lock,
+            lock,
         })
     }
 
@@ -63,6 +72,8 @@ impl<'a> Work<'a> {
         timeout: Option<Duration>,
     ) -> Outcome {
         let name = program.display();
+        // The command inherits the lock, since it may outlive this process, as at a hangup.
+        fcntl_setfd(&self.lock, FdFlags::empty())?;
         runtime::run(async {
             let mut signals = Signals::new()?;
             let code = match supervise(Command::new(program).args(arguments), &mut signals).await {

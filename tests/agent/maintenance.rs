@@ -60,6 +60,22 @@ fn a_command_runs_while_the_member_is_out_and_only_its_success_brings_it_back() 
         );
         assert_eq!(balancer.pool(), ["cp1", "cp2"]);
 
+        // A command outlives a hangup, and keeps the lock. A daemon that one leaves behind does not.
+        let survivor = "kill -HUP $PPID; until [ -e end ]; do sleep 0.1; done";
+        assert_eq!(
+            spawn(&["drain", "--", "sh", "-c", survivor]).wait().code,
+            None
+        );
+        let second = spawn(&["drain", "--", "true"]).wait();
+        assert_has(&second.stderr, &["another `drainward drain -- COMMAND`"]);
+        fs::write(folder.join("end"), "").unwrap();
+        wait_until("the lock to be free", || {
+            spawn(&["drain", "--", "sh", "-c", "sleep 30 & exit 7"])
+                .wait()
+                .code
+                == Some(7)
+        });
+
         for (script, code) in [("exit 7", 7), ("kill -9 $$", 137), (TERMINATED, 9)] {
             let failed = spawn(&["drain", "--", "sh", "-c", script]).wait();
             assert_eq!((failed.code, agent.phase()), (Some(code), "drained".into()));
