@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::handle::DecisionHandle;
 use super::local_apiserver::LocalApiserver;
 use crate::api::{Credentials, Target};
-use crate::config::{Config, Server};
+use crate::config::{Config, Name, Server};
 use crate::decision::{Pool, Probe, Snapshot, Stage};
 
 /// The most peers' apiservers to try, since each that is silent costs a timeout.
@@ -22,6 +22,8 @@ pub struct Apiservers {
     pub local: LocalApiserver,
     /// The address of the cluster's endpoint, if it has only one. Such an address may float.
     pub sole_endpoint: watch::Sender<Option<SocketAddr>>,
+    /// The name that canaries ask for, and verify.
+    pub endpoint_name: watch::Sender<Name>,
 }
 
 impl Apiservers {
@@ -33,6 +35,7 @@ impl Apiservers {
         Self {
             local: LocalApiserver::new(config.clone()),
             sole_endpoint: watch::Sender::default(),
+            endpoint_name: watch::Sender::new(config.apiserver_name.clone()),
             config,
             decision,
             credentials,

@@ -13,6 +13,7 @@ mod connection_limits;
 mod credentials;
 mod dialects;
 mod doubtful_settings;
+mod endpoints;
 mod evidence;
 mod faults;
 mod gate;

@@ -3,6 +3,7 @@
 pub mod listeners;
 pub mod netlink;
 pub mod process;
+pub mod route;
 pub mod sockets;
 pub mod tickle;
 

@@ -15,7 +15,6 @@ use crate::decision::{Pool, Snapshot};
 /// How often a member in the pool is dialled again while its certificate is unknown.
 const RETRY: Duration = Duration::from_mins(1);
 
-#[derive(PartialEq, Eq)]
 pub enum Owner {
     Me,
     /// By its agent's address.
@@ -58,10 +57,11 @@ impl Directory {
         }
 
         let (credential, own) = (api.credentials.own().anonymous(), api.local.address().await);
+        let name = api.endpoint_name.borrow().clone();
         let members = peers.iter().copied().map(Some).chain([None]);
         let dialled = join_all(members.map(async |member| {
             let address = member.map_or(own, |agent| (agent.ip(), config.apiserver.port).into());
-            let canary = Canary::send(address, &config.apiserver_name, &credential).await?;
+            let canary = Canary::send(address, &name, &credential).await?;
             Some((member, canary.certificate))
         }));
         let dialled = dialled.await;

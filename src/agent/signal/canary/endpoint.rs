@@ -9,10 +9,13 @@ use kube::core::Request;
 use kube::core::params::GetParams;
 use tokio::time::{sleep, timeout};
 
+use super::CanarySender;
+use super::flight::Canary;
 use crate::agent::apiservers::Apiservers;
-use crate::api::{Connection, Failure, first_answer, parse_kubeconfig};
-use crate::base::kernel;
-use crate::config::{Config, Server};
+use crate::api::{Connection, Credential, Failure, first_answer, parse_kubeconfig};
+use crate::base::kernel::{self, route};
+use crate::config::{Config, Name, Server, yaml};
+use crate::decision::Snapshot;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// Doubles from the first to the second while no apiserver answers.
@@ -24,7 +27,9 @@ const RESOLUTIONS: usize = 20;
 const MOST_ADDRESSES: usize = 4;
 
 /// Reports the addresses that canaries can use, again and again.
-pub async fn follow(config: &Config, api: &Apiservers, report: impl Fn(Vec<SocketAddr>)) {
+pub async fn follow(sender: &CanarySender, report: impl Fn(Vec<SocketAddr>)) {
+    let (config, api, decision) = (&sender.config, &sender.api, &sender.decision);
+    let peers = |now: &Snapshot| now.peer_agents().map(|one| one.ip()).collect::<Vec<_>>();
     let (mut endpoint, mut retry) = (None, RETRY[0]);
     loop {
         match find(config, api).await {
@@ -38,20 +43,38 @@ pub async fn follow(config: &Config, api: &Apiservers, report: impl Fn(Vec<Socke
             Err(_) => {}
         }
         for _ in 0..RESOLUTIONS {
-            match &endpoint {
-                Some(server) => usable_addresses(server, config, api)
-                    .await
-                    .into_iter()
-                    .for_each(&report),
-                None => report(Vec::new()),
+            let known = peers(&decision.snapshot());
+            if let Some(server) = &endpoint {
+                choose_name(server, sender).await;
+                let addresses = usable_addresses(server, config, api, &known).await;
+                addresses.into_iter().for_each(&report);
+            } else {
+                report(Vec::new());
             }
-            sleep(RESOLVE_INTERVAL).await;
+            let _ = timeout(RESOLVE_INTERVAL, decision.until(|now| peers(now) != known)).await;
         }
     }
 }
 
-/// kubeadm publishes the endpoint for joining nodes, and lets only anonymous requests read it.
-/// A sidecar's cluster is not the one behind its balancer, so it has to be told.
+/// A balancer may route by the endpoint's name. Canaries can ask for it only if the cluster's CA
+/// vouches for it, which this member's own apiserver shows.
+async fn choose_name(server: &Server, sender: &CanarySender) {
+    let choose = |name: &Name| drop(sender.api.endpoint_name.send_replace(name.clone()));
+    let is_name = |_: &Name| server.host.parse::<IpAddr>().is_err();
+    let Some(host) = server.host.parse().ok().filter(is_name) else {
+        return choose(&sender.config.apiserver_name);
+    };
+    let own = sender.api.local.address().await;
+    let credential = sender.api.credentials.own().anonymous();
+    for choice in [&host, &sender.config.apiserver_name] {
+        if Canary::send(own, choice, &credential).await.is_some() {
+            return choose(choice);
+        }
+    }
+}
+
+/// kubeadm publishes the endpoint twice: for anonymous requests, which a cluster may forbid, and
+/// for kubelets. A sidecar's cluster is not the one behind its balancer, so it has to be told.
 async fn find(config: &Config, api: &Apiservers) -> Result<Option<Server>, String> {
     if config.endpoint.is_some() || config.pod.is_some() {
         return Ok(config.endpoint.clone());
@@ -60,10 +83,27 @@ async fn find(config: &Config, api: &Apiservers) -> Result<Option<Server>, Strin
     if !credential.has_ca() {
         return Err("there is no CA yet".into());
     }
+    let info = read(api, &credential.anonymous(), "kube-public", "cluster-info").await?;
+    let mut server = info.and_then(published_server);
+    if server.is_none() {
+        let settings = read(api, &credential, "kube-system", "kubeadm-config").await?;
+        server = settings.and_then(configured_server);
+    }
+    // The last resort, since a kubelet's way in is often the member itself.
+    Ok(server.or_else(|| credential.remote().map(|target| target.server)))
+}
+
+/// `None` if it does not exist, or may not be read.
+async fn read(
+    api: &Apiservers,
+    credential: &Credential,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<ConfigMap>, String> {
     let get = |mut connection: Connection| async move {
-        let request = Request::new("/api/v1/namespaces/kube-public/configmaps");
+        let request = Request::new(format!("/api/v1/namespaces/{namespace}/configmaps"));
         match connection
-            .json::<ConfigMap>(request.get("cluster-info", &GetParams::default()))
+            .json(request.get(name, &GetParams::default()))
             .await
         {
             Err(Failure::Status(
@@ -73,10 +113,16 @@ async fn find(config: &Config, api: &Apiservers) -> Result<Option<Server>, Strin
             answer => answer.map(Some),
         }
     };
-    let info = first_answer(api.own_targets(), &credential.anonymous(), TIMEOUT, get).await?;
-    // Without it, the kubelet's own way in is the best guess.
-    let kubelets = || credential.remote().map(|target| target.server);
-    Ok(info.and_then(published_server).or_else(kubelets))
+    first_answer(api.own_targets(), credential, TIMEOUT, get).await
+}
+
+fn configured_server(map: ConfigMap) -> Option<Server> {
+    let text = map.data?.remove("ClusterConfiguration")?;
+    let settings: serde_json::Value = yaml::documents(&text).ok()?.pop()?;
+    let endpoint = settings["controlPlaneEndpoint"].as_str()?;
+    // It may have no port, and kubeadm's default is not that of HTTPS.
+    let parse = |text: &str| format!("https://{text}").parse().ok();
+    parse(&format!("{endpoint}:6443")).or_else(|| parse(endpoint))
 }
 
 fn published_server(info: ConfigMap) -> Option<Server> {
@@ -91,6 +137,7 @@ async fn usable_addresses(
     server: &Server,
     config: &Config,
     api: &Apiservers,
+    peers: &[IpAddr],
 ) -> Option<Vec<SocketAddr>> {
     let lookup = crate::base::dns::resolve(&server.host, server.port);
     let mut addresses = timeout(TIMEOUT, lookup).await.ok()?.ok()?;
@@ -99,21 +146,22 @@ async fn usable_addresses(
     addresses.retain(|address| address.is_ipv4() == is_ipv4);
     let sole = addresses.first().filter(|_| addresses.len() == 1);
     api.sole_endpoint.send_replace(sole.copied());
-    let own = kernel::ask(if_addrs::get_if_addrs).await.ok()?;
-    // These would be answered by this host itself, whatever the balancer thinks of it.
-    addresses.retain(|address| {
+    // Canaries to these would not go through a balancer. Kubespray's endpoint is its first member.
+    let (port, peers) = (config.apiserver.port, peers.to_vec());
+    let is_direct = move |address: &SocketAddr| {
         let is_link_local = match address.ip() {
             IpAddr::V4(ip) => ip.is_link_local(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
-        let is_own_apiserver = address.port() == config.apiserver.port
-            && own.iter().any(|one| one.ip() == address.ip());
-        !(address.ip().is_loopback()
-            || address.ip().is_unspecified()
+        let ip = address.ip();
+        let is_member = peers.contains(&ip) || route::is_local(ip).unwrap_or(true);
+        ip.is_loopback()
+            || ip.is_unspecified()
             || is_link_local
-            || is_own_apiserver)
-    });
+            || (is_member && address.port() == port)
+    };
     addresses.sort_unstable();
-    addresses.truncate(MOST_ADDRESSES);
-    Some(addresses)
+    let usable = addresses.into_iter().filter(move |one| !is_direct(one));
+    let usable = kernel::ask(move || Ok(usable.take(MOST_ADDRESSES).collect()));
+    usable.await.ok()
 }

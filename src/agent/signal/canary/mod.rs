@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use crate::agent::apiservers::Apiservers;
 use crate::agent::handle::DecisionHandle;
-use crate::base::kernel::{self, listeners};
+use crate::base::kernel::{self, listeners, route};
 use crate::config::Config;
 use crate::decision::{CanaryOrder, CanaryResults, Evidence, Landing, Observation, Snapshot};
 use directory::{Directory, Owner};
@@ -48,7 +48,7 @@ impl CanarySender {
             }
         };
         tokio::select! {
-            () = endpoint::follow(&self.config, &self.api, report) => {}
+            () = endpoint::follow(&self, report) => {}
             () = self.follow_orders(&addresses) => {}
         }
     }
@@ -89,7 +89,7 @@ impl CanarySender {
     ) -> (CanaryResults, Vec<Canary>) {
         let (credential, name) = (
             self.api.credentials.own().anonymous(),
-            &self.config.apiserver_name,
+            &self.api.endpoint_name.borrow().clone(),
         );
         let refused_before = self.refusals().await;
         let first = usize::try_from(order.id).unwrap_or(0) % addresses.len().max(1);
@@ -123,8 +123,8 @@ impl CanarySender {
         }
     }
 
-    /// A certificate names a member only if no other has the same. So a canary that may have come
-    /// here is also looked for among this host's sockets.
+    /// Another member may have this one's certificate, and so may a balancer that ends TLS. So a
+    /// canary that may have come here is also looked for among this host's sockets.
     async fn identify(&self, canaries: &[Canary], directory: &Directory) -> Vec<Landing> {
         let owners: Vec<_> = canaries
             .iter()
@@ -133,18 +133,18 @@ impl CanarySender {
         let mut sockets = None;
         if owners.iter().any(|owner| !matches!(owner, Owner::Peer(_))) {
             let address = self.api.local.address().await;
-            sockets = kernel::ask(move || listeners::connections(address).map(flight::fresh))
-                .await
-                .ok();
+            let look = move || {
+                let found = listeners::connections(address).map(flight::fresh)?;
+                Ok(route::is_local(address.ip())?.then_some(found))
+            };
+            sockets = kernel::ask(look).await.ok().flatten();
         }
         let landing = |(canary, owner): (&Canary, Owner)| match (owner, &sockets) {
             (Owner::Peer(peer), _) => Landing::Elsewhere(Some(peer)),
-            (owner, Some(sockets)) if owner == Owner::Me || canary.is_among(sockets) => {
-                Landing::Here(canary.route(sockets))
-            }
+            (_, Some(sockets)) if canary.is_among(sockets) => Landing::Here(canary.route(sockets)),
             (Owner::Unclear, Some(_)) => Landing::Elsewhere(None),
-            (Owner::Me, _) => Landing::Here(None),
-            (Owner::Unclear, None) => Landing::Lost,
+            (Owner::Me, None) => Landing::Here(None),
+            (Owner::Me, Some(_)) | (Owner::Unclear, None) => Landing::Lost,
         };
         canaries.iter().zip(owners).map(landing).collect()
     }
