@@ -121,11 +121,11 @@ pub fn run(targets: &Targets) {
     let clients = Measuring::on(&scene.client, scene.cluster.kubeconfig(), &load);
     let plain = scene.drain(&members[0], false);
     let more = scene.drain(&members[1], true) - plain;
-    targets.at_most("streams lengthen a drain", more, 10.0, " s");
+    targets.at_most("streams lengthen a drain", more, 24.0, " s");
     println!("each member's second handoff in ten minutes:");
     let plain = scene.drain(&members[0], false);
     let more = scene.drain(&members[1], true) - plain;
-    targets.at_most("streams lengthen such a drain", more, 10.0, " s");
+    targets.at_most("streams lengthen such a drain", more, 24.0, " s");
     scene.wait_whole();
     let report = clients.finish();
     let not_ready = &report["not_ready_nodes"];

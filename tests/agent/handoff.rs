@@ -141,7 +141,7 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
             .elapsed()
             .saturating_sub(lab::Timing::SHORT.detection());
         assert!(spread > SECOND / 2, "they were not spread");
-        stays("it is left alone", SECOND, || {
+        stays("it is left alone", 13 * SECOND, || {
             agent.status()["connections"] == 1
         });
         std::io::Write::write_all(&mut stream, b"Host: a\r\n\r\n").unwrap();

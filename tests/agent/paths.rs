@@ -2,9 +2,16 @@
 //! The benchmark `paths` has more cases.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::time::Instant;
 
-use crate::lab::{self, API_PORT, Floating, Lab, Process, Protected, VIP, stays, wait_until};
+use serde_json::json;
+
+use crate::faults::stand_in::{Reply, StandIn};
+use crate::lab::{
+    self, API_PORT, Floating, Lab, Member, Process, Protected, VIP, stays, wait_until,
+};
 use crate::support::{SECOND, accepted, assert_has, lone, open_connection, serving, works};
 
 const SIGNALLED: &str = "sending the apiserver SIGTERM";
@@ -70,7 +77,45 @@ fn keepalived_moves_the_address_first_and_no_client_is_left_hanging() {
 }
 
 #[test]
-fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_a_stream_delays_no_exit() {
+fn the_keepalived_recipe_lets_a_weighted_script_move_the_address_and_nobody_takes_it_back() {
+    lab::isolated(|| {
+        let builder = Lab::builder().members(2).stopped("cp1").stopped("cp2");
+        let lab = builder.without_nodes().start();
+        let haproxy = |member| lab::haproxy_on(member, 8443, "listen api\n  bind :8443\n");
+        let mut members: Vec<_> = (lab.members.iter())
+            .map(|member| {
+                let identity = member.serving_certificate(&lab.ca);
+                StandIn::start(&member.host, API_PORT, Some(&identity)).set_ready(true);
+                let agent = lone(member).start();
+                let own = "/bin/bash -c 'exec 3<>/dev/tcp/127.0.0.1/8443'";
+                let keepalived = lab::keepalived_beside(member, &agent, &VIP.to_string(), own);
+                (haproxy(member), keepalived, agent)
+            })
+            .collect();
+        let holders = || {
+            let addresses = |member: &Member| member.host.run("ip", &["address"]);
+            let holds = |one: &usize| addresses(&lab.members[*one]).contains(&VIP.to_string());
+            (0..2).filter(holds).collect::<Vec<_>>()
+        };
+        for (_, keepalived, _) in &members {
+            keepalived.wait_log("VRRP_Script(drainward) succeeded");
+            keepalived.wait_log("VRRP_Script(own) succeeded");
+        }
+        wait_until("one holder", || holders().len() == 1);
+        // Both ways, since VRRP breaks a tie by the members' addresses.
+        for _ in 0..2 {
+            let holder = holders()[0];
+            members[holder].0.kill();
+            wait_until("the address to move", || holders() == [1 - holder]);
+            members[holder].0 = haproxy(&lab.members[holder]);
+            stays("it stays there", 6 * SECOND, || holders() == [1 - holder]);
+        }
+    });
+}
+
+#[test]
+fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_waits_for_a_slow_write_but_no_stream()
+ {
     lab::isolated(|| {
         let lab = Lab::builder().endpoint(VIP).patched().start();
         let member = lab.member("cp1");
@@ -81,13 +126,8 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_a_stream_delay
         let agent = serving(lone(member));
         let mut client = open_connection(&lab, lab.client.connect((VIP, API_PORT)));
         // A request that never ends, as a stream does not.
-        let tls =
-            rustls::ClientConnection::new(member.apiserver.admin(), "cp1".try_into().unwrap());
-        let tcp = TcpStream::connect(member.address(API_PORT)).unwrap();
-        let mut stream = rustls::StreamOwned::new(tls.unwrap(), tcp);
-        let endless = b"POST /api/v1/namespaces/default/configmaps?timeout=5m HTTP/1.1\r\n\
-                        Host: a\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n{";
-        std::io::Write::write_all(&mut stream, endless).unwrap();
+        let _stream = post(member, "configmaps?timeout=5m", "{", 9);
+        delay_new_secrets(&lab, 22);
 
         let waiting = agent.spawn_cli(&["drain", "--wait"]);
         agent.wait_phase("withdrawing");
@@ -103,7 +143,10 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_a_stream_delay
         );
         fs::write(&script, text).unwrap();
         lab::run(lab::program("chmod").arg("+x").arg(&script));
-        let _kube_vip = Process::spawn("kube-vip", &mut member.host.command(script));
+        let kube_vip =
+            |role: &str| Process::spawn("kube-vip", member.host.command(&script).env(role, "true"));
+        let for_services = kube_vip("svc_enable");
+        let _for_control_plane = kube_vip("cp_enable");
         agent.wait_log(SIGNALLED);
         assert!(
             !member
@@ -111,9 +154,49 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_a_stream_delay
                 .run("ip", &["address"])
                 .contains(&VIP.to_string())
         );
-        // By itself the apiserver would wait a minute for that request.
-        member.apiserver.wait_exit(35 * SECOND);
+        let secret = r#"{"metadata": {"name": "slow"}}"#;
+        let (began, mut answer) = (Instant::now(), [0; 12]);
+        (post(member, "secrets", secret, secret.len()).read_exact(&mut answer)).unwrap();
+        assert_eq!(&answer, b"HTTP/1.1 201");
+        assert!(began.elapsed() > 20 * SECOND, "the write was not slow");
+        // By itself the apiserver would wait a minute for the endless request.
+        member.apiserver.wait_exit(20 * SECOND);
         waiting.wait().ok();
-        assert_has(&agent.log(), &["reset the streams"]);
+        assert_has(&agent.log(), &["resetting the streams"]);
+        for_services.assert_running();
     });
+}
+
+/// Sends a request whose body is said to have this length, on a connection of its own.
+fn post(member: &Member, resource: &str, body: &str, length: usize) -> impl Read + use<> {
+    let tls = rustls::ClientConnection::new(member.apiserver.admin(), "cp1".try_into().unwrap());
+    let tcp = TcpStream::connect(member.address(API_PORT)).unwrap();
+    let mut stream = rustls::StreamOwned::new(tls.unwrap(), tcp);
+    write!(
+        stream,
+        "POST /api/v1/namespaces/default/{resource} HTTP/1.1\r\nHost: a\r\n\
+         Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+    )
+    .unwrap();
+    stream
+}
+
+/// Adds an admission webhook that never answers, and is ignored after this many seconds.
+fn delay_new_secrets(lab: &Lab, seconds: u32) {
+    let ip = lab.client.v4.to_string();
+    let identity = lab.ca.server("webhook", &[&ip]);
+    StandIn::start(&lab.client, 8443, Some(&identity)).answer("POST", Reply::Silence);
+    let ca = k8s_openapi::ByteString(lab.ca.cert.clone().into());
+    let webhook = json!({"metadata": {"name": "slow"}, "webhooks": [{
+        "name": "slow.example.com",
+        "clientConfig": {"url": format!("https://{ip}:8443"), "caBundle": ca},
+        "rules": [{
+            "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"],
+            "operations": ["CREATE"],
+        }],
+        "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "failurePolicy": "Ignore", "timeoutSeconds": seconds,
+    }]});
+    let all = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    lab.api.create(all, &webhook);
 }

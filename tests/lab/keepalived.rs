@@ -7,9 +7,14 @@ use std::{fs, io};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog};
 
 use super::folders::in_checkout;
-use super::{API_PORT, Agent, Member, Process, drainward, scratch};
+use super::{API_PORT, Agent, Member, Process, block, drainward, scratch};
 
 pub fn keepalived(member: &Member, agent: &Agent, address: &str) -> Process {
+    keepalived_beside(member, agent, address, "/bin/true")
+}
+
+/// The manual's recipe, beside an operator's own script with the weight of kubeadm's guide.
+pub fn keepalived_beside(member: &Member, agent: &Agent, address: &str, own: &str) -> Process {
     let folder = scratch("keepalived-files");
     // A copy, since keepalived refuses a program in a folder that others can write to.
     let (binary, config) = (folder.join("drainward"), folder.join("keepalived.conf"));
@@ -19,27 +24,29 @@ pub fn keepalived(member: &Member, agent: &Agent, address: &str) -> Process {
     let route = member.host.run("ip", &["-o", "route", "get", "192.0.2.1"]);
     let device = route.split(' ').nth(2).unwrap();
     let (script, state) = (script.display(), agent.state_dir.display());
-    let text = format!(
-        "global_defs {{
-  script_user root
-}}
-vrrp_script drainward {{
-  script \"{script} --state-dir {state}\"
-  interval 1
-  timeout 5
-  init_fail
-}}
-vrrp_instance api {{
-  interface {device}
+    let check = format!("\"{script} --state-dir {state}\"\n  init_fail");
+    let instance = format!(
+        "interface {device}
   virtual_router_id 51
   virtual_ipaddress {{
     {address}
   }}
   track_script {{
-    drainward
-  }}
+    own"
+    );
+    let recipe = block("docs/balancers.md", "vrrp_instance")
+        .replace("\"/usr/local/bin/keepalived-check.sh\"", &check)
+        .replace("track_script {", &instance);
+    let text = format!(
+        "global_defs {{
+  script_user root
 }}
-"
+vrrp_script own {{
+  script \"{own}\"
+  interval 1
+  weight -2
+}}
+{recipe}"
     );
     fs::write(&config, text).unwrap();
     let mut command = member.host.command("keepalived");

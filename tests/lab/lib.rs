@@ -72,7 +72,7 @@ pub use isolation::{
     isolated, isolated_ahead, isolated_as_root, isolated_for, isolated_main, isolated_main_as_root,
     scratch,
 };
-pub use keepalived::{haproxy_on, keepalived};
+pub use keepalived::{haproxy_on, keepalived, keepalived_beside};
 pub use kube_proxy::kube_proxy;
 pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember};
 pub use manual::block;

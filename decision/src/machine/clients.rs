@@ -14,10 +14,10 @@ use crate::{
 /// An apiserver that is not stopping this long after the signal did not get it, or hangs. After a
 /// signal to the sandbox, the kubelet takes a few seconds to send its SIGTERM.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(15);
-/// After this, a connection that is never idle is reset regardless.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long requests get to end once the port has closed. The apiserver takes 5 s for its watches.
-const LAST_REQUESTS: Duration = Duration::from_secs(6);
+/// How long a request in flight gets to end. Over TLS it looks like a stream, which never ends.
+/// It cannot be longer: the member's Node stays Ready only if its apiserver is back about 26 s
+/// after the port has closed. `docs/internals/stops.md` works that out.
+const REQUEST_GRACE: Duration = Duration::from_secs(20);
 /// The restarted kube-vip may win the election again, and is then signalled again after this.
 const KUBE_VIP_PAUSE: Duration = Duration::from_secs(10);
 const BUSY_COUNT: Duration = Duration::from_millis(100);
@@ -41,14 +41,14 @@ impl Decision {
             None => {}
         }
         let resets = self.due_step() == Some(HandoffStep::Resetting);
-        (self.timers).run_while(Timer::BusyConnections, resets, IDLE_TIMEOUT);
+        (self.timers).run_while(Timer::BusyConnections, resets, REQUEST_GRACE);
 
         let handoff = &self.policy.handoff;
         let has_closed_port = self.readiness.last == Some(Probe::Refused)
             && self.is_out()
             && handoff.method != Method::None
             && !handoff.is_sidecar;
-        (self.timers).run_while(Timer::LastRequests, has_closed_port, LAST_REQUESTS);
+        (self.timers).run_while(Timer::LastRequests, has_closed_port, REQUEST_GRACE);
         if !has_closed_port {
             self.streams = Streams::MayRemain;
         }

@@ -27,7 +27,7 @@ pub async fn obey(local: LocalApiserver, decision: DecisionHandle) {
                 let found = kernel::ask(move || match target {
                     Target::Apiserver => Ok(Some(apiserver()?.process)),
                     Target::Sandbox => apiserver()?.sandbox().map(Some),
-                    Target::KubeVip => Process::in_this_network("kube-vip"),
+                    Target::KubeVip => Process::kube_vip(),
                 });
                 let found = found.await;
                 // Meanwhile the kubelet may have begun to stop it, and two signals would kill it.

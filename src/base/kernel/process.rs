@@ -1,5 +1,6 @@
 //! Finds and signals processes, above all the kube-apiserver that listens on an address.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -14,6 +15,7 @@ use crate::base::text::one_line;
 /// Without it, watches keep a stopping apiserver for a minute and then break.
 pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
 const NAME: &str = "kube-apiserver";
+const PTRACE: &str = "CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it";
 
 /// A running process that can be signalled.
 pub struct Process {
@@ -68,6 +70,45 @@ impl Process {
         Self::find(name, &own, |entry| namespace(entry, "net"))
     }
 
+    /// The kube-vip that has the control plane's address, since another may serve only Services.
+    /// It fails if SIGTERM could not move the address.
+    pub fn kube_vip() -> io::Result<Option<Self>> {
+        let own = namespace(&Entry::myself().map_err(io::Error::other)?, "net");
+        let mut found = Ok(None);
+        for (entry, _) in all()?.filter(|(_, name)| name == "kube-vip") {
+            let (Ok(variables), Ok(arguments)) = (entry.environ(), entry.cmdline()) else {
+                found = Err(io::Error::other(format!("it is hidden without {PTRACE}")));
+                continue;
+            };
+            let is_on = |variable: &str, flag: &str| {
+                let given = (arguments.iter()).find_map(|one| match one.strip_prefix(flag)? {
+                    "" => Some("true"),
+                    rest => rest.strip_prefix('='),
+                });
+                let set = variables.get(OsStr::new(variable));
+                let value = set.and_then(|set| set.to_str()).or(given);
+                value.is_some_and(|value| value.starts_with(['t', 'T', '1']))
+            };
+            let has_control_plane = is_on("cp_enable", "--controlplane");
+            if namespace(&entry, "net") != own
+                || (is_on("svc_enable", "--services") && !has_control_plane)
+            {
+                continue;
+            }
+            let elects = is_on("vip_leaderelection", "--leaderElection");
+            found = if is_on("bgp_enable", "--bgp") && !elects {
+                Err(io::Error::other("in BGP mode it needs a check instead"))
+            } else {
+                Self::open(&entry).map(Some)
+            };
+            // One that says neither may have its settings in a file, and is only a second choice.
+            if has_control_plane {
+                break;
+            }
+        }
+        found
+    }
+
     pub fn check_signallable(&self) -> io::Result<()> {
         test_kill_process(self.pid).map_err(|error| match error {
             rustix::io::Errno::PERM => {
@@ -86,10 +127,7 @@ impl ApiserverProcess {
     /// Fails for any other program. k3s, for one, has the kubelet and etcd in the same process.
     pub fn listening_on(address: SocketAddr) -> io::Result<Self> {
         let ip = address.ip().to_canonical();
-        let is_here = ip.is_loopback()
-            || ip.is_unspecified()
-            || if_addrs::get_if_addrs()?.iter().any(|one| one.ip() == ip);
-        if !is_here {
+        if !super::route::is_local(ip)? {
             return Err(io::Error::other(format!(
                 "{ip} is not an address of this host"
             )));
@@ -147,9 +185,7 @@ fn has_open(entry: &Entry, socket: u64) -> Result<bool, &'static str> {
         (Err(ProcError::PermissionDenied(_)), _) => {
             Err("CAP_DAC_READ_SEARCH, as it is another user's")
         }
-        (_, Err(ProcError::PermissionDenied(_))) => {
-            Err("CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it")
-        }
+        (_, Err(ProcError::PermissionDenied(_))) => Err(PTRACE),
         (files, _) => Ok(files
             .into_iter()
             .flatten()
