@@ -1,47 +1,16 @@
 //! The apiservers that a task may ask, in the order to try them, and the credential for each.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use tokio::sync::watch;
-
-use super::handle::DecisionHandle;
-use super::local_apiserver::LocalApiserver;
-use crate::api::{Credentials, Target};
-use crate::config::{Config, Name, Server};
+use crate::agent::Parts;
+use crate::api::Target;
+use crate::config::Server;
 use crate::decision::{Pool, Probe, Snapshot, Stage};
 
 /// The most peers' apiservers to try, since each that is silent costs a timeout.
 const PEERS: usize = 2;
 
-#[derive(Clone)]
-pub struct Apiservers {
-    config: Arc<Config>,
-    decision: DecisionHandle,
-    pub credentials: Arc<Credentials>,
-    pub local: LocalApiserver,
-    /// The address of the cluster's endpoint, if it has only one. Such an address may float.
-    pub sole_endpoint: watch::Sender<Option<SocketAddr>>,
-    /// The name that canaries ask for, and verify.
-    pub endpoint_name: watch::Sender<Name>,
-}
-
-impl Apiservers {
-    pub fn new(
-        config: Arc<Config>,
-        decision: DecisionHandle,
-        credentials: Arc<Credentials>,
-    ) -> Self {
-        Self {
-            local: LocalApiserver::new(config.clone()),
-            sole_endpoint: watch::Sender::default(),
-            endpoint_name: watch::Sender::new(config.apiserver_name.clone()),
-            config,
-            decision,
-            credentials,
-        }
-    }
-
+impl Parts {
     /// Those of the member's own cluster. The local one is first while it is ready, else last.
     pub fn own_targets(&self) -> Vec<Target> {
         let (now, local) = (self.decision.snapshot(), self.local.target());
@@ -73,10 +42,13 @@ impl Apiservers {
         let mut peers: Vec<_> = now.peers.iter().flatten().collect();
         peers.retain(|peer| peer.stage == Stage::Staying && peer.pool != Pool::Out);
         peers.sort_by_key(|peer| peer.pool != Pool::In);
-        let agents = (peers.iter()).map(|peer| peer.address);
-        let servers =
-            agents.map(|agent| Server::at((agent.ip(), self.config.apiserver.port).into()));
-        let targets = servers.map(|server| Target::member(server, &self.config));
+        let targets = peers.iter().map(|peer| self.peer_target(peer.address));
         targets.take(PEERS).collect()
+    }
+
+    /// The apiserver beside another member's agent.
+    pub fn peer_target(&self, agent: SocketAddr) -> Target {
+        let server = Server::at((agent.ip(), self.config.apiserver.port).into());
+        Target::member(server, &self.config)
     }
 }

@@ -5,7 +5,6 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -15,13 +14,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::agent::doctor::Doctor;
-use crate::agent::handle::DecisionHandle;
-use crate::agent::local_apiserver::LocalApiserver;
-use crate::agent::report::StatusReporter;
+use crate::agent::Parts;
 use crate::agent::signal::listener;
+use crate::agent::{doctor, report};
 use crate::base::text::one_line;
-use crate::config::Config;
 use crate::config::Span;
 use crate::decision::{Drain, HoldKind, Observation, Snapshot};
 use crate::protocol::Open;
@@ -50,27 +46,17 @@ pub fn bind(folder: &Path) -> io::Result<UnixListener> {
     })
 }
 
-pub struct ControlServer {
-    pub local: LocalApiserver,
-    pub config: Arc<Config>,
-    pub decision: DecisionHandle,
-    pub reporter: StatusReporter,
-    pub doctor: Doctor,
-}
-
-pub async fn serve(server: Arc<ControlServer>, listener: UnixListener) {
+pub async fn serve(parts: &'static Parts, listener: UnixListener) {
     let mut silent = ConnectionLimit::default();
     loop {
         let (stream, _) = silent.next(|| listener.accept()).await;
         let client = NEXT_CLIENT.fetch_add(1, Ordering::Relaxed);
-        silent
-            .admit(read_request(server.clone(), stream, client))
-            .await;
+        silent.admit(read_request(parts, stream, client)).await;
     }
 }
 
 async fn read_request(
-    server: Arc<ControlServer>,
+    parts: &'static Parts,
     mut stream: UnixStream,
     client: u64,
 ) -> io::Result<()> {
@@ -78,35 +64,37 @@ async fn read_request(
     let mut reader = BufReader::new(&mut stream).take(4096);
     timeout(TIMEOUT, reader.read_line(&mut line)).await??;
     // It leaves the connection limit, under which a newer connection could end its hold.
-    tokio::spawn(answer(server, stream, client, serde_json::from_str(&line)?));
+    tokio::spawn(answer(parts, stream, client, serde_json::from_str(&line)?));
     Ok(())
 }
 
 async fn answer(
-    server: Arc<ControlServer>,
+    parts: &'static Parts,
     mut stream: UnixStream,
     client: u64,
     request: Request,
 ) -> io::Result<()> {
+    let decision = &parts.decision;
     let waits = matches!(request, Request::Wait { .. } | Request::Examine);
     let _place = (waits.then(|| WAITING.try_acquire()).transpose()).map_err(io::Error::other)?;
     match request {
         Request::Status { check: false } => {}
         Request::Status { check: true } => {
-            (server.reporter.checks).answered("command", Ipv4Addr::LOCALHOST.into(), None);
+            parts
+                .checks
+                .answered("command", Ipv4Addr::LOCALHOST.into(), None);
         }
-        Request::Examine => return examine(&server, &mut stream).await,
+        Request::Examine => return examine(parts, &mut stream).await,
         Request::Drain(Drain { reason, force }) => {
             let reason = one_line(&reason);
             tracing::info!(reason, force, "drain was asked for");
-            server
-                .decision
+            decision
                 .apply(Observation::Drain(Drain { reason, force }))
                 .await;
         }
         Request::Resume { force } => {
             tracing::info!(force, "resume was asked for");
-            server.decision.apply(Observation::Resume { force }).await;
+            decision.apply(Observation::Resume { force }).await;
         }
         Request::Wait { limit, holder } => {
             let id = format!("{holder}-{client}");
@@ -114,31 +102,30 @@ async fn answer(
                 Open::Known(Holder::Drain) => HoldKind::Command,
                 Open::Known(Holder::Guard) => HoldKind::Guard,
                 Open::Known(Holder::Prestop) => HoldKind::Prestop {
-                    listener: listener::current(&server.local).await,
+                    listener: listener::current(&parts.local).await,
                 },
                 Open::Other(_) => HoldKind::Stop,
             };
             let limit = limit
-                .unwrap_or(server.config.hold_timeout.0)
+                .unwrap_or(parts.config.hold_timeout.0)
                 .min(Span::LONGEST);
-            server
-                .decision
+            decision
                 .apply(Observation::HoldOpened {
                     id: id.clone(),
                     limit,
                     kind,
                 })
                 .await;
-            let ended = hold(&server, &mut stream, &id).await;
-            server.decision.observe(Observation::HoldClosed { id });
+            let ended = hold(parts, &mut stream, &id).await;
+            decision.observe(Observation::HoldClosed { id });
             return ended;
         }
     }
-    reply(&server, &mut stream, None, None).await.map(drop)
+    reply(parts, &mut stream, None, None).await.map(drop)
 }
 
 /// Replies at each change, and each second to show that the agent lives.
-async fn hold(server: &ControlServer, stream: &mut UnixStream, id: &str) -> io::Result<()> {
+async fn hold(parts: &Parts, stream: &mut UnixStream, id: &str) -> io::Result<()> {
     let progress = |now: &Snapshot| {
         let release = now.holds.get(id).and_then(|hold| hold.release);
         (
@@ -150,12 +137,12 @@ async fn hold(server: &ControlServer, stream: &mut UnixStream, id: &str) -> io::
         )
     };
     loop {
-        let before = progress(&server.decision.snapshot());
-        let sent = reply(server, stream, Some(id.into()), None).await?;
+        let before = progress(&parts.decision.snapshot());
+        let sent = reply(parts, stream, Some(id.into()), None).await?;
         if sent.release().is_some() {
             return Ok(());
         }
-        let change = server.decision.until(|now| progress(now) != before);
+        let change = parts.decision.until(|now| progress(now) != before);
         tokio::select! {
             _ = timeout(Duration::from_secs(1), change) => {}
             // A client that has gone holds no stop.
@@ -165,13 +152,13 @@ async fn hold(server: &ControlServer, stream: &mut UnixStream, id: &str) -> io::
 }
 
 /// Replies each second to show that the agent lives, and then with the findings.
-async fn examine(server: &ControlServer, stream: &mut UnixStream) -> io::Result<()> {
-    let mut examination = Box::pin(server.doctor.examine());
+async fn examine(parts: &Parts, stream: &mut UnixStream) -> io::Result<()> {
+    let mut examination = Box::pin(doctor::examine(parts));
     loop {
         let findings = timeout(Duration::from_secs(1), &mut examination).await.ok();
         let is_over = findings.is_some();
         let findings = findings.map(|examination| examination.findings);
-        reply(server, stream, None, findings).await?;
+        reply(parts, stream, None, findings).await?;
         if is_over {
             return Ok(());
         }
@@ -179,12 +166,12 @@ async fn examine(server: &ControlServer, stream: &mut UnixStream) -> io::Result<
 }
 
 async fn reply(
-    server: &ControlServer,
+    parts: &Parts,
     stream: &mut UnixStream,
     hold: Option<String>,
     findings: Option<Vec<Problem>>,
 ) -> io::Result<Reply> {
-    let reply = Reply::new(server.reporter.status(), hold, findings);
+    let reply = Reply::new(report::status(parts), hold, findings);
     let line = serde_json::to_string(&reply)? + "\n";
     timeout(TIMEOUT, stream.write_all(line.as_bytes())).await??;
     Ok(reply)

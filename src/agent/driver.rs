@@ -28,12 +28,7 @@ impl Driver {
         files: Files,
         gate_closed: bool,
     ) -> (Self, DecisionHandle) {
-        let stall = policy
-            .balancer
-            .monitor
-            .timing(None)
-            .timeout
-            .max(SHORTEST_STALL);
+        let stall = SHORTEST_STALL.max(policy.balancer.monitor.timing(None).timeout);
         let deadlines = HoldDeadlines(std::mem::take(&mut memory.deadlines));
         let mut decision = Decision::new(policy, memory, files, gate_closed);
         deadlines.restore(&mut decision);

@@ -9,6 +9,7 @@ pub mod effect;
 mod folder;
 mod handle;
 mod local_apiserver;
+mod parts;
 mod ports;
 mod report;
 mod respond;
@@ -28,13 +29,20 @@ use crate::decision::{
 use crate::service::{ListenError, Notices, Topic, log};
 
 pub use driver::Driver;
+use effect::events::{self, Events};
 use effect::gate::{self, Gate, GateError};
+use effect::journal;
 use effect::store::Store;
 use folder::{FolderError, StateFolder};
 pub use handle::DecisionHandle;
+use local_apiserver::LocalApiserver;
+use parts::Parts;
 use ports::Ports;
+use report::Metrics;
+use signal::checks::CheckRecorder;
+use signal::peers::Identity;
 pub use signal::peers::poll as poll_peer;
-use tasks::Parts;
+use tokio::sync::watch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -66,34 +74,54 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     let signals = Signals::of_a_server()?;
     let (config, notices) = (Arc::new(config), Arc::new(Notices::default()));
     let (folder, control_sockets) = StateFolder::claim(&config.state_dir, notices.clone())?;
-    let (folder, bound) = (Arc::new(folder), Ports::bind(&config, control_sockets)?);
-    let gate = config
-        .gate
-        .then(|| Gate::find(config.apiserver.port))
-        .transpose()?;
+    let bound = Ports::bind(&config, control_sockets)?;
+    let gate = config.gate.then(|| Gate::find(config.apiserver.port));
+    let gate = gate.transpose()?;
     let mut memory = folder.load().unwrap_or_default();
     if config.pod.is_none() {
         // Nothing would ever end the marks of a Pod that is no longer watched.
         memory.pod = Seen::default();
     }
     memory.logind &= config.logind;
-    let credentials = Arc::new(Credentials::new(&config));
+    let credentials = Credentials::new(&config);
     credentials.refresh(&notices);
     let (files, problem) = signal::files::read(&folder.path, &folder.store.lock().context.files());
     notices.set(Topic::Files, problem);
     folder.store.lock().context.set_files(&files);
     let policy = policy(&config, &credentials);
     let gate_closed = gate.as_ref().is_some_and(|gate| gate.was_closed);
-    let (driver, handle) = Driver::new(policy, memory, files.clone(), gate_closed);
-    let first = handle.snapshot();
+    let (driver, decision) = Driver::new(policy, memory, files.clone(), gate_closed);
+    let first = decision.snapshot();
     let (member, phase, listen) = (&first.standing.member, first.phase.name(), config.listen);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, member, phase, %listen, shadow = first.shadow, "started");
 
     let mut store = Store::start(folder.path.clone(), folder.store.clone(), notices.clone())?;
-    let parts = Parts::new(config.clone(), handle.clone(), credentials, notices)?;
-    let polling = parts.file_poller(folder.clone(), &bound).start(files)?;
-    let (mut tasks, journal) = parts.start(bound, gate, folder.store.clone())?;
+    let (metrics, (events, queue)) = (Metrics::new()?, Events::new());
+    let parts: &Parts = Box::leak(Box::new(Parts {
+        certificate: bound.certificate.clone(),
+        local: LocalApiserver::new(config.clone()),
+        identity: Identity::random(),
+        checks: CheckRecorder::new(config.clone(), decision.clone(), metrics.checks.clone()),
+        counted: watch::Sender::default(),
+        gate_status: watch::Sender::default(),
+        node_notes: watch::Sender::default(),
+        sole_endpoint: watch::Sender::default(),
+        endpoint_name: watch::Sender::new(config.apiserver_name.clone()),
+        config,
+        decision,
+        credentials,
+        folder,
+        notices,
+        metrics,
+        events,
+    }));
+    let polling = signal::files::start(parts, files)?;
+    let mut tasks = tasks::start(parts, bound);
+    tasks.spawn(events::post_all(parts, queue));
+    if let Some(gate) = gate {
+        tasks.spawn(gate.start(parts)?);
+    }
     let record = async |memory: Memory, before: &Snapshot, now: &Snapshot| {
         // An announcement promises nothing, and the peers usually answer within milliseconds.
         // Storing only the outcome saves one write, and so the disk's delay.
@@ -101,7 +129,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
             store.save(memory).await;
         }
         if now != before {
-            journal.record(before, now);
+            journal::record(parts, before, now);
         }
     };
     let outcome = tokio::select! {
@@ -109,13 +137,13 @@ async fn serve(config: Config) -> Result<(), AgentError> {
         error = polling => Err(error.map_or(AgentError::TaskEnded, Into::into)),
         // A half-dead agent would mislead the balancer; a dead one is restarted.
         _ = tasks.join_next() => Err(AgentError::TaskEnded),
-        () = stop::wait(signals, &config, &handle) => Ok(()),
+        () = stop::wait(signals, &parts.config, &parts.decision) => Ok(()),
     };
     tracing::info!("stopping");
     // The ports close first, so that the next agent can have them once it has the lock.
     tasks.shutdown().await;
     store.close();
-    folder.release();
+    parts.folder.release();
     outcome
 }
 

@@ -7,10 +7,11 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
 
 use super::AgentError;
-use crate::agent::control::{self, ControlServer};
-use crate::agent::respond::{self, Routes};
+use crate::agent::Parts;
+use crate::agent::control::{self};
+use crate::agent::respond::{self};
 use crate::config::Config;
-use crate::service::{Certificate, Notices, Port};
+use crate::service::{Certificate, Port};
 
 /// How long the first checks wait for the first probe and read, rather than get a stale answer.
 const WARMUP: Duration = Duration::from_secs(1);
@@ -45,13 +46,7 @@ impl Ports {
         })
     }
 
-    pub async fn answer(
-        self,
-        routes: Routes,
-        server: ControlServer,
-        notices: Arc<Notices>,
-        mut warm: mpsc::Receiver<()>,
-    ) {
+    pub async fn answer(self, parts: &'static Parts, mut warm: mpsc::Receiver<()>) {
         async fn optional(part: Option<impl Future<Output = ()>>) {
             match part {
                 Some(part) => part.await,
@@ -59,27 +54,22 @@ impl Ports {
             }
         }
         let _ = tokio::time::timeout(WARMUP, warm.recv()).await;
-        let (decision, checks) = (routes.decision.clone(), routes.checks.clone());
-        let agent_check =
-            |listener| respond::agent_check::serve(decision.clone(), checks.clone(), listener);
-        let tcp = |port| respond::tcp::serve(decision.clone(), checks.clone(), notices, port);
+        let agent_check = |listener| respond::agent_check::serve(parts, listener);
+        let tcp = |port| respond::tcp::serve(parts, port);
         tokio::select! {
-            () = respond::routes::serve(routes, self.health) => {}
+            () = respond::routes::serve(parts, self.health) => {}
             () = optional(self.tcp.map(tcp)) => {}
             () = optional(self.agent_check.map(agent_check)) => {}
-            () = serve_commands(Arc::new(server), self.control) => {}
+            () = serve_commands(parts, self.control) => {}
         }
     }
 }
 
-async fn serve_commands(
-    server: Arc<ControlServer>,
-    mut sockets: mpsc::UnboundedReceiver<UnixListener>,
-) {
+async fn serve_commands(parts: &'static Parts, mut sockets: mpsc::UnboundedReceiver<UnixListener>) {
     let mut next = sockets.recv().await;
     while let Some(socket) = next {
         next = tokio::select! {
-            () = control::serve(server.clone(), socket) => None,
+            () = control::serve(parts, socket) => None,
             replacement = sockets.recv() => replacement,
         };
     }

@@ -3,10 +3,11 @@
 //! There is no pool and no proxy: the caller decides which apiserver answers, and a dead
 //! connection affects no other request.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::{CONNECTION, CONTENT_TYPE, HOST};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -99,6 +100,19 @@ pub async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, Failur
     Ok(bytes.into())
 }
 
+/// The body of a 200 answer to a GET in plain HTTP, on a connection of its own.
+pub async fn plain_get(address: SocketAddr, path: &str, limit: usize) -> Result<Bytes, Failure> {
+    let (mut sender, _driver) = http1(TcpStream::connect(address).await?).await?;
+    let request = Request::get(path).header(HOST, address.to_string());
+    let request = request.header(CONNECTION, "close").body(Full::default());
+    let answer = sender.send_request(request.map_err(|error| Failure::broken(&error))?);
+    let (head, body) = (answer.await.map_err(|error| Failure::broken(&error))?).into_parts();
+    if head.status != StatusCode::OK {
+        return Err(Failure::Status(head.status, String::new()));
+    }
+    read_body(body, limit).await
+}
+
 /// Tries each apiserver in turn, for at most `limit`. The error says how each one failed.
 pub async fn first_answer<T, F: Future<Output = Result<T, Failure>>>(
     targets: Vec<Target>,
@@ -159,6 +173,11 @@ impl Connection {
             return Ok(body);
         }
         Err(refusal(head.status, body).await)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, Failure> {
+        let request = json_request(&Method::GET, path, &Value::Null);
+        self.json(request).await
     }
 
     pub async fn json<T: DeserializeOwned>(&mut self, request: Built) -> Result<T, Failure> {

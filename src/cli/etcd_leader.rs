@@ -3,12 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use http::Request;
-use http::header::HOST;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::api::{http1, read_body};
+use crate::api::plain_get;
 use crate::base::terminal::complain;
 
 /// Where kubeadm has etcd serve its metrics. They need no credential.
@@ -27,11 +24,7 @@ pub fn mention() {
 }
 
 async fn is_leader() -> Option<bool> {
-    let (mut sender, _driver) = http1(TcpStream::connect(METRICS).await.ok()?).await.ok()?;
-    let request = Request::get("/metrics").header(HOST, METRICS.to_string());
-    let request = request.body(http_body_util::Full::default()).ok()?;
-    let body = sender.send_request(request).await.ok()?.into_body();
-    let metrics = read_body(body, 4 << 20).await.ok()?;
+    let metrics = plain_get(METRICS, "/metrics", 4 << 20).await.ok()?;
     let mut lines = metrics.split(|byte| *byte == b'\n');
     Some(lines.any(|line| line == b"etcd_server_is_leader 1"))
 }

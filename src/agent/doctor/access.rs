@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use http::StatusCode;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::core::params::{GetParams, ListParams, PostParams};
+use kube::core::params::{ListParams, PostParams};
 use kube::core::{ObjectList, Request};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{Check, Problem, hold_checks};
-use crate::agent::apiservers::Apiservers;
+use crate::agent::Parts;
 use crate::api::{self, Connection, Failure};
 use crate::config::{Config, Name};
 use crate::protocol::holder::{GUARD, NAME_LABEL};
@@ -24,12 +24,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const EXPIRES_SOON: i64 = 7 * 24 * 3600;
 
 /// The findings, and the Pods beside the apiserver if the agent may see them.
-pub async fn examine(
-    config: &Config,
-    apiservers: &Apiservers,
-    status: &Status,
-) -> (Vec<Problem>, Option<Vec<Pod>>) {
-    let credential = apiservers.credentials.objects();
+pub async fn examine(parts: &Parts, status: &Status) -> (Vec<Problem>, Option<Vec<Pod>>) {
+    let config = &parts.config;
+    let credential = parts.credentials.objects();
     let notice = status.problems.get(Topic::Credential.name());
     let blocked = |finding| {
         let unknown = |check: Check| {
@@ -45,7 +42,7 @@ pub async fn examine(
         let none = || Topic::Credential.fault("there is none");
         return blocked(notice.cloned().unwrap_or_else(none));
     }
-    let targets = apiservers.object_targets();
+    let targets = parts.object_targets();
     let everything = json!({"verb": "*", "group": "*", "resource": "*"});
     let greet = |mut connection| async {
         match may(&mut connection, &everything).await {
@@ -68,24 +65,13 @@ pub async fn examine(
     let accepted = accepted(notice, credential.client_expiry, is_admin);
     let node = credential.node_name(config);
     let ask = async {
-        let named = node_name(
-            &mut connection,
-            node.as_ref(),
-            credential.kubelet.as_ref(),
-            config,
-        )
-        .await?;
-        let rights = rights(&mut connection, node.as_ref(), config).await?;
-        Ok((
-            named,
-            rights,
-            pods(&mut connection, node.as_ref(), config).await,
-        ))
+        let (node, kubelet) = (node.as_ref(), credential.kubelet.as_ref());
+        let named = node_name(&mut connection, node, kubelet, config).await?;
+        let rights = rights(&mut connection, node, config).await?;
+        Ok((named, rights, pods(&mut connection, node, config).await))
     };
-    match timeout(2 * TIMEOUT, ask)
-        .await
-        .unwrap_or(Err(Failure::TimedOut))
-    {
+    let answer = timeout(2 * TIMEOUT, ask).await;
+    match answer.unwrap_or(Err(Failure::TimedOut)) {
         Ok((named, rights, pods)) => (vec![accepted, named, rights], pods),
         Err(failure) => blocked(Check::Credential.unknown(failure.to_string(), "try again")),
     }
@@ -134,8 +120,8 @@ async fn node_name(
         let detail = format!("it watches {name}, with the credential of {kubelet}'s kubelet");
         return Ok(CHECK.fault(detail, "leave out --node-name"));
     }
-    let request = Request::new("/api/v1/nodes").get(&name.0, &GetParams::default());
-    let node = match connection.json::<Node>(request).await {
+    let path = format!("/api/v1/nodes/{name}");
+    let node = match connection.get::<Node>(&path).await {
         Err(Failure::Status(StatusCode::NOT_FOUND, _)) => {
             return Ok(CHECK.fault(format!("there is no Node named {name}"), fix));
         }
@@ -225,13 +211,8 @@ async fn pods(
     // A kubelet names a static Pod after its Node.
     let fields = format!("spec.nodeName={node},metadata.name=kube-apiserver-{node}");
     let apiserver = ListParams::default().fields(&fields);
-    let mut pods = list(
-        connection,
-        "/api/v1/namespaces/kube-system/pods",
-        &apiserver,
-    )
-    .await
-    .ok()?;
+    let system = "/api/v1/namespaces/kube-system/pods";
+    let mut pods = list(connection, system, &apiserver).await.ok()?;
     pods.extend(guards(connection, node).await.ok()?);
     Some(pods)
 }
@@ -254,10 +235,10 @@ async fn list(
 }
 
 /// `None` if that cannot be found out.
-pub async fn guard_runs(config: &Config, apiservers: &Apiservers) -> Option<bool> {
-    let credential = apiservers.credentials.objects();
-    let node = &credential.node_name(config)?;
+pub async fn guard_runs(parts: &Parts) -> Option<bool> {
+    let credential = parts.credentials.objects();
+    let node = &credential.node_name(&parts.config)?;
     let ask = |mut connection| async move { guards(&mut connection, node).await };
-    let guards = api::first_answer(apiservers.object_targets(), &credential, TIMEOUT, ask);
+    let guards = api::first_answer(parts.object_targets(), &credential, TIMEOUT, ask);
     Some(guards.await.ok()?.iter().any(hold_checks::is_running_guard))
 }

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Check, Doctor, Problem};
+use super::{Check, Problem};
+use crate::agent::Parts;
 use crate::agent::signal::floating::address_here;
 use crate::base::kernel::{self, process::Process};
 use crate::config::{Config, Handoff};
@@ -18,11 +19,11 @@ pub struct Floating {
     has_kube_vip: bool,
 }
 
-pub async fn floating(doctor: &Doctor) -> Floating {
-    let may_float = doctor.api.sole_endpoint.borrow().is_some();
+pub async fn floating(parts: &Parts) -> Floating {
+    let may_float = parts.sole_endpoint.borrow().is_some();
     let find_kube_vip = || Process::in_this_network("kube-vip");
     Floating {
-        here: address_here(&doctor.api).await.ok().flatten(),
+        here: address_here(parts).await.ok().flatten(),
         has_kube_vip: may_float && matches!(kernel::ask(find_kube_vip).await, Ok(Some(_))),
     }
 }

@@ -92,23 +92,10 @@ impl InstalledHold {
 
 fn find(pods: &[Pod]) -> Vec<InstalledHold> {
     let hook = apiserver(pods).and_then(|(pod, container)| {
-        let hook = container
-            .lifecycle
-            .as_ref()?
-            .pre_stop
-            .as_ref()?
-            .exec
-            .as_ref()?;
-        let command = hook
-            .command
-            .clone()
-            .filter(|words| words.iter().any(|word| word == "prestop"))?;
-        Some(InstalledHold::new(
-            "the preStop hook",
-            Holder::Prestop,
-            pod,
-            command,
-        ))
+        let hook = container.lifecycle.as_ref()?.pre_stop.as_ref()?;
+        let command = hook.exec.as_ref()?.command.clone()?;
+        (command.iter().any(|word| word == "prestop"))
+            .then(|| InstalledHold::new("the preStop hook", Holder::Prestop, pod, command))
     });
     let guard = containers(pods).find_map(|(pod, container)| {
         is_running_guard(pod)

@@ -7,7 +7,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use tokio::time::timeout;
 
 use super::{Check, Problem, hold_checks};
-use crate::agent::apiservers::Apiservers;
+use crate::agent::Parts;
 use crate::api::{Failure, dial};
 use crate::base::kernel::process::{ApiserverProcess, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::config::{Config, Handoff};
@@ -53,15 +53,12 @@ pub fn agent(status: &Status) -> Vec<Problem> {
     found
 }
 
-pub async fn ports_and_tls(config: &Config, apiservers: &Apiservers) -> [Problem; 2] {
-    let credential = apiservers.credentials.own();
-    let target = apiservers.local.target();
+pub async fn ports_and_tls(parts: &Parts) -> [Problem; 2] {
+    let (config, credential) = (&parts.config, parts.credentials.own());
+    let target = parts.local.target();
     let (listen, server, name) = (config.listen, &target.server, &config.apiserver_name);
-    let dialled = timeout(
-        Duration::from_secs(5),
-        dial(&target, &credential, b"http/1.1"),
-    )
-    .await;
+    let dialled = dial(&target, &credential, b"http/1.1");
+    let dialled = timeout(Duration::from_secs(5), dialled).await;
     let mut port = if listen.ip.is_some_and(|ip| ip.is_loopback()) {
         Check::Port.fault(
             format!("it listens on {listen}, which no peer or balancer can reach"),
@@ -102,13 +99,9 @@ pub fn check_capabilities(
     if hands_off && config.handoff != Handoff::None && !own.contains(CapabilitySet::NET_ADMIN) {
         lacks.push("it cannot reset connections without CAP_NET_ADMIN".to_owned());
     }
-    let problem = match process {
-        Ok(process) => process
-            .check_signallable()
-            .err()
-            .map(|error| error.to_string()),
-        Err(error) => Some(error.to_string()),
-    };
+    let process = process.map_err(ToString::to_string);
+    let signal = |one: &ApiserverProcess| one.check_signallable().map_err(|why| why.to_string());
+    let problem = process.and_then(signal).err();
     if let Some(problem) = problem.filter(|_| hands_off && restarts && status.ready) {
         lacks.push(format!("it cannot restart the apiserver, since {problem}"));
     }

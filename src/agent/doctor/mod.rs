@@ -8,27 +8,16 @@ mod balancer;
 mod hold_checks;
 mod host;
 mod peers;
-mod periodic;
+pub(super) mod periodic;
 mod service;
 pub(super) mod unheld_drain;
 
-use std::sync::Arc;
-
-use super::apiservers::Apiservers;
-use super::report::StatusReporter;
+use super::report;
+use crate::agent::Parts;
 use crate::base::kernel::{self, process::ApiserverProcess};
-use crate::config::Config;
 use crate::protocol::problem::{Check, Problem};
 use crate::protocol::report::StopsHeld;
 pub use host::without_agent;
-pub(super) use periodic::Examiner;
-
-#[derive(Clone)]
-pub struct Doctor {
-    pub config: Arc<Config>,
-    pub api: Apiservers,
-    pub reporter: StatusReporter,
-}
 
 #[derive(Clone)]
 pub struct Examination {
@@ -38,49 +27,40 @@ pub struct Examination {
     pub answers: Option<String>,
 }
 
-impl Doctor {
-    pub async fn examine(&self) -> Examination {
-        let (config, status) = (&self.config, self.reporter.status());
-        let (before, address) = (
-            self.reporter.decision.snapshot(),
-            self.api.local.address().await,
-        );
-        let ((mut findings, pods), ports, peers, has_policy, floating, process) = tokio::join!(
-            access::examine(config, &self.api, &status),
-            host::ports_and_tls(config, &self.api),
-            peers::examine(config, &status),
-            service::has_policy(config, &self.api, &before),
-            balancer::floating(self),
-            kernel::ask(move || ApiserverProcess::listening_on(address)),
-        );
-        let (now, pods) = (self.reporter.decision.snapshot(), pods.as_deref());
-        findings.extend(ports);
-        findings.push(peers);
-        findings.push(host::check_capabilities(config, &status, process.as_ref()));
+pub(super) async fn examine(parts: &Parts) -> Examination {
+    let (config, status) = (&parts.config, report::status(parts));
+    let (before, address) = (parts.decision.snapshot(), parts.local.address().await);
+    let ((mut findings, pods), reach, peers, has_policy, floating, process) = tokio::join!(
+        access::examine(parts, &status),
+        host::ports_and_tls(parts),
+        peers::examine(config, &status),
+        service::has_policy(parts, &before),
+        balancer::floating(parts),
+        kernel::ask(move || ApiserverProcess::listening_on(address)),
+    );
+    let (now, pods) = (parts.decision.snapshot(), pods.as_deref());
+    findings.extend(reach);
+    findings.push(peers);
+    findings.push(host::check_capabilities(config, &status, process.as_ref()));
 
-        let declared = || Some(hold_checks::command_line(hold_checks::apiserver(pods?)?.1));
-        let arguments = process.ok().map(|found| found.arguments).or_else(declared);
-        let arguments = arguments.as_deref();
-        let detection = hold_checks::detection_time(config, now.balancer.timing);
-        let (holds, held) = hold_checks::examine(config, &status, detection, pods);
-        let is_static_pod = held.restart.is_some();
-        findings.extend(holds);
-        findings.push(host::shutdown_flags(arguments, is_static_pod));
-        findings.extend(service::examine(
-            config,
-            has_policy,
-            arguments,
-            is_static_pod,
-        ));
+    let declared = || Some(hold_checks::command_line(hold_checks::apiserver(pods?)?.1));
+    let arguments = process.ok().map(|found| found.arguments).or_else(declared);
+    let arguments = arguments.as_deref();
+    let detection = hold_checks::detection_time(config, now.balancer.timing);
+    let (holds, held) = hold_checks::examine(config, &status, detection, pods);
+    let is_static_pod = held.restart.is_some();
+    findings.extend(holds);
+    findings.push(host::shutdown_flags(arguments, is_static_pod));
+    let service = service::examine(config, has_policy, arguments, is_static_pod);
+    findings.extend(service);
 
-        let quiet = self.reporter.checks.quiet_for();
-        findings.push(balancer::examine(config, &now, quiet, floating));
-        findings.extend(host::agent(&status));
-        findings.sort_by(|a, b| a.check.cmp(&b.check));
-        Examination {
-            findings,
-            held,
-            answers: None,
-        }
+    let quiet = parts.checks.quiet_for();
+    findings.push(balancer::examine(config, &now, quiet, floating));
+    findings.extend(host::agent(&status));
+    findings.sort_by(|a, b| a.check.cmp(&b.check));
+    Examination {
+        findings,
+        held,
+        answers: None,
     }
 }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Doctor, Examination};
+use crate::agent::Parts;
 use crate::agent::signal::node::NodeNotes;
 use crate::decision::{Probe, Snapshot};
 use crate::protocol::problem::Level;
@@ -18,48 +17,41 @@ const SETTLING_TIME: Duration = Duration::from_secs(15);
 /// Bounds the work that the Node's annotation can cause.
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Examiner {
-    pub doctor: Doctor,
-    pub node: watch::Receiver<NodeNotes>,
-    pub latest: watch::Sender<Option<Examination>>,
+pub async fn run(parts: &Parts) {
+    let (mut node, mut interval, mut answers) =
+        (parts.node_notes.subscribe(), Duration::ZERO, None);
+    loop {
+        let is_new =
+            |notes: &NodeNotes| notes.open_question().is_some() && notes.question != answers;
+        tokio::select! {
+            Ok(_) = node.wait_for(is_new) => {}
+            () = until_due(parts, interval) => {}
+        }
+        answers.clone_from(&node.borrow().question);
+        let mut examination = super::examine(parts).await;
+        examination.answers.clone_from(&answers);
+        let is_well = (examination.findings.iter()).all(|one| one.level == Level::Ok);
+        interval = if is_well {
+            INTERVAL
+        } else {
+            INTERVAL_WHILE_UNWELL
+        };
+        parts.metrics.examination.send_replace(Some(examination));
+        sleep(PAUSE).await;
+    }
 }
 
-impl Examiner {
-    pub async fn run(self) {
-        let (mut node, mut interval, mut answers) = (self.node.clone(), Duration::ZERO, None);
-        loop {
-            let is_new =
-                |notes: &NodeNotes| notes.open_question().is_some() && notes.question != answers;
-            tokio::select! {
-                Ok(_) = node.wait_for(is_new) => {}
-                () = self.until_due(interval) => {}
-            }
-            answers.clone_from(&node.borrow().question);
-            let mut examination = self.doctor.examine().await;
-            examination.answers.clone_from(&answers);
-            let is_well = (examination.findings.iter()).all(|one| one.level == Level::Ok);
-            interval = if is_well {
-                INTERVAL
-            } else {
-                INTERVAL_WHILE_UNWELL
-            };
-            self.latest.send_replace(Some(examination));
-            sleep(PAUSE).await;
-        }
-    }
-
-    /// Due after `interval`, or after a restart of the apiserver, which may have lost the hook.
-    async fn until_due(&self, interval: Duration) {
-        let decision = &self.doctor.reporter.decision;
-        // After a quick restart, the probes may only see the new apiserver starting.
-        let before = decision.snapshot().last_probe;
-        let is_news = |now: &Snapshot| now.last_probe != before || is_disturbed(now);
-        let _ = timeout(interval, decision.until(is_news)).await;
-        loop {
-            decision.until(|now| !is_disturbed(now)).await;
-            if (timeout(SETTLING_TIME, decision.until(is_disturbed)).await).is_err() {
-                return;
-            }
+/// Due after `interval`, or after a restart of the apiserver, which may have lost the hook.
+async fn until_due(parts: &Parts, interval: Duration) {
+    let decision = &parts.decision;
+    // After a quick restart, the probes may only see the new apiserver starting.
+    let before = decision.snapshot().last_probe;
+    let is_news = |now: &Snapshot| now.last_probe != before || is_disturbed(now);
+    let _ = timeout(interval, decision.until(is_news)).await;
+    loop {
+        decision.until(|now| !is_disturbed(now)).await;
+        if (timeout(SETTLING_TIME, decision.until(is_disturbed)).await).is_err() {
+            return;
         }
     }
 }

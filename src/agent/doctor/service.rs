@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Check, Problem, hold_checks};
-use crate::agent::apiservers::Apiservers;
+use crate::agent::Parts;
 use crate::agent::signal::service;
 use crate::base::kernel::process::flag;
 use crate::base::text::duration;
@@ -18,12 +18,12 @@ const DELAY_FLAG: &str = "--shutdown-delay-duration";
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Asks again, since the policy may have been applied a moment ago.
-pub async fn has_policy(config: &Config, api: &Apiservers, now: &Snapshot) -> Option<bool> {
+pub async fn has_policy(parts: &Parts, now: &Snapshot) -> Option<bool> {
     // An apiserver that is still starting refuses what it will allow later.
-    if config.pod.is_some() || now.last_probe != Some(Probe::Ready) {
+    if parts.config.pod.is_some() || now.last_probe != Some(Probe::Ready) {
         return now.service.has_policy;
     }
-    let answer = timeout(TIMEOUT, service::ask(api)).await;
+    let answer = timeout(TIMEOUT, service::ask(parts)).await;
     answer.ok().flatten().or(now.service.has_policy)
 }
 

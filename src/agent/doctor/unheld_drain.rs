@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Doctor, Examination, access};
-use crate::agent::effect::events::Events;
+use super::{Examination, access};
+use crate::agent::Parts;
 use crate::api::events::Severity;
 use crate::decision::{Cause, HoldKind, Phase, Snapshot};
 
@@ -16,12 +15,8 @@ const MESSAGE: &str = "the Node is cordoned and no guard runs on it, so `kubectl
                        wait; run `drainward drain --wait` there before you stop it";
 
 /// It says nothing where no guard has ever run: there `drainward cluster` has it as a fault.
-pub async fn follow(
-    doctor: Doctor,
-    mut examinations: watch::Receiver<Option<Examination>>,
-    events: Events,
-) {
-    let decision = &doctor.reporter.decision;
+pub async fn follow(parts: &Parts) {
+    let (decision, mut examinations) = (&parts.decision, parts.metrics.examination.subscribe());
     let is_cordoned = |now: &Snapshot| now.marks.iter().any(|mark| mark.cause == Cause::Cordon);
     let is_guarded = |now: &Snapshot| now.holds.values().any(|hold| hold.kind == HoldKind::Guard);
     let is_harmless = |now: &Snapshot| {
@@ -40,11 +35,13 @@ pub async fn follow(
             timeout(EVICTION_TIME, decision.until(is_harmless))
                 .await
                 .is_err()
-                && access::guard_runs(&doctor.config, &doctor.api).await == Some(false)
+                && access::guard_runs(parts).await == Some(false)
         };
         if is_unheld.await && !is_harmless(&decision.snapshot()) {
             tracing::warn!("{MESSAGE}");
-            events.record(Severity::Warning, "DrainNotHeld", MESSAGE);
+            parts
+                .events
+                .record(Severity::Warning, "DrainNotHeld", MESSAGE);
         }
         decision.until(|now| !is_cordoned(now)).await;
     }

@@ -1,7 +1,6 @@
 //! Writes the phase and the released hold as annotations on the Node or Pod, for controllers that
 //! can only reach the member through the API.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -10,13 +9,12 @@ use kube::core::params::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::agent::apiservers::Apiservers;
-use crate::agent::handle::{DecisionHandle, yield_to_checks};
+use crate::agent::Parts;
+use crate::agent::handle::yield_to_checks;
 use crate::api::{Connection, Failure, first_answer};
-use crate::config::Config;
 use crate::decision::{Cause, Seen, Snapshot, annotation_hold};
 use crate::protocol::annotations::{PHASE, RELEASED};
-use crate::service::{Notices, Topic};
+use crate::service::Topic;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(2);
@@ -24,81 +22,69 @@ const RETRY: Duration = Duration::from_secs(2);
 /// The collection, the name and the patch.
 type Answer = (String, String, Value);
 
-pub struct Annotator {
-    pub config: Arc<Config>,
-    pub api: Apiservers,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-}
-
-impl Annotator {
-    pub async fn run(self) {
-        let mut written = Vec::new();
-        loop {
-            self.decision
-                .until(|now| self.answers(now, &written) != written)
-                .await;
-            yield_to_checks().await;
-            let wanted = self.answers(&self.decision.snapshot(), &written);
-            let mut problem = None;
-            for answer in wanted.iter().filter(|answer| !written.contains(answer)) {
-                problem = self.write(answer).await.err().or(problem);
+pub async fn run(parts: &Parts) {
+    let decision = &parts.decision;
+    let mut written = Vec::new();
+    loop {
+        decision
+            .until(|now| answers(parts, now, &written) != written)
+            .await;
+        yield_to_checks().await;
+        let wanted = answers(parts, &decision.snapshot(), &written);
+        let mut problem = None;
+        for answer in wanted.iter().filter(|answer| !written.contains(answer)) {
+            problem = write(parts, answer).await.err().or(problem);
+        }
+        let has_credential = parts.credentials.objects().is_complete();
+        let notice =
+            (problem.as_ref()).map(|why| Topic::Annotations.failed_request(why, has_credential));
+        parts.notices.set_problem(Topic::Annotations, notice);
+        if problem.is_none() {
+            written = wanted;
+        } else {
+            // A failed patch may still have been applied, so every patch is sent again.
+            for (.., patch) in &mut written {
+                *patch = Value::Null;
             }
-            let has_credential = self.api.credentials.objects().is_complete();
-            let notice = (problem.as_ref())
-                .map(|why| Topic::Annotations.failed_request(why, has_credential));
-            self.notices.set_problem(Topic::Annotations, notice);
-            if problem.is_none() {
-                written = wanted;
-            } else {
-                // A failed patch may still have been applied, so every patch is sent again.
-                for (.., patch) in &mut written {
-                    *patch = Value::Null;
-                }
-                sleep(RETRY).await;
-            }
+            sleep(RETRY).await;
         }
     }
+}
 
-    fn answers(&self, now: &Snapshot, written: &[Answer]) -> Vec<Answer> {
-        let answer = |collection: String, seen: &Seen, always: bool| {
-            let (uid, hold) = (seen.content.uid.as_ref()?, seen.content.hold.as_ref());
-            let is_released = |id: &&String| {
-                let hold = now.holds.get(&annotation_hold(id));
-                hold.is_some_and(|hold| hold.release.is_some())
-            };
-            let begun = written.iter().any(|(earlier, ..)| *earlier == collection);
-            // Shadow mode writes only to release a hold, which would otherwise wait in vain.
-            (hold.is_some() || begun || (always && !now.shadow)).then(|| {
-                let phase = (!now.shadow).then_some(now.phase);
-                let annotations = json!({PHASE: phase, RELEASED: hold.filter(is_released)});
-                let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
-                (collection, seen.name.clone(), patch)
-            })
+fn answers(parts: &Parts, now: &Snapshot, written: &[Answer]) -> Vec<Answer> {
+    let answer = |collection: String, seen: &Seen, always: bool| {
+        let (uid, hold) = (seen.content.uid.as_ref()?, seen.content.hold.as_ref());
+        let is_released = |id: &&String| {
+            let hold = now.holds.get(&annotation_hold(id));
+            hold.is_some_and(|hold| hold.release.is_some())
         };
-        // A Pod's service account needs the right to patch only where the annotations are used.
-        let asked = now.marks.iter().any(|mark| mark.cause == Cause::PodDrain);
-        let pods = self
-            .config
-            .pod
-            .as_ref()
-            .map(|pod| format!("/api/v1/namespaces/{}/pods", pod.namespace));
-        let pod = pods.and_then(|pods| answer(pods, &now.pod, asked));
-        answer("/api/v1/nodes".into(), &now.node, true)
-            .into_iter()
-            .chain(pod)
-            .collect()
-    }
+        let begun = written.iter().any(|(earlier, ..)| *earlier == collection);
+        // Shadow mode writes only to release a hold, which would otherwise wait in vain.
+        (hold.is_some() || begun || (always && !now.shadow)).then(|| {
+            let phase = (!now.shadow).then_some(now.phase);
+            let annotations = json!({PHASE: phase, RELEASED: hold.filter(is_released)});
+            let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+            (collection, seen.name.clone(), patch)
+        })
+    };
+    // A Pod's service account needs the right to patch only where the annotations are used.
+    let asked = now.marks.iter().any(|mark| mark.cause == Cause::PodDrain);
+    let pod = parts.config.pod.as_ref().and_then(|pod| {
+        let pods = format!("/api/v1/namespaces/{}/pods", pod.namespace);
+        answer(pods, &now.pod, asked)
+    });
+    let node = answer("/api/v1/nodes".into(), &now.node, true);
+    node.into_iter().chain(pod).collect()
+}
 
-    async fn write(&self, (collection, name, change): &Answer) -> Result<(), String> {
-        let outcome = patch(&self.api, collection, name, change).await;
-        outcome.map_err(|failures| format!("cannot set {PHASE} on {name}: {failures}"))
-    }
+async fn write(parts: &Parts, (collection, name, change): &Answer) -> Result<(), String> {
+    let outcome = patch(parts, collection, name, change).await;
+    outcome.map_err(|failures| format!("cannot set {PHASE} on {name}: {failures}"))
 }
 
 /// Merges `change` into the member's Node or Pod. An object that has gone is no error.
 pub async fn patch(
-    api: &Apiservers,
+    parts: &Parts,
     collection: &str,
     name: &str,
     change: &Value,
@@ -111,13 +97,8 @@ pub async fn patch(
             outcome => outcome.map(drop),
         }
     };
-    first_answer(
-        api.object_targets(),
-        &api.credentials.objects(),
-        TIMEOUT,
-        send,
-    )
-    .await
+    let credential = parts.credentials.objects();
+    first_answer(parts.object_targets(), &credential, TIMEOUT, send).await
 }
 
 /// Whether the object is gone or has been replaced, which the watch will report. An admission

@@ -1,19 +1,15 @@
 //! Posts Events about the member's Node, or its Pod when it has no Node.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::agent::apiservers::Apiservers;
-use crate::agent::handle::DecisionHandle;
+use crate::agent::Parts;
 use crate::agent::handle::yield_to_checks;
 use crate::api::events::{Event, Reporter, Severity};
 use crate::api::{Connection, first_answer};
-use crate::config::Config;
-use crate::service::Notices;
 use crate::service::Topic;
 
 const QUEUE: usize = 64;
@@ -22,37 +18,14 @@ const RETRY: Duration = Duration::from_secs(2);
 /// An Event about an outage can only be posted after it.
 const WORTH_POSTING_FOR: Duration = Duration::from_mins(10);
 
-pub struct EventPoster {
-    pub config: Arc<Config>,
-    pub api: Apiservers,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-}
-
 /// Each Event is queued with a monotonic time, since the wall clock can jump.
-#[derive(Clone)]
 pub struct Events(mpsc::Sender<(Event, Instant)>);
 
 impl Events {
-    /// The queue, and the task that empties it.
-    pub fn new(poster: EventPoster) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut events) = mpsc::channel::<(Event, Instant)>(QUEUE);
-        let task = async move {
-            while let Some((event, queued)) = events.recv().await {
-                yield_to_checks().await;
-                while let Err(problem) = post(&poster, &event).await {
-                    let has_credential = poster.api.credentials.objects().is_complete();
-                    let detail = format!("cannot post Events: {problem}");
-                    let notice = Topic::Events.failed_request(detail, has_credential);
-                    poster.notices.set_problem(Topic::Events, Some(notice));
-                    sleep(RETRY).await;
-                    if queued.elapsed() > WORTH_POSTING_FOR {
-                        break;
-                    }
-                }
-            }
-        };
-        (Self(queue), task)
+    /// With the queue for [`post_all`].
+    pub fn new() -> (Self, mpsc::Receiver<(Event, Instant)>) {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        (Self(sender), queue)
     }
 
     /// Never waits. With a full queue the Event is dropped; the log has it too.
@@ -62,10 +35,26 @@ impl Events {
     }
 }
 
-async fn post(poster: &EventPoster, event: &Event) -> Result<(), String> {
-    let credential = poster.api.credentials.objects();
-    let node = credential.node_name(&poster.config);
-    let about = &match (&node, &poster.config.pod) {
+pub async fn post_all(parts: &Parts, mut queue: mpsc::Receiver<(Event, Instant)>) {
+    while let Some((event, queued)) = queue.recv().await {
+        yield_to_checks().await;
+        while let Err(problem) = post(parts, &event).await {
+            let has_credential = parts.credentials.objects().is_complete();
+            let detail = format!("cannot post Events: {problem}");
+            let notice = Topic::Events.failed_request(detail, has_credential);
+            parts.notices.set_problem(Topic::Events, Some(notice));
+            sleep(RETRY).await;
+            if queued.elapsed() > WORTH_POSTING_FOR {
+                break;
+            }
+        }
+    }
+}
+
+async fn post(parts: &Parts, event: &Event) -> Result<(), String> {
+    let credential = parts.credentials.objects();
+    let node = credential.node_name(&parts.config);
+    let about = &match (&node, &parts.config.pod) {
         (Some(name), _) => ObjectReference {
             kind: Some("Node".into()),
             name: Some(name.to_string()),
@@ -77,7 +66,7 @@ async fn post(poster: &EventPoster, event: &Event) -> Result<(), String> {
             kind: Some("Pod".into()),
             namespace: Some(pod.namespace.to_string()),
             name: Some(pod.name.to_string()),
-            uid: poster.decision.snapshot().pod.content.uid.clone(),
+            uid: parts.decision.snapshot().pod.content.uid.clone(),
             ..ObjectReference::default()
         },
         (None, None) => return Err("the Node's name is unknown; set --node-name".into()),
@@ -94,7 +83,7 @@ async fn post(poster: &EventPoster, event: &Event) -> Result<(), String> {
             connection.json(request).await
         })
     };
-    first_answer(poster.api.object_targets(), &credential, TIMEOUT, create).await?;
-    poster.notices.set(Topic::Events, None);
+    first_answer(parts.object_targets(), &credential, TIMEOUT, create).await?;
+    parts.notices.set(Topic::Events, None);
     Ok(())
 }

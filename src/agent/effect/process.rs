@@ -1,19 +1,17 @@
 //! Obeys the orders about processes: it inspects the apiserver, and sends SIGTERM.
 
 use std::io;
-use std::sync::Arc;
 
-use crate::agent::handle::DecisionHandle;
-use crate::agent::local_apiserver::LocalApiserver;
+use crate::agent::Parts;
 use crate::base::kernel;
 use crate::base::kernel::process::{ApiserverProcess, Process, ends_its_watches};
 use crate::decision::{Inspection, Observation, ProcessOrder, Snapshot, Target};
-use crate::service::{Notices, Topic};
+use crate::service::Topic;
 
-pub async fn obey(local: LocalApiserver, decision: DecisionHandle) {
+pub async fn obey(parts: &Parts) {
     loop {
-        let order = decision.next(|now| now.orders.process).await;
-        let address = local.address().await;
+        let order = parts.decision.next(|now| now.orders.process).await;
+        let address = parts.local.address().await;
         let apiserver = move || ApiserverProcess::listening_on(address);
         let report = match order {
             ProcessOrder::Inspect => {
@@ -31,14 +29,14 @@ pub async fn obey(local: LocalApiserver, decision: DecisionHandle) {
                 });
                 let found = found.await;
                 // Meanwhile the kubelet may have begun to stop it, and two signals would kill it.
-                if decision.snapshot().orders.process != Some(order) {
+                if parts.decision.snapshot().orders.process != Some(order) {
                     continue;
                 }
                 let sent = terminate(found, target).map_err(|error| error.to_string());
                 Observation::Signalled(target, sent)
             }
         };
-        decision.apply(report).await;
+        parts.decision.apply(report).await;
     }
 }
 
@@ -65,10 +63,12 @@ pub fn notice(now: &Snapshot) -> Option<String> {
 }
 
 /// Keeps the handoff's notice current, and clears it when the withdrawal ends.
-pub async fn report(decision: DecisionHandle, notices: Arc<Notices>) {
+pub async fn report(parts: &Parts) {
     let state = |now: &Snapshot| (now.phase.is_withdrawn(), now.no_restart.clone());
     loop {
-        notices.set(Topic::Handoff, notice(&decision.snapshot()));
-        decision.changed(state).await;
+        parts
+            .notices
+            .set(Topic::Handoff, notice(&parts.decision.snapshot()));
+        parts.decision.changed(state).await;
     }
 }

@@ -6,17 +6,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::agent::handle::DecisionHandle;
-use crate::agent::local_apiserver::LocalApiserver;
-use crate::agent::report::Metrics;
-use crate::agent::signal::connections::{Counted, from_sources};
+use crate::agent::Parts;
+use crate::agent::signal::connections::from_sources;
 use crate::base::kernel::sockets::{self, Cookie, Socket};
 use crate::base::kernel::{self, listeners, tickle};
 use crate::decision::{Observation, Pace, Reset};
-use crate::service::{Notices, Topic};
+use crate::service::Topic;
 
 /// A connection that has been answered, and silent for this long, has no request in flight.
 const IDLE: Duration = Duration::from_millis(40);
@@ -24,126 +21,110 @@ const IDLE: Duration = Duration::from_millis(40);
 const TICKLES: u32 = 20;
 const TICKLE_PAUSE: Duration = Duration::from_millis(250);
 
-pub struct Resetter {
-    pub local: LocalApiserver,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-    pub metrics: Arc<Metrics>,
-    pub counted: watch::Receiver<Counted>,
+pub async fn run(parts: &Parts) {
+    let decision = &parts.decision;
+    let clear_notice = async {
+        loop {
+            (decision.changed(|now| now.orders.polls.peers_apiservers)).await;
+            parts.notices.set(Topic::Shedding, None);
+        }
+    };
+    let obey = async {
+        loop {
+            let order = decision.next(|now| now.orders.reset.clone()).await;
+            let outcome = carry_out(parts, &order).await;
+            if outcome.unwrap_or_else(|error| give_up(parts, &order, &error)) {
+                decision.apply(Observation::ResetEnded(order)).await;
+                sleep(Pace::TICK).await;
+            }
+        }
+    };
+    tokio::join!(clear_notice, obey);
 }
 
-impl Resetter {
-    pub async fn run(self) {
-        let clear_notice = async {
-            loop {
-                (self
-                    .decision
-                    .changed(|now| now.orders.polls.peers_apiservers))
-                .await;
-                self.notices.set(Topic::Shedding, None);
-            }
-        };
-        let obey = async {
-            loop {
-                let order = self.decision.next(|now| now.orders.reset.clone()).await;
-                if self
-                    .carry_out(&order)
-                    .await
-                    .unwrap_or_else(|error| self.give_up(&order, &error))
-                {
-                    self.decision.apply(Observation::ResetEnded(order)).await;
-                    sleep(Pace::TICK).await;
-                }
-            }
-        };
-        tokio::join!(clear_notice, obey);
-    }
+fn give_up(parts: &Parts, order: &Reset, error: &io::Error) -> bool {
+    let (topic, effect) = match order {
+        Reset::Counted { .. } => (Topic::Handoff, "they are waited for"),
+        Reset::Shed(..) => (Topic::Shedding, "clients stay on this member"),
+        Reset::Streams => (Topic::Handoff, "streams delay the apiserver's exit"),
+        Reset::Stranded(_) => (Topic::Handoff, "the floating address's clients may hang"),
+    };
+    let notice = format!(
+        "cannot reset connections ({error}), so {effect}; that needs CAP_NET_ADMIN, and a \
+         kernel with CONFIG_INET_DIAG_DESTROY"
+    );
+    parts.notices.set(topic, Some(notice));
+    true
+}
 
-    fn give_up(&self, order: &Reset, error: &io::Error) -> bool {
-        let (topic, effect) = match order {
-            Reset::Counted { .. } => (Topic::Handoff, "they are waited for"),
-            Reset::Shed(..) => (Topic::Shedding, "clients stay on this member"),
-            Reset::Streams => (Topic::Handoff, "streams delay the apiserver's exit"),
-            Reset::Stranded(_) => (Topic::Handoff, "the floating address's clients may hang"),
-        };
-        let notice = format!(
-            "cannot reset connections ({error}), so {effect}; that needs CAP_NET_ADMIN, and a \
-             kernel with CONFIG_INET_DIAG_DESTROY"
-        );
-        self.notices.set(topic, Some(notice));
-        true
+/// Says whether it got to the end before the order was taken back.
+async fn carry_out(parts: &Parts, order: &Reset) -> io::Result<bool> {
+    let decision = &parts.decision;
+    let found = find(parts, order).await?;
+    if found.is_empty() {
+        return Ok(true);
     }
-
-    /// Says whether it got to the end before the order was taken back.
-    async fn carry_out(&self, order: &Reset) -> io::Result<bool> {
-        let found = self.find(order).await?;
-        if found.is_empty() {
+    decision.apply(Observation::Resetting(order.clone())).await;
+    match order {
+        Reset::Streams => {
+            let count = found.len();
+            tracing::info!(
+                count,
+                "resetting the streams that delay the apiserver's exit"
+            );
+        }
+        Reset::Stranded(address) => drop(tokio::spawn(tickle_clients(*address, &found))),
+        Reset::Counted { .. } | Reset::Shed(..) => {}
+    }
+    let pace = order.pace(found.len());
+    let mut left: HashSet<Cookie> = found.iter().map(Socket::cookie).collect();
+    let mut open = found;
+    while decision.snapshot().orders.reset.as_ref() == Some(order) {
+        let count;
+        (count, left) = kernel::ask(move || reset_some(open, &left, pace)).await?;
+        if matches!(order, Reset::Shed(..)) {
+            parts.metrics.shed_connections.inc_by(count as u64);
+        }
+        if left.is_empty() {
             return Ok(true);
         }
-        self.decision
-            .apply(Observation::Resetting(order.clone()))
-            .await;
-        match order {
-            Reset::Streams => {
-                let count = found.len();
-                tracing::info!(
-                    count,
-                    "resetting the streams that delay the apiserver's exit"
-                );
-            }
-            Reset::Stranded(address) => drop(tokio::spawn(tickle_clients(*address, &found))),
-            Reset::Counted { .. } | Reset::Shed(..) => {}
-        }
-        let pace = order.pace(found.len());
-        let mut left: HashSet<Cookie> = found.iter().map(Socket::cookie).collect();
-        let mut open = found;
-        while self.decision.snapshot().orders.reset.as_ref() == Some(order) {
-            let count;
-            (count, left) = kernel::ask(move || reset_some(open, &left, pace)).await?;
-            if matches!(order, Reset::Shed(..)) {
-                self.metrics.shed_connections.inc_by(count as u64);
-            }
-            if left.is_empty() {
-                return Ok(true);
-            }
-            sleep(Pace::TICK).await;
-            open = self.find(order).await?;
-        }
-        Ok(false)
+        sleep(Pace::TICK).await;
+        open = find(parts, order).await?;
     }
+    Ok(false)
+}
 
-    /// There may be tens of thousands, so nothing looks at each one on the agent's loop.
-    async fn find(&self, order: &Reset) -> io::Result<Vec<Socket>> {
-        let (address, order) = (self.local.address().await, order.clone());
-        let counted = self.counted.borrow().clone();
-        kernel::ask(move || match order {
-            Reset::Counted { .. } => {
-                let mut all = listeners::connections(address)?;
-                all.retain(|socket| counted.contains(&socket.cookie()));
-                Ok(all)
-            }
-            Reset::Shed(_, sources) => from_sources(address, &sources),
-            Reset::Streams => {
-                let all = listeners::connections(address)?;
-                // The next apiserver may have started since the last probe.
-                Ok(if listeners::at(address)?.is_empty() {
-                    all
-                } else {
-                    Vec::new()
-                })
-            }
-            // Programs on this host, such as its kubelet, also dial from the address.
-            Reset::Stranded(address) => {
-                let mut all = sockets::established(0)?;
-                all.retain(|socket| {
-                    let ports = [socket.local_port(), socket.remote_port()];
-                    socket.local() == address.ip() && ports.contains(&address.port())
-                });
-                Ok(all)
-            }
-        })
-        .await
-    }
+/// There may be tens of thousands, so nothing looks at each one on the agent's loop.
+async fn find(parts: &Parts, order: &Reset) -> io::Result<Vec<Socket>> {
+    let (address, order) = (parts.local.address().await, order.clone());
+    let counted = parts.counted.borrow().clone();
+    kernel::ask(move || match order {
+        Reset::Counted { .. } => {
+            let mut all = listeners::connections(address)?;
+            all.retain(|socket| counted.contains(&socket.cookie()));
+            Ok(all)
+        }
+        Reset::Shed(_, sources) => from_sources(address, &sources),
+        Reset::Streams => {
+            let all = listeners::connections(address)?;
+            // The next apiserver may have started since the last probe.
+            Ok(if listeners::at(address)?.is_empty() {
+                all
+            } else {
+                Vec::new()
+            })
+        }
+        // Programs on this host, such as its kubelet, also dial from the address.
+        Reset::Stranded(address) => {
+            let mut all = sockets::established(0)?;
+            all.retain(|socket| {
+                let ends = [socket.local_port(), socket.remote_port()];
+                socket.local() == address.ip() && ends.contains(&address.port())
+            });
+            Ok(all)
+        }
+    })
+    .await
 }
 
 /// One tick's resets. Returns how many there were, and the connections that are left.

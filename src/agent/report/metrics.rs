@@ -136,82 +136,45 @@ fn balancer_gauges(gauges: &Gauges, status: &Status) -> prometheus::Result<()> {
     gauges.one("stuck", help, status.stuck.is_some())?;
     let help = "1 while canaries reach an apiserver.";
     gauges.one("canaries_work", help, status.balancer.canaries)?;
-    let slowest = status
-        .balancer
-        .checkers
-        .values()
-        .copied()
-        .fold(0.0, f64::max);
-    gauges.one(
-        "check_interval_seconds",
-        "The slowest checker's interval.",
-        slowest,
-    )
+    let intervals = status.balancer.checkers.values();
+    let slowest = intervals.copied().fold(0.0, f64::max);
+    let help = "The slowest checker's interval.";
+    gauges.one("check_interval_seconds", help, slowest)
 }
 
 fn status_gauges(gauges: &Gauges, status: &Status) -> prometheus::Result<()> {
     let phases = each(|phase: Phase| status.phase == phase);
     gauges.each("phase", "1 for the member's phase.", "phase", phases)?;
     gauges.one("passing", "1 while the check passes.", status.passing)?;
-    gauges.one(
-        "apiserver_ready",
-        "1 while the apiserver is ready.",
-        status.ready,
-    )?;
+    let help = "1 while the apiserver is ready.";
+    gauges.one("apiserver_ready", help, status.ready)?;
     gauges.one("shadow", "1 in shadow mode.", status.shadow)?;
 
     let marks = |cause: Cause| count(status.marks.iter().filter(|mark| mark.cause == cause));
     gauges.each("marks", "The member's marks.", "cause", each(marks))?;
     let reasons = each(|why: Deferral| status.deferral == Some(why.into()));
-    gauges.each(
-        "deferred",
-        "1 while a marked member stays.",
-        "reason",
-        reasons,
-    )?;
-    let peers = |pool: Pool| {
-        count(
-            status
-                .peers
-                .iter()
-                .flatten()
-                .filter(|peer| peer.pool == pool),
-        )
-    };
+    let help = "1 while a marked member stays.";
+    gauges.each("deferred", help, "reason", reasons)?;
+    let peers = status.peers.as_deref().unwrap_or_default();
+    let peers = |pool: Pool| count(peers.iter().filter(|peer| peer.pool == pool));
     gauges.each("peers", "The other members.", "pool", each(peers))?;
     let holds = count(status.holds.values().filter(|hold| hold.release.is_none()));
     gauges.one("holds", "The stops that wait.", holds)?;
     let notices = (Topic::VARIANTS.iter()).map(|&name| (name, status.notices.contains_key(name)));
-    gauges.each(
-        "notice",
-        "1 while the agent cannot see or do this.",
-        "topic",
-        notices,
-    )?;
+    let help = "1 while the agent cannot see or do this.";
+    gauges.each("notice", help, "topic", notices)?;
     let left = status.seconds_until_let_go.unwrap_or_default();
-    gauges.one(
-        "let_go_seconds",
-        "The longest until the balancer has let go.",
-        left,
-    )?;
+    let help = "The longest until the balancer has let go.";
+    gauges.one("let_go_seconds", help, left)?;
     let remaining = count(0..status.connections.unwrap_or_default());
-    gauges.one(
-        "connections",
-        "The balancer's connections, while withdrawn.",
-        remaining,
-    )?;
+    let help = "The balancer's connections, while withdrawn.";
+    gauges.one("connections", help, remaining)?;
     if let Some(gate) = &status.gate {
-        gauges.one(
-            "gate_closed",
-            "1 while the gate refuses checks.",
-            gate.closed,
-        )?;
+        let help = "1 while the gate refuses checks.";
+        gauges.one("gate_closed", help, gate.closed)?;
         let checkers = count(gate.checkers.iter());
-        gauges.one(
-            "gate_checkers",
-            "The checkers that the gate knows.",
-            checkers,
-        )?;
+        let help = "The checkers that the gate knows.";
+        gauges.one("gate_checkers", help, checkers)?;
     }
     Ok(())
 }

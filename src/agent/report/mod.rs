@@ -1,9 +1,8 @@
 //! What the agent tells people: status, metrics and the report on its Node.
 
 mod metrics;
-mod publisher;
+pub mod publisher;
 mod reporter;
 
 pub use metrics::Metrics;
-pub use publisher::ReportPublisher;
-pub use reporter::StatusReporter;
+pub use reporter::status;

@@ -1,39 +1,22 @@
 //! Puts the agent's status together.
 
-use std::sync::Arc;
-
 use serde_json::Value;
-use tokio::sync::watch;
 
-use crate::agent::handle::DecisionHandle;
-use crate::agent::signal::checks::CheckRecorder;
+use crate::agent::Parts;
 use crate::base::text::plain;
-use crate::config::Config;
-use crate::protocol::status::{GateStatus, Status};
-use crate::service::Notices;
+use crate::protocol::status::Status;
 
-#[derive(Clone)]
-pub struct StatusReporter {
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-    pub checks: Arc<CheckRecorder>,
-    pub gate: watch::Receiver<Option<GateStatus>>,
-    pub config: Arc<Config>,
-}
-
-impl StatusReporter {
-    pub fn status(&self) -> Status {
-        let mut status = Status::new(
-            &self.decision.snapshot(),
-            [self.checks.since_last(), self.checks.since_answered()],
-            self.gate.borrow().clone(),
-            self.notices.problems(),
-        );
-        // Only a path that is not UTF-8 cannot be written.
-        status.settings = serde_json::to_value(&*self.config).unwrap_or_default();
-        make_plain(&mut status.settings);
-        status
-    }
+pub fn status(parts: &Parts) -> Status {
+    let mut status = Status::new(
+        &parts.decision.snapshot(),
+        [parts.checks.since_last(), parts.checks.since_answered()],
+        parts.gate_status.borrow().clone(),
+        parts.notices.problems(),
+    );
+    // Only a path that is not UTF-8 cannot be written.
+    status.settings = serde_json::to_value(&*parts.config).unwrap_or_default();
+    make_plain(&mut status.settings);
+    status
 }
 
 /// A path among the settings may have characters that a terminal would obey.

@@ -1,21 +1,19 @@
 //! HAProxy's agent-check.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::agent::handle::DecisionHandle;
-use crate::agent::signal::checks::CheckRecorder;
+use crate::agent::Parts;
 use crate::service::serve_each;
 
-pub async fn serve(decision: DecisionHandle, checks: Arc<CheckRecorder>, listener: TcpListener) {
+pub async fn serve(parts: &Parts, listener: TcpListener) {
     serve_each(listener, |mut stream, from| {
-        checks.answered("agent-check", from, None);
+        parts.checks.answered("agent-check", from, None);
         // Never `down`: with `on-marked-down shutdown-sessions` that cuts live connections.
-        let answer = if decision.snapshot().passing {
+        let answer = if parts.decision.snapshot().passing {
             "ready\n"
         } else {
             "drain\n"

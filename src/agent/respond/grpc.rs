@@ -1,24 +1,18 @@
 //! The gRPC health service.
 
-use std::sync::Arc;
-
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
-use crate::agent::handle::DecisionHandle;
-use crate::agent::signal::checks::CheckRecorder;
+use crate::agent::Parts;
 use crate::service::http::Caller;
 
-pub struct Service {
-    decision: DecisionHandle,
-    checks: Arc<CheckRecorder>,
-}
+pub struct Service(&'static Parts);
 
-pub fn service(decision: DecisionHandle, checks: Arc<CheckRecorder>) -> HealthServer<Service> {
-    HealthServer::new(Service { decision, checks }).max_decoding_message_size(1024)
+pub fn service(parts: &'static Parts) -> HealthServer<Service> {
+    HealthServer::new(Service(parts)).max_decoding_message_size(1024)
 }
 
 fn response(status: ServingStatus) -> HealthCheckResponse {
@@ -38,7 +32,7 @@ impl Service {
     /// Says whether the request is about the whole server, which is all there is.
     fn accepts(&self, request: &Request<HealthCheckRequest>) -> bool {
         if let Some(Caller { ip, .. }) = request.extensions().get() {
-            self.checks.answered("grpc", *ip, None);
+            self.0.checks.answered("grpc", *ip, None);
         }
         request.get_ref().service.is_empty()
     }
@@ -55,7 +49,7 @@ impl Health for Service {
         if !self.accepts(&request) {
             return Err(Status::not_found("leave the service name empty"));
         }
-        Ok(Response::new(serving(self.decision.snapshot().passing)))
+        Ok(Response::new(serving(self.0.decision.snapshot().passing)))
     }
 
     async fn watch(
@@ -67,7 +61,7 @@ impl Health for Service {
             let unknown = stream::iter([Ok(response(ServingStatus::ServiceUnknown))]);
             return Ok(Response::new(unknown.chain(stream::pending()).boxed()));
         }
-        let changes = stream::unfold((self.decision.clone(), None), async |(decision, said)| {
+        let changes = stream::unfold((&self.0.decision, None), async |(decision, said)| {
             decision.until(|now| Some(now.passing) != said).await;
             let passing = decision.snapshot().passing;
             Some((Ok(serving(passing)), (decision, Some(passing))))

@@ -4,5 +4,3 @@ pub mod agent_check;
 mod grpc;
 pub mod routes;
 pub mod tcp;
-
-pub use routes::Routes;

@@ -1,6 +1,6 @@
 //! The routes of the health port.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use axum::Router;
@@ -13,13 +13,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tokio::net::TcpListener;
 
 use super::grpc;
-use crate::agent::handle::DecisionHandle;
-use crate::agent::report::Metrics;
-use crate::agent::report::StatusReporter;
-use crate::agent::signal::checks::{CheckRecorder, server_state};
-use crate::agent::signal::peers::Identity;
-use crate::api::Credentials;
-use crate::config::Config;
+use crate::agent::Parts;
+use crate::agent::report;
+use crate::agent::signal::checks::server_state;
 use crate::decision::{Phase, Snapshot};
 use crate::protocol::standing::{self, Account};
 use crate::service::http::{Caller, Transport};
@@ -42,23 +38,12 @@ static HEADERS: LazyLock<HeaderMap> = LazyLock::new(|| {
     ])
 });
 
-pub struct Routes {
-    pub config: Arc<Config>,
-    pub credentials: Arc<Credentials>,
-    pub decision: DecisionHandle,
-    pub checks: Arc<CheckRecorder>,
-    pub reporter: StatusReporter,
-    pub metrics: Arc<Metrics>,
-    pub identity: Arc<Identity>,
-    pub certificate: Option<Arc<Certificate>>,
-}
-
-type Shared = State<Arc<Routes>>;
+type Shared = State<&'static Parts>;
 
 /// Every check runs through this router, so it has no layers.
-pub async fn serve(routes: Routes, listener: TcpListener) {
-    let transport = Transport::Any(routes.certificate.clone());
-    let grpc = grpc::service(routes.decision.clone(), routes.checks.clone());
+pub async fn serve(parts: &'static Parts, listener: TcpListener) {
+    let transport = Transport::Any(parts.certificate.clone());
+    let grpc = grpc::service(parts);
     let app = Router::new()
         .route("/", on(READ, check))
         .route("/healthz", on(READ, check))
@@ -72,20 +57,20 @@ pub async fn serve(routes: Routes, listener: TcpListener) {
         .route_service("/grpc.health.v1.Health/{*method}", grpc)
         .method_not_allowed_fallback(unrouted)
         .fallback(unrouted)
-        .with_state(Arc::new(routes));
+        .with_state(parts);
     let mut server = service::http::server(IDLE_TIMEOUT);
     server.http1().half_close(true).writev(false);
     (server.http2().max_concurrent_streams(16)).initial_connection_window_size(65_535);
     service::http::serve(listener, server, transport, app).await;
 }
 
-async fn unrouted(routes: Shared, request: Request) -> Response {
+async fn unrouted(parts: Shared, request: Request) -> Response {
     if ![Method::GET, Method::HEAD, Method::OPTIONS].contains(request.method()) {
         let refusal = answer(StatusCode::METHOD_NOT_ALLOWED, "it only reads\n");
         with(ALLOW, "GET,HEAD,OPTIONS", refusal)
     } else if request.uri().path() == "*" {
         // `OPTIONS *` is a check, but a route must start with a slash.
-        check(routes, request).await
+        check(parts, request).await
     } else {
         answer(
             StatusCode::NOT_FOUND,
@@ -132,10 +117,10 @@ fn json(value: &impl serde::Serialize) -> Response {
     rendered("application/json", line)
 }
 
-async fn check(State(routes): Shared, request: Request) -> Response {
-    let now = routes.decision.snapshot();
+async fn check(State(parts): Shared, request: Request) -> Response {
+    let now = parts.decision.snapshot();
     let wants_404 =
-        || routes.config.withdrawn_status == 404 || request.uri().query() == Some("withdrawn=404");
+        || parts.config.withdrawn_status == 404 || request.uri().query() == Some("withdrawn=404");
     let status = if now.passing {
         StatusCode::OK
     } else if now.phase.is_withdrawn() && now.ready && wants_404() {
@@ -145,42 +130,37 @@ async fn check(State(routes): Shared, request: Request) -> Response {
         StatusCode::SERVICE_UNAVAILABLE
     };
     let header = request.headers().get("x-haproxy-server-state");
-    let reported = header.and_then(|header| {
-        server_state(
-            header.as_bytes(),
-            now.passing,
-            status == StatusCode::NOT_FOUND,
-        )
-    });
+    let is_draining = status == StatusCode::NOT_FOUND;
+    let reported = header.and_then(|one| server_state(one.as_bytes(), now.passing, is_draining));
     if let Some(Caller { ip, .. }) = request.extensions().get() {
-        routes.checks.answered("http", *ip, reported);
+        parts.checks.answered("http", *ip, reported);
     }
     phase(status, &now)
 }
 
-async fn live(State(routes): Shared) -> Response {
+async fn live(State(parts): Shared) -> Response {
     yes_or_no(
-        routes.decision.is_live(),
+        parts.decision.is_live(),
         "live\n",
         "the agent's loop has stopped\n",
     )
 }
 
-async fn upstream_ready(State(routes): Shared) -> Response {
-    yes_or_no(routes.decision.snapshot().ready, "ready\n", "not ready\n")
+async fn upstream_ready(State(parts): Shared) -> Response {
+    yes_or_no(parts.decision.snapshot().ready, "ready\n", "not ready\n")
 }
 
-async fn status(State(routes): Shared) -> Response {
-    json(&routes.reporter.status())
+async fn status(State(parts): Shared) -> Response {
+    json(&report::status(parts))
 }
 
-async fn account(State(routes): Shared) -> Response {
-    let now = routes.decision.snapshot();
-    json(&Account::new(&now.standing, &routes.identity.instance))
+async fn account(State(parts): Shared) -> Response {
+    let now = parts.decision.snapshot();
+    json(&Account::new(&now.standing, &parts.identity.instance))
 }
 
-async fn deletable(State(routes): Shared) -> Response {
-    let now = &routes.decision.snapshot();
+async fn deletable(State(parts): Shared) -> Response {
+    let now = &parts.decision.snapshot();
     // Shadow mode holds no stop, so it waits for no phase that it only pretends to reach.
     if now.phase == Phase::Drained || (now.shadow && !now.marks.is_empty()) {
         phase(StatusCode::OK, now)
@@ -189,16 +169,16 @@ async fn deletable(State(routes): Shared) -> Response {
     }
 }
 
-async fn metrics(State(routes): Shared) -> Response {
-    let credential = routes.credentials.own();
+async fn metrics(State(parts): Shared) -> Response {
+    let credential = parts.credentials.own();
     let expiries = [
         ("client", credential.client_expiry),
         ("ca", credential.ca_expiry),
         (
             "serving",
-            routes.certificate.as_deref().and_then(Certificate::expiry),
+            parts.certificate.as_deref().and_then(Certificate::expiry),
         ),
     ];
-    let text = routes.metrics.render(&routes.reporter.status(), &expiries);
+    let text = parts.metrics.render(&report::status(parts), &expiries);
     rendered(prometheus::TEXT_FORMAT, text)
 }

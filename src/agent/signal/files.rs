@@ -2,73 +2,64 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::agent::folder::{FolderError, StateFolder};
-use crate::agent::handle::DecisionHandle;
-use crate::api::Credentials;
+use crate::agent::Parts;
+use crate::agent::folder::FolderError;
 use crate::base::file;
 use crate::base::text::one_line;
 use crate::decision::{Files, Observation};
 use crate::protocol::annotations::is_on;
-use crate::service::{Certificate, Notices, Topic};
+use crate::service::{Notices, Topic};
 
 /// Polls are at most a second apart, so one that takes this long is stuck on a disk.
 const POLL_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Also repairs the state folder, and reloads the credentials and the serving certificate.
-pub struct FilePoller {
-    pub folder: Arc<StateFolder>,
-    pub credentials: Arc<Credentials>,
-    pub certificate: Option<Arc<Certificate>>,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
+///
+/// Polls on a thread of its own, since a disk can hang and the loop must not. `known` is what
+/// the decision started with. The future ends when the agent has to exit.
+pub fn start(
+    parts: &'static Parts,
+    known: Files,
+) -> io::Result<impl Future<Output = Option<FolderError>>> {
+    let (heartbeat, beats) = watch::channel(());
+    let runtime = tokio::runtime::Handle::current();
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().name("files".into());
+    thread.spawn(move || {
+        // A new control socket is registered with the runtime.
+        let _context = runtime.enter();
+        let _ = done.send(run(parts, known, &heartbeat));
+    })?;
+    Ok(async move {
+        report_hangs(beats, &parts.notices).await;
+        outcome.await.ok()
+    })
 }
 
-impl FilePoller {
-    /// Polls on a thread of its own, since a disk can hang and the loop must not. `known` is what
-    /// the decision started with. The future ends when the agent has to exit.
-    pub fn start(self, known: Files) -> io::Result<impl Future<Output = Option<FolderError>>> {
-        let ((heartbeat, beats), notices) = (watch::channel(()), self.notices.clone());
-        let runtime = tokio::runtime::Handle::current();
-        let (done, outcome) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new()
-            .name("files".into())
-            .spawn(move || {
-                // A new control socket is registered with the runtime.
-                let _context = runtime.enter();
-                let _ = done.send(self.run(known, &heartbeat));
-            })?;
-        Ok(async move {
-            report_hangs(beats, &notices).await;
-            outcome.await.ok()
-        })
-    }
-
-    fn run(self, mut known: Files, heartbeat: &watch::Sender<()>) -> FolderError {
-        loop {
-            std::thread::sleep(self.decision.snapshot().orders.polls.interval);
-            let (files, problem) = read(&self.folder.path, &known);
-            match self.folder.repair(&known, &self.decision) {
-                Err(error) => return error,
-                Ok(true) if files != known => {
-                    known.clone_from(&files);
-                    self.decision.observe(Observation::Files(files));
-                }
-                Ok(_) => {}
+fn run(parts: &Parts, mut known: Files, heartbeat: &watch::Sender<()>) -> FolderError {
+    loop {
+        std::thread::sleep(parts.decision.snapshot().orders.polls.interval);
+        let (files, problem) = read(&parts.folder.path, &known);
+        match parts.folder.repair(&known, &parts.decision) {
+            Err(error) => return error,
+            Ok(true) if files != known => {
+                known.clone_from(&files);
+                parts.decision.observe(Observation::Files(files));
             }
-            self.folder.store.lock().context.set_files(&known);
-            self.credentials.refresh(&self.notices);
-            if let Some(certificate) = &self.certificate {
-                certificate.refresh(&self.notices);
-            }
-            self.notices.set(Topic::Files, problem);
-            heartbeat.send_replace(());
+            Ok(_) => {}
         }
+        parts.folder.store.lock().context.set_files(&known);
+        parts.credentials.refresh(&parts.notices);
+        if let Some(certificate) = &parts.certificate {
+            certificate.refresh(&parts.notices);
+        }
+        parts.notices.set(Topic::Files, problem);
+        heartbeat.send_replace(());
     }
 }
 

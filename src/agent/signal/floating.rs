@@ -7,26 +7,25 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::agent::apiservers::Apiservers;
-use crate::agent::handle::DecisionHandle;
+use crate::agent::Parts;
 use crate::base::kernel;
 use crate::decision::Observation;
 
 const HOLDING_TICK: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_secs(1);
 
-pub async fn follow(api: Apiservers, decision: DecisionHandle) {
+pub async fn follow(parts: &Parts) {
     loop {
-        decision.until(|now| now.orders.polls.address).await;
+        parts.decision.until(|now| now.orders.polls.address).await;
         let mut held = None;
-        while decision.snapshot().orders.polls.address {
+        while parts.decision.snapshot().orders.polls.address {
             // A failure to look is no reason to think that the address has gone.
-            let here = address_here(&api).await.unwrap_or(held);
+            let here = address_here(parts).await.unwrap_or(held);
             if here.or(held).is_some() {
-                decision.apply(Observation::HoldsAddress(here)).await;
+                parts.decision.apply(Observation::HoldsAddress(here)).await;
             }
             held = here;
-            let ended = decision.until(|now| !now.orders.polls.address);
+            let ended = parts.decision.until(|now| !now.orders.polls.address);
             let _ = timeout(if held.is_some() { HOLDING_TICK } else { TICK }, ended).await;
         }
     }
@@ -34,9 +33,9 @@ pub async fn follow(api: Apiservers, decision: DecisionHandle) {
 
 /// The cluster's endpoint, if it is on this host and can move. The member's own address cannot,
 /// nor one on loopback, which every member has and a router chooses among.
-pub async fn address_here(api: &Apiservers) -> io::Result<Option<SocketAddr>> {
-    let endpoint = *api.sole_endpoint.borrow();
-    let Some((endpoint, own)) = endpoint.zip(api.local.advertised()) else {
+pub async fn address_here(parts: &Parts) -> io::Result<Option<SocketAddr>> {
+    let endpoint = *parts.sole_endpoint.borrow();
+    let Some((endpoint, own)) = endpoint.zip(parts.local.advertised()) else {
         return Ok(None);
     };
     let interfaces = kernel::ask(if_addrs::get_if_addrs).await?;

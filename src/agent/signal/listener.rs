@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::agent::handle::DecisionHandle;
+use crate::agent::Parts;
 use crate::agent::local_apiserver::LocalApiserver;
 use crate::base::kernel::{self, listeners};
 use crate::decision::{Observation, Snapshot};
@@ -14,12 +14,13 @@ pub async fn current(local: &LocalApiserver) -> Option<u32> {
 }
 
 /// Polls only while there is a preStop mark, which a new apiserver ends.
-pub async fn follow(local: LocalApiserver, decision: DecisionHandle) {
+pub async fn follow(parts: &Parts) {
+    let (local, decision) = (&parts.local, &parts.decision);
     let old = |now: &Snapshot| now.prestop.and_then(|prestop| prestop.listener);
     loop {
         decision.until(|now| old(now).is_some()).await;
         let before = old(&decision.snapshot());
-        let changed = current(&local).await.is_some_and(|now| Some(now) != before);
+        let changed = current(local).await.is_some_and(|now| Some(now) != before);
         if changed && old(&decision.snapshot()) == before {
             decision.apply(Observation::NewApiserver).await;
         }

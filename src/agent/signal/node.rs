@@ -69,17 +69,11 @@ impl Watched for Node {
             all.iter().any(|one| one.matches(key, value))
         };
 
-        mark(
-            self.metadata.deletion_timestamp.is_some(),
-            Cause::NodeDeleting,
-            "",
-        );
+        let is_deleting = self.metadata.deletion_timestamp.is_some();
+        mark(is_deleting, Cause::NodeDeleting, "");
         if let Some(spec) = &self.spec {
-            mark(
-                config.mark_cordon && spec.unschedulable == Some(true),
-                Cause::Cordon,
-                "",
-            );
+            let is_cordoned = spec.unschedulable == Some(true);
+            mark(config.mark_cordon && is_cordoned, Cause::Cordon, "");
             for taint in spec.taints.iter().flatten() {
                 let (key, value) = (taint.key.as_str(), taint.value.as_deref());
                 let picked = (config.mark_taint.iter())
@@ -92,18 +86,11 @@ impl Watched for Node {
         }
         for (key, value) in self.annotations() {
             mark(key == DRAIN, Cause::NodeDrain, value);
-            mark(
-                picks(&config.mark_annotation, key, value),
-                Cause::Annotation,
-                key,
-            );
+            let picked = picks(&config.mark_annotation, key, value);
+            mark(picked, Cause::Annotation, key);
         }
-        let status = self.status.as_ref();
-        for condition in status
-            .iter()
-            .flat_map(|status| &status.conditions)
-            .flatten()
-        {
+        let conditions = self.status.iter().flat_map(|status| &status.conditions);
+        for condition in conditions.flatten() {
             let (kind, value) = (condition.type_.as_str(), condition.status.as_str());
             let picked = config.mark_condition.iter().any(|wanted| {
                 wanted.key == kind && wanted.value.as_deref().unwrap_or("True") == value
@@ -125,12 +112,6 @@ impl Watched for Node {
 /// After a reboot the Node says "shutting down" until its kubelet reaches the API, which
 /// it may only do through this member.
 fn is_of_this_boot(node: &Node) -> bool {
-    let info = node
-        .status
-        .as_ref()
-        .and_then(|status| status.node_info.as_ref());
-    let reported = info
-        .map(|info| info.boot_id.as_str())
-        .filter(|id| !id.is_empty());
-    reported.is_none_or(|id| id == crate::base::boot_id())
+    let info = (node.status.as_ref()).and_then(|status| status.node_info.as_ref());
+    info.is_none_or(|info| info.boot_id.is_empty() || info.boot_id == crate::base::boot_id())
 }

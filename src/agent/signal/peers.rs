@@ -3,21 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use http::header::{CONNECTION, HOST};
-use http::{Request, StatusCode};
-use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::prober::Prober;
+use crate::agent::Parts;
 use crate::agent::handle::DecisionHandle;
-use crate::api::Credentials;
-use crate::api::{Failure, Target, http1, read_body};
-use crate::config::Config;
-use crate::config::Server;
+use crate::api::{Failure, plain_get};
 use crate::decision::{Answer, Observation, Pool, Stage};
 use crate::protocol::standing::{Account, ROUTE};
 
@@ -47,62 +42,48 @@ impl Identity {
     }
 }
 
-#[derive(Clone)]
-pub struct PeerPoller {
-    pub config: Arc<Config>,
-    pub credentials: Arc<Credentials>,
-    pub decision: DecisionHandle,
-    pub identity: Arc<Identity>,
+/// Keeps one task asking each peer in the snapshot.
+pub async fn run(parts: &'static Parts) {
+    let decision = &parts.decision;
+    // Dropping a set ends its task.
+    let mut askers = BTreeMap::<SocketAddr, JoinSet<()>>::new();
+    loop {
+        let peers: Vec<_> = decision.snapshot().peer_agents().collect();
+        askers.retain(|peer, _| peers.contains(peer));
+        for peer in &peers {
+            let asker = askers.entry(*peer).or_default();
+            if asker.is_empty() {
+                asker.spawn(keep_asking(parts, *peer));
+            }
+        }
+        decision
+            .until(|now| now.peer_agents().ne(peers.iter().copied()))
+            .await;
+    }
 }
 
-impl PeerPoller {
-    /// Keeps one task asking each peer in the snapshot.
-    pub async fn run(self) {
-        // Dropping a set ends its task.
-        let mut askers = BTreeMap::<SocketAddr, JoinSet<()>>::new();
-        loop {
-            let peers: Vec<_> = self.decision.snapshot().peer_agents().collect();
-            askers.retain(|peer, _| peers.contains(peer));
-            for peer in &peers {
-                let asker = askers.entry(*peer).or_default();
-                if asker.is_empty() {
-                    asker.spawn(self.clone().keep_asking(*peer));
-                }
-            }
-            self.decision
-                .until(|now| now.peer_agents().ne(peers.iter().copied()))
-                .await;
+async fn keep_asking(parts: &Parts, agent: SocketAddr) {
+    let prober = tokio::sync::Mutex::new(Prober::new(parts.peer_target(agent)));
+    let ask = || async { ask(parts, agent, &mut *prober.lock().await).await };
+    poll(&parts.decision, agent, ask).await;
+}
+
+async fn ask(parts: &Parts, agent: SocketAddr, prober: &mut Prober) -> Answer {
+    let absence = match timeout(AGENT_TIMEOUT, ask_agent(agent)).await {
+        Ok(Ok(account)) if account.instance == parts.identity.instance => {
+            crate::base::lock(&parts.identity.aliases).insert(agent);
+            Answer::Silent
         }
-    }
-
-    async fn keep_asking(self, agent: SocketAddr) {
-        let apiserver = Server::at(SocketAddr::new(agent.ip(), self.config.apiserver.port));
-        let prober = tokio::sync::Mutex::new(Prober::new(Target::member(apiserver, &self.config)));
-        let ask = || async { self.ask(agent, &mut *prober.lock().await).await };
-        poll(&self.decision, agent, ask).await;
-    }
-
-    async fn ask(&self, agent: SocketAddr, prober: &mut Prober) -> Answer {
-        let absence = match timeout(AGENT_TIMEOUT, ask_agent(agent)).await {
-            Ok(Ok(account)) if account.instance == self.identity.instance => {
-                crate::base::lock(&self.identity.aliases).insert(agent);
-                Answer::Silent
-            }
-            Ok(Ok(account)) => {
-                // A kept connection would count as one that the peer has to hand off.
-                prober.disconnect();
-                return Answer::Agent(account.standing());
-            }
-            Ok(Err(Failure::Refused)) => Answer::NoAgent,
-            _ => Answer::Silent,
-        };
-        absence(
-            prober
-                .probe(&self.credentials.own(), APISERVER_TIMEOUT)
-                .await
-                .0,
-        )
-    }
+        Ok(Ok(account)) => {
+            // A kept connection would count as one that the peer has to hand off.
+            prober.disconnect();
+            return Answer::Agent(account.standing());
+        }
+        Ok(Err(Failure::Refused)) => Answer::NoAgent,
+        _ => Answer::Silent,
+    };
+    let credential = parts.credentials.own();
+    absence(prober.probe(&credential, APISERVER_TIMEOUT).await.0)
 }
 
 /// Asks one peer again and again, and at once when this member announces that it wants to go.
@@ -119,13 +100,12 @@ pub async fn poll<F: Future<Output = Answer>>(
             tracing::debug!(%peer, round, ?answer, "a peer answered");
             let is_settled = matches!(&answer, Answer::Agent(standing)
                 if (standing.pool, standing.stage) == (Pool::In, Stage::Staying));
-            decision
-                .apply(Observation::Answer {
-                    peer,
-                    round,
-                    answer,
-                })
-                .await;
+            let answer = Observation::Answer {
+                peer,
+                round,
+                answer,
+            };
+            decision.apply(answer).await;
             let now = decision.snapshot();
             match now.standing.stage {
                 Stage::Announced => sleep(ANNOUNCED_INTERVAL).await,
@@ -145,15 +125,6 @@ pub async fn poll<F: Future<Output = Answer>>(
 
 /// A new connection each time, since only that can be refused.
 async fn ask_agent(agent: SocketAddr) -> Result<Account, Failure> {
-    let (mut sender, _driver) = http1(TcpStream::connect(agent).await?).await?;
-    let request = Request::get(ROUTE).header(HOST, agent.to_string());
-    let request = request
-        .header(CONNECTION, "close")
-        .body(http_body_util::Full::default());
-    let answer = sender.send_request(request.map_err(|error| Failure::broken(&error))?);
-    let (head, body) = (answer.await.map_err(|error| Failure::broken(&error))?).into_parts();
-    if head.status != StatusCode::OK {
-        return Err(Failure::Status(head.status, String::new()));
-    }
-    serde_json::from_slice(&read_body(body, 4096).await?).map_err(|error| Failure::broken(&error))
+    let body = plain_get(agent, ROUTE, 4096).await?;
+    serde_json::from_slice(&body).map_err(|error| Failure::broken(&error))
 }

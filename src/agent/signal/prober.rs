@@ -63,13 +63,11 @@ impl Prober {
             _ if failed.contains(&"shutdown") => Probe::ShuttingDown,
             _ => Probe::Failed,
         };
-        match failed[..] {
-            [] => (probe, status.to_string()),
-            _ => (
-                probe,
-                one_line(&format!("/readyz fails {}", failed.join(", "))),
-            ),
-        }
+        let detail = match failed[..] {
+            [] => status.to_string(),
+            _ => one_line(&format!("/readyz fails {}", failed.join(", "))),
+        };
+        (probe, detail)
     }
 
     /// An expired credential gets 401 even where nobody needs one, so anonymous comes second.
@@ -81,12 +79,8 @@ impl Prober {
                 return Ok(answer);
             }
         }
-        ask(
-            &mut self.anonymous,
-            &self.target,
-            &self.credential.anonymous(),
-        )
-        .await
+        let credential = self.credential.anonymous();
+        ask(&mut self.anonymous, &self.target, &credential).await
     }
 }
 

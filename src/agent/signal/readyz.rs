@@ -1,19 +1,15 @@
 //! Follows the local apiserver's readiness.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
 use super::Warmup;
 use super::prober::Prober;
-use crate::agent::handle::DecisionHandle;
-use crate::agent::local_apiserver::LocalApiserver;
-use crate::agent::report::Metrics;
-use crate::api::Credentials;
+use crate::agent::Parts;
 use crate::decision::{Observation, Probe};
 use crate::protocol::problem::{Check, Problem};
-use crate::service::{Notices, Topic};
+use crate::service::Topic;
 
 /// Longer than the 2 s that the apiserver itself allows its etcd check.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,58 +20,47 @@ const RECOVERY: Duration = Duration::from_secs(10);
 /// An apiserver that is starting refuses everybody, so the credential is blamed only after this.
 const STARTING_TIME: Duration = Duration::from_secs(10);
 
-pub struct ReadinessPoller {
-    pub local: LocalApiserver,
-    pub credentials: Arc<Credentials>,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-    pub metrics: Arc<Metrics>,
-}
-
-impl ReadinessPoller {
-    pub async fn run(self, warmup: Warmup) {
-        let mut warmup = Some(warmup);
-        // Wait for the locator, or the first probe could eject an apiserver that is not on loopback.
-        self.local.address().await;
-        let mut target = self.local.target();
-        let mut prober = Prober::new(target.clone().ignoring_dates());
-        let mut restart = OrderlyRestart::default();
-        let mut forbidden_since = None;
-        loop {
-            if target != self.local.target() {
-                target = self.local.target();
-                prober = Prober::new(target.clone().ignoring_dates());
-            }
-            let (credential, started) = (self.credentials.own(), Instant::now());
-            let (probe, detail) = prober.probe(&credential, TIMEOUT).await;
-            let took = started.elapsed();
-            self.metrics.probe_duration.observe(took.as_secs_f64());
-            self.metrics
-                .probes
-                .with_label_values(&[<&str>::from(probe)])
-                .inc();
-            let before = self.decision.snapshot();
-            forbidden_since =
-                (probe == Probe::Forbidden).then(|| forbidden_since.unwrap_or(started));
-            let is_lasting = forbidden_since.is_some_and(|since| since.elapsed() > STARTING_TIME);
-            let subject = format!("the apiserver at {}", target.server);
-            let problem = match probe {
-                Probe::Forbidden if !before.ready => Some(not_ready(&subject, &detail)),
-                Probe::Forbidden if !is_lasting => {
-                    Some(Topic::Readiness.fault(format!("{subject} cannot be asked: {detail}")))
-                }
-                _ => describe(probe, &subject, &detail, credential.has_ca()),
-            };
-            self.notices.set_problem(Topic::Readiness, problem);
-            let is_down_on_purpose = !before.marks.is_empty() || before.last_probe.is_none();
-            let is_expected = restart.follow(probe, is_down_on_purpose, started);
-            self.notices.log_api_trouble(is_expected);
-            self.decision
-                .apply(Observation::Probe { probe, took })
-                .await;
-            warmup.take();
-            sleep(self.decision.snapshot().orders.polls.interval).await;
+pub async fn run(parts: &Parts, warmup: Warmup) {
+    let decision = &parts.decision;
+    let mut warmup = Some(warmup);
+    // Wait for the locator, or the first probe could eject an apiserver that is not on loopback.
+    parts.local.address().await;
+    let mut target = parts.local.target();
+    let mut prober = Prober::new(target.clone().ignoring_dates());
+    let mut restart = OrderlyRestart::default();
+    let mut forbidden_since = None;
+    loop {
+        if target != parts.local.target() {
+            target = parts.local.target();
+            prober = Prober::new(target.clone().ignoring_dates());
         }
+        let (credential, started) = (parts.credentials.own(), Instant::now());
+        let (probe, detail) = prober.probe(&credential, TIMEOUT).await;
+        let took = started.elapsed();
+        parts.metrics.probe_duration.observe(took.as_secs_f64());
+        parts
+            .metrics
+            .probes
+            .with_label_values(&[<&str>::from(probe)])
+            .inc();
+        let before = decision.snapshot();
+        forbidden_since = (probe == Probe::Forbidden).then(|| forbidden_since.unwrap_or(started));
+        let is_lasting = forbidden_since.is_some_and(|since| since.elapsed() > STARTING_TIME);
+        let subject = format!("the apiserver at {}", target.server);
+        let problem = match probe {
+            Probe::Forbidden if !before.ready => Some(not_ready(&subject, &detail)),
+            Probe::Forbidden if !is_lasting => {
+                Some(Topic::Readiness.fault(format!("{subject} cannot be asked: {detail}")))
+            }
+            _ => describe(probe, &subject, &detail, credential.has_ca()),
+        };
+        parts.notices.set_problem(Topic::Readiness, problem);
+        let is_down_on_purpose = !before.marks.is_empty() || before.last_probe.is_none();
+        let is_expected = restart.follow(probe, is_down_on_purpose, started);
+        parts.notices.log_api_trouble(is_expected);
+        decision.apply(Observation::Probe { probe, took }).await;
+        warmup.take();
+        sleep(decision.snapshot().orders.polls.interval).await;
     }
 }
 

@@ -4,14 +4,12 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use kube::core::Request;
-use kube::core::params::GetParams;
 use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 
 use super::locator::advertised_address;
-use crate::agent::apiservers::Apiservers;
-use crate::agent::handle::{DecisionHandle, yield_to_checks};
+use crate::agent::Parts;
+use crate::agent::handle::yield_to_checks;
 use crate::api::{Connection, Failure};
 use crate::decision::{Observation, Probe, Snapshot};
 
@@ -21,14 +19,15 @@ const RETRY: Duration = Duration::from_secs(2);
 /// A mark asks at once, so this only keeps status current.
 const INTERVAL: Duration = Duration::from_mins(1);
 
-pub async fn follow(api: Apiservers, decision: DecisionHandle) {
+pub async fn follow(parts: &Parts) {
+    let decision = &parts.decision;
     // An apiserver that is still starting refuses what it will allow later.
     let is_up = |now: &Snapshot| now.last_probe == Some(Probe::Ready);
     loop {
         decision.until(is_up).await;
         yield_to_checks().await;
         let before = decision.snapshot();
-        match timeout(TIMEOUT, ask(&api)).await {
+        match timeout(TIMEOUT, ask(parts)).await {
             Ok(Some(has_policy)) if is_up(&decision.snapshot()) => {
                 decision.observe(Observation::ServicePolicy(has_policy));
                 let is_news = |now: &Snapshot| {
@@ -44,23 +43,18 @@ pub async fn follow(api: Apiservers, decision: DecisionHandle) {
 }
 
 /// `None` if it has to be tried again. The watch reports trouble with the API, so this does not.
-pub async fn ask(api: &Apiservers) -> Option<bool> {
-    let credential = Some(api.credentials.own()).filter(|own| own.is_complete())?;
-    let mut connection = Connection::open(&api.local.target(), &credential)
+pub async fn ask(parts: &Parts) -> Option<bool> {
+    let credential = Some(parts.credentials.own()).filter(|own| own.is_complete())?;
+    let mut connection = Connection::open(&parts.local.target(), &credential)
         .await
         .ok()?;
     if let Some(address) = advertised_address(&mut connection).await {
-        api.local.set_advertised(address);
+        parts.local.set_advertised(address);
     }
-    for kind in [
-        "validatingadmissionpolicies",
-        "validatingadmissionpolicybindings",
-    ] {
-        let request = Request::new(format!("/apis/admissionregistration.k8s.io/v1/{kind}"));
-        match connection
-            .json(request.get(NAME, &GetParams::default()))
-            .await
-        {
+    for kind in ["policies", "policybindings"] {
+        let path =
+            format!("/apis/admissionregistration.k8s.io/v1/validatingadmission{kind}/{NAME}");
+        match connection.get(&path).await {
             Ok(IgnoredAny) => {}
             // The right to read it comes with the policy.
             Err(Failure::Status(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, _)) => {

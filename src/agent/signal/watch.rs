@@ -4,25 +4,20 @@
 //! died in silence, lost its place (410) or fallen behind is put right by the next cycle,
 //! and none of them is a special case.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{ObjectList, Request, Resource, WatchEvent};
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Warmup;
 use super::node::NodeNotes;
-use crate::agent::apiservers::Apiservers;
-use crate::agent::handle::DecisionHandle;
-use crate::agent::report::Metrics;
+use crate::agent::Parts;
 use crate::api::{Connection, Credential, Failure, OBJECT_LIMIT, Target};
 use crate::config::Config;
 use crate::decision::{Content, Object, Observation, Probe, Reading, Revision};
-use crate::service::Notices;
 use crate::service::Topic;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -53,19 +48,9 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned {
     }
 }
 
-#[derive(Clone)]
-pub struct ObjectWatcher {
-    pub config: Arc<Config>,
-    pub api: Apiservers,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-    pub metrics: Arc<Metrics>,
-    pub node_notes: watch::Sender<NodeNotes>,
-}
-
-pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
+pub async fn follow<K: Watched>(parts: &'static Parts, warmup: Warmup) {
     let mut follower = Follower::<K> {
-        watcher,
+        parts,
         revision: Revision::default(),
         warmup: Some(warmup),
         kind: std::marker::PhantomData,
@@ -73,12 +58,11 @@ pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
     loop {
         let started = Instant::now();
         if let Err(problem) = follower.cycle().await {
-            let watcher = &follower.watcher;
             let detail = format!("{problem}; the marks already known stand");
-            let has_credential = watcher.api.credentials.objects().is_complete();
+            let has_credential = parts.credentials.objects().is_complete();
             let notice = K::TOPIC.failed_request(detail, has_credential);
-            watcher.notices.set_problem(K::TOPIC, Some(notice));
-            watcher.decision.observe(Observation::Blind(K::OBJECT));
+            parts.notices.set_problem(K::TOPIC, Some(notice));
+            parts.decision.observe(Observation::Blind(K::OBJECT));
         }
         follower.warmup = None;
         sleep_until(started + SHORTEST_CYCLE).await;
@@ -86,7 +70,7 @@ pub async fn follow<K: Watched>(watcher: ObjectWatcher, warmup: Warmup) {
 }
 
 struct Follower<K> {
-    watcher: ObjectWatcher,
+    parts: &'static Parts,
     revision: Revision,
     warmup: Option<Warmup>,
     kind: std::marker::PhantomData<K>,
@@ -94,32 +78,32 @@ struct Follower<K> {
 
 impl<K: Watched> Follower<K> {
     async fn cycle(&mut self) -> Result<(), String> {
-        let watcher = self.watcher.clone();
-        let credential = watcher.api.credentials.objects();
-        let Some(place) = K::place(&watcher.config, &credential) else {
+        let parts = self.parts;
+        let credential = parts.credentials.objects();
+        let Some(place) = K::place(&parts.config, &credential) else {
             return Ok(());
         };
-        watcher.metrics.expect_fresh(K::TOPIC.name());
+        parts.metrics.expect_fresh(K::TOPIC.name());
         let cannot = format!("cannot watch {} {}", K::kind(&()), place.name);
         if !credential.is_complete() {
             return Err(format!("{cannot}: there is no credential yet"));
         }
-        let probe = watcher.decision.snapshot().last_probe;
+        let probe = parts.decision.snapshot().last_probe;
         let mut failures = Vec::new();
-        for target in watcher.api.object_targets() {
-            let local = target == watcher.api.local.target();
+        for target in parts.object_targets() {
+            let local = target == parts.local.target();
             // An open watch would hold up the apiserver's exit.
             if local && probe == Some(Probe::ShuttingDown) {
                 failures.push(format!("{}: it is shutting down", target.server));
                 continue;
             }
-            let gone_bad = watcher.decision.until(|now| {
+            let gone_bad = parts.decision.until(|now| {
                 local && now.last_probe != probe && now.last_probe != Some(Probe::Ready)
             });
             // The guard needs a read that began after its eviction.
             let read_is_wanted = async {
-                watcher.decision.until(|now| !now.orders.polls.node).await;
-                (watcher.decision)
+                parts.decision.until(|now| !now.orders.polls.node).await;
+                (parts.decision)
                     .until(|now| now.orders.polls.node && K::OBJECT == Object::Node)
                     .await;
             };
@@ -197,25 +181,23 @@ impl<K: Watched> Follower<K> {
     }
 
     async fn report(&mut self, place: &Place, object: Option<&K>, version: Option<&str>) {
-        let (watcher, name) = (&self.watcher, place.name.clone());
+        let (parts, name) = (self.parts, place.name.clone());
         let version = version.and_then(|version| version.parse().ok());
         self.revision.version = version.unwrap_or(self.revision.version.saturating_add(1));
         let missing = || format!("there is no {} named {name}", K::kind(&()));
-        watcher
-            .notices
-            .set(K::TOPIC, object.is_none().then(missing));
-        watcher.metrics.mark_fresh(K::TOPIC.name());
+        parts.notices.set(K::TOPIC, object.is_none().then(missing));
+        parts.metrics.mark_fresh(K::TOPIC.name());
         let reading = Reading {
             name,
             revision: self.revision,
-            content: object.map(|object| object.content(&watcher.config)),
+            content: object.map(|object| object.content(&parts.config)),
         };
-        watcher
+        parts
             .decision
             .apply(Observation::Read(K::OBJECT, reading))
             .await;
         if let Some(notes) = object.and_then(K::notes) {
-            watcher.node_notes.send_replace(notes);
+            parts.node_notes.send_replace(notes);
         }
     }
 }

@@ -3,21 +3,15 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
-use tokio::sync::watch;
 
 use super::LEASE;
 use super::table::{Layout, Table};
-use crate::agent::handle::DecisionHandle;
-use crate::agent::report::Metrics;
-use crate::agent::signal::checks::CheckRecorder;
-use crate::config::Config;
+use crate::agent::Parts;
 use crate::decision::{CheckKind, Evidence, Observation, Snapshot};
 use crate::protocol::status::GateStatus;
-use crate::service::Notices;
 use crate::service::Topic;
 
 const RENEW_AFTER: Duration = Duration::from_secs(5);
@@ -27,17 +21,8 @@ const OPEN_TICK: Duration = Duration::from_secs(1);
 /// The kernel dates a sighting to a clock tick, so two readings of it differ a little.
 const SAME_SIGHTING: Duration = Duration::from_millis(30);
 
-pub struct GateHandles {
-    pub config: Arc<Config>,
-    pub decision: DecisionHandle,
-    pub notices: Arc<Notices>,
-    pub metrics: Arc<Metrics>,
-    pub checks: Arc<CheckRecorder>,
-    pub status: watch::Sender<Option<GateStatus>>,
-}
-
 pub struct Keeper {
-    handles: GateHandles,
+    parts: &'static Parts,
     table: Table,
     /// The latest sighting of each kind and source that has been reported.
     reported: BTreeMap<(IpAddr, CheckKind), Instant>,
@@ -50,23 +35,23 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(handles: GateHandles, table: Table, was_closed: bool) -> Self {
+    pub fn new(parts: &'static Parts, table: Table, was_closed: bool) -> Self {
         let keeper = Self {
-            handles,
+            parts,
             table,
             reported: BTreeMap::new(),
             refusals: u64::MAX,
             built: None,
             renewed: was_closed.then(Instant::now),
         };
-        keeper.report(&keeper.handles.decision.snapshot(), None);
+        keeper.report(&keeper.parts.decision.snapshot(), None);
         keeper
     }
 
     pub fn run(mut self) {
         loop {
             // Often enough to see each check on its own.
-            let balancer = &self.handles.decision.snapshot().balancer;
+            let balancer = &self.parts.decision.snapshot().balancer;
             let fastest = balancer.intervals.values().min().copied();
             let sampling = fastest.map_or(CLOSED_TICK, |interval| interval / 3);
             let sampling = sampling
@@ -79,21 +64,19 @@ impl Keeper {
             });
             std::thread::park_timeout(tick);
             // A stuck agent's gate must lapse as a dead one's does.
-            if !self.handles.decision.is_live() {
+            if !self.parts.decision.is_live() {
                 continue;
             }
             if self.renewed.take_if(|at| at.elapsed() >= LEASE).is_some() {
                 tracing::warn!("the gate's lease ran out");
-                self.handles
-                    .decision
-                    .apply_blocking(Observation::GateLapsed);
+                self.parts.decision.apply_blocking(Observation::GateLapsed);
             }
-            let now = self.handles.decision.snapshot();
+            let now = self.parts.decision.snapshot();
             // Before the table is rebuilt, which empties its sets.
             let learnt = self.report_sightings(&now);
             let outcome = self.converge(&now);
             if outcome.is_err() && now.orders.gate.closed {
-                self.handles.decision.observe(Observation::GateLeaked);
+                self.parts.decision.observe(Observation::GateLeaked);
             }
             self.report(&now, outcome.and(learnt).err());
         }
@@ -107,7 +90,7 @@ impl Keeper {
             };
             let last = before.get(&(source, kind));
             if last.is_none_or(|last| at.saturating_duration_since(*last) >= SAME_SIGHTING) {
-                self.handles.checks.sighted(source, kind, age);
+                self.parts.checks.sighted(source, kind, age);
             }
             self.reported.insert((source, kind), at);
         }
@@ -116,9 +99,7 @@ impl Keeper {
             let new = total.saturating_sub(std::mem::replace(&mut self.refusals, total));
             if new > 0 {
                 let refused = Evidence::Refused(new.try_into().unwrap_or(u32::MAX));
-                self.handles
-                    .decision
-                    .observe(Observation::Balancer(refused));
+                self.parts.decision.observe(Observation::Balancer(refused));
             }
         } else {
             self.refusals = u64::MAX;
@@ -165,21 +146,21 @@ impl Keeper {
         self.renewed = close.then_some(started);
         if damaged {
             tracing::warn!("something else changed the gate's table; it is restored");
-            self.handles.metrics.gate_repairs.inc();
+            self.parts.metrics.gate_repairs.inc();
         }
         if close != closed {
             tracing::info!(closed = close, "the gate changed");
         }
         if close && (leaked || (!closed && started.elapsed() > CLOSED_TICK)) {
-            self.handles.decision.observe(Observation::GateLeaked);
+            self.parts.decision.observe(Observation::GateLeaked);
         }
         Ok(())
     }
 
     fn report(&self, now: &Snapshot, error: Option<io::Error>) {
         let checkers = checkers(now);
-        let answered = self.handles.checks.since_answered();
-        let needs_no_checker = self.handles.config.node_proxies
+        let answered = self.parts.checks.since_answered();
+        let needs_no_checker = self.parts.config.node_proxies
             || answered.is_some_and(|since| since < now.balancer.timing.detection_time());
         let notice = match error {
             Some(error) => Some(format!("cannot keep the gate's nftables table: {error}")),
@@ -187,7 +168,7 @@ impl Keeper {
                 "the balancer does not send a refused client to another member, so the gate closes \
                  only around each check, and may still cost clients; point the monitor at port {}, \
                  and remove --gate",
-                self.handles.config.listen.port
+                self.parts.config.listen.port
             )),
             None => (checkers.is_empty() && !needs_no_checker).then(|| {
                 "no checker is known, so the gate does nothing; if none is learnt within four \
@@ -195,12 +176,12 @@ impl Keeper {
                     .into()
             }),
         };
-        self.handles.notices.set(Topic::Gate, notice);
-        self.handles.status.send_replace(Some(GateStatus {
+        self.parts.notices.set(Topic::Gate, notice);
+        self.parts.gate_status.send_replace(Some(GateStatus {
             closed: self.renewed.is_some()
                 && (!checkers.is_empty() || now.orders.gate.refuses_nodes),
             checkers: checkers.iter().map(ToString::to_string).collect(),
-            learning: self.handles.config.checker.is_empty(),
+            learning: self.parts.config.checker.is_empty(),
         }));
     }
 }

@@ -8,8 +8,8 @@ mod table;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use crate::agent::Parts;
 use crate::decision::Snapshot;
-pub use keeper::GateHandles;
 use keeper::Keeper;
 use table::Table;
 
@@ -56,16 +56,19 @@ impl Gate {
 
     /// Keeps the table on a thread, since a commit waits for any other, such as kube-proxy's.
     /// The table is left at exit: the next agent takes it over, or its lease runs out.
-    pub fn start(self, handles: GateHandles) -> io::Result<impl Future<Output = ()>> {
-        let decision = handles.decision.clone();
-        let keeper = Keeper::new(handles, self.table, self.was_closed);
+    pub(in crate::agent) fn start(
+        self,
+        parts: &'static Parts,
+    ) -> io::Result<impl Future<Output = ()>> {
+        let keeper = Keeper::new(parts, self.table, self.was_closed);
         let thread = std::thread::Builder::new().name("gate".into());
         let thread = thread.spawn(move || keeper.run())?;
         Ok(async move {
             while !thread.is_finished() {
-                let before = decision.snapshot();
+                let before = parts.decision.snapshot();
                 thread.thread().unpark();
-                decision
+                parts
+                    .decision
                     .until(|now: &Snapshot| {
                         now.orders.gate.closed != before.orders.gate.closed
                             || now.balancer.refused_sources != before.balancer.refused_sources

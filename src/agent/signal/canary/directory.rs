@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use rustls::pki_types::CertificateDer;
 
 use super::flight::Canary;
-use crate::agent::apiservers::Apiservers;
+use crate::agent::Parts;
 use crate::config::{Config, MEMBERS};
 use crate::decision::{Pool, Snapshot};
 
@@ -40,7 +40,7 @@ impl Directory {
         &mut self,
         canaries: &[Canary],
         now: &Snapshot,
-        api: &Apiservers,
+        parts: &Parts,
         config: &Config,
     ) {
         let present = now
@@ -56,8 +56,11 @@ impl Directory {
             return;
         }
 
-        let (credential, own) = (api.credentials.own().anonymous(), api.local.address().await);
-        let name = api.endpoint_name.borrow().clone();
+        let (credential, own) = (
+            parts.credentials.own().anonymous(),
+            parts.local.address().await,
+        );
+        let name = parts.endpoint_name.borrow().clone();
         let members = peers.iter().copied().map(Some).chain([None]);
         let dialled = join_all(members.map(async |member| {
             let address = member.map_or(own, |agent| (agent.ip(), config.apiserver.port).into());

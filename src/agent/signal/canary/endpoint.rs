@@ -3,16 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use http::StatusCode;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::core::Request;
-use kube::core::params::GetParams;
 use tokio::time::{sleep, timeout};
 
-use super::CanarySender;
 use super::flight::Canary;
-use crate::agent::apiservers::Apiservers;
-use crate::api::{Connection, Credential, Failure, first_answer, parse_kubeconfig};
+use crate::agent::Parts;
+use crate::api::{Connection, Credential, first_answer, parse_kubeconfig};
 use crate::base::kernel::{self, route};
 use crate::config::{Config, Name, Server, yaml};
 use crate::decision::Snapshot;
@@ -27,12 +23,12 @@ const RESOLUTIONS: usize = 20;
 const MOST_ADDRESSES: usize = 4;
 
 /// Reports the addresses that canaries can use, again and again.
-pub async fn follow(sender: &CanarySender, report: impl Fn(Vec<SocketAddr>)) {
-    let (config, api, decision) = (&sender.config, &sender.api, &sender.decision);
+pub async fn follow(parts: &Parts, report: impl Fn(Vec<SocketAddr>)) {
+    let (config, decision) = (&parts.config, &parts.decision);
     let peers = |now: &Snapshot| now.peer_agents().map(|one| one.ip()).collect::<Vec<_>>();
     let (mut endpoint, mut retry) = (None, RETRY[0]);
     loop {
-        match find(config, api).await {
+        match find(config, parts).await {
             Ok(found) => endpoint = found,
             Err(why) if endpoint.is_none() => {
                 tracing::debug!(why, "cannot look up the cluster's endpoint");
@@ -45,8 +41,8 @@ pub async fn follow(sender: &CanarySender, report: impl Fn(Vec<SocketAddr>)) {
         for _ in 0..RESOLUTIONS {
             let known = peers(&decision.snapshot());
             if let Some(server) = &endpoint {
-                choose_name(server, sender).await;
-                let addresses = usable_addresses(server, config, api, &known).await;
+                choose_name(server, parts).await;
+                let addresses = usable_addresses(server, config, parts, &known).await;
                 addresses.into_iter().for_each(&report);
             } else {
                 report(Vec::new());
@@ -58,15 +54,15 @@ pub async fn follow(sender: &CanarySender, report: impl Fn(Vec<SocketAddr>)) {
 
 /// A balancer may route by the endpoint's name. Canaries can ask for it only if the cluster's CA
 /// vouches for it, which this member's own apiserver shows.
-async fn choose_name(server: &Server, sender: &CanarySender) {
-    let choose = |name: &Name| drop(sender.api.endpoint_name.send_replace(name.clone()));
+async fn choose_name(server: &Server, parts: &Parts) {
+    let choose = |name: &Name| drop(parts.endpoint_name.send_replace(name.clone()));
     let is_name = |_: &Name| server.host.parse::<IpAddr>().is_err();
     let Some(host) = server.host.parse().ok().filter(is_name) else {
-        return choose(&sender.config.apiserver_name);
+        return choose(&parts.config.apiserver_name);
     };
-    let own = sender.api.local.address().await;
-    let credential = sender.api.credentials.own().anonymous();
-    for choice in [&host, &sender.config.apiserver_name] {
+    let own = parts.local.address().await;
+    let credential = parts.credentials.own().anonymous();
+    for choice in [&host, &parts.config.apiserver_name] {
         if Canary::send(own, choice, &credential).await.is_some() {
             return choose(choice);
         }
@@ -75,18 +71,24 @@ async fn choose_name(server: &Server, sender: &CanarySender) {
 
 /// kubeadm publishes the endpoint twice: for anonymous requests, which a cluster may forbid, and
 /// for kubelets. A sidecar's cluster is not the one behind its balancer, so it has to be told.
-async fn find(config: &Config, api: &Apiservers) -> Result<Option<Server>, String> {
+async fn find(config: &Config, parts: &Parts) -> Result<Option<Server>, String> {
     if config.endpoint.is_some() || config.pod.is_some() {
         return Ok(config.endpoint.clone());
     }
-    let credential = api.credentials.own();
+    let credential = parts.credentials.own();
     if !credential.has_ca() {
         return Err("there is no CA yet".into());
     }
-    let info = read(api, &credential.anonymous(), "kube-public", "cluster-info").await?;
+    let info = read(
+        parts,
+        &credential.anonymous(),
+        "kube-public",
+        "cluster-info",
+    )
+    .await?;
     let mut server = info.and_then(published_server);
     if server.is_none() {
-        let settings = read(api, &credential, "kube-system", "kubeadm-config").await?;
+        let settings = read(parts, &credential, "kube-system", "kubeadm-config").await?;
         server = settings.and_then(configured_server);
     }
     // The last resort, since a kubelet's way in is often the member itself.
@@ -95,25 +97,21 @@ async fn find(config: &Config, api: &Apiservers) -> Result<Option<Server>, Strin
 
 /// `None` if it does not exist, or may not be read.
 async fn read(
-    api: &Apiservers,
+    parts: &Parts,
     credential: &Credential,
     namespace: &str,
     name: &str,
 ) -> Result<Option<ConfigMap>, String> {
     let get = |mut connection: Connection| async move {
-        let request = Request::new(format!("/api/v1/namespaces/{namespace}/configmaps"));
-        match connection
-            .json(request.get(name, &GetParams::default()))
-            .await
-        {
-            Err(Failure::Status(
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND,
-                _,
-            )) => Ok(None),
+        let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
+        match connection.get(&path).await {
+            Err(failure) if [401, 403, 404].iter().any(|code| failure.has_status(*code)) => {
+                Ok(None)
+            }
             answer => answer.map(Some),
         }
     };
-    first_answer(api.own_targets(), credential, TIMEOUT, get).await
+    first_answer(parts.own_targets(), credential, TIMEOUT, get).await
 }
 
 fn configured_server(map: ConfigMap) -> Option<Server> {
@@ -136,7 +134,7 @@ fn published_server(info: ConfigMap) -> Option<Server> {
 async fn usable_addresses(
     server: &Server,
     config: &Config,
-    api: &Apiservers,
+    parts: &Parts,
     peers: &[IpAddr],
 ) -> Option<Vec<SocketAddr>> {
     let lookup = crate::base::dns::resolve(&server.host, server.port);
@@ -145,7 +143,7 @@ async fn usable_addresses(
     let is_ipv4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
     addresses.retain(|address| address.is_ipv4() == is_ipv4);
     let sole = addresses.first().filter(|_| addresses.len() == 1);
-    api.sole_endpoint.send_replace(sole.copied());
+    parts.sole_endpoint.send_replace(sole.copied());
     // Canaries to these would not go through a balancer. Kubespray's endpoint is its first member.
     let (port, peers) = (config.apiserver.port, peers.to_vec());
     let is_direct = move |address: &SocketAddr| {
