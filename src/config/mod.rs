@@ -92,7 +92,7 @@ pub struct Config {
     #[arg(long, action = ArgAction::Set, help_heading = "Answering checks")]
     pub gate: bool,
 
-    /// The cluster's endpoint, for canaries. If not given, from the ConfigMap kube-public/cluster-info
+    /// The cluster's endpoint, for canaries. If not given, from the ConfigMap cluster-info or kubeadm-config
     #[arg(long, value_name = "URL", help_heading = "The balancer's monitor")]
     pub endpoint: Option<Server>,
     /// The least time between two checks to assume. If not given, it is measured

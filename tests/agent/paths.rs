@@ -162,7 +162,7 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_waits_for_a_sl
         // By itself the apiserver would wait a minute for the endless request.
         member.apiserver.wait_exit(20 * SECOND);
         waiting.wait().ok();
-        assert_has(&agent.log(), &["resetting the streams"]);
+        assert_has(&agent.log(), &["reset the streams"]);
         for_services.assert_running();
     });
 }

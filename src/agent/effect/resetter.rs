@@ -68,10 +68,7 @@ async fn carry_out(parts: &Parts, order: &Reset) -> io::Result<bool> {
     match order {
         Reset::Streams => {
             let count = found.len();
-            tracing::info!(
-                count,
-                "resetting the streams that delay the apiserver's exit"
-            );
+            tracing::info!(count, "reset the streams that delay the apiserver's exit");
         }
         Reset::Stranded(address) => drop(tokio::spawn(tickle_clients(*address, &found))),
         Reset::Counted { .. } | Reset::Shed(..) => {}
