@@ -14,6 +14,8 @@ pub enum Blocker {
     Balancer,
     /// The balancer still sends new connections.
     Arrivals,
+    /// Refusing the balancer might cost clients, so the gate waits for a stop.
+    AwaitsStop,
     Stuck(Stuck),
     /// The connections have not been counted since the balancer let go.
     Count,
@@ -28,6 +30,16 @@ pub enum Blocker {
 }
 
 impl Blocker {
+    /// Of several paths' blockers, the most severe is shown.
+    pub(crate) fn severity(self) -> u8 {
+        match self {
+            Self::Stuck(_) => 3,
+            Self::AwaitsStop => 2,
+            Self::Arrivals => 1,
+            _ => 0,
+        }
+    }
+
     /// `None` for the ordinary waits, which the status shows as a stage, a countdown or a count.
     pub(crate) fn explain(self, now: &Snapshot) -> Option<String> {
         let no_stop = |what| format!("{what}, and no stop is waiting for a handoff");
@@ -38,6 +50,7 @@ impl Blocker {
             Self::Peers(deferral) => format!("deferred: {}", explain_deferral(deferral, now)),
             Self::Address => "the cluster's floating address is still here".into(),
             Self::Arrivals => "new connections still arrive".into(),
+            Self::AwaitsStop => "the balancer may not retry a refused client, so the gate closes only once a stop waits".into(),
             Self::Stuck(stuck) => {
                 let (cause, fix) = stuck.explain(now.standing.mode.gate);
                 format!("{cause}; {fix}")

@@ -5,7 +5,6 @@
 //! order of events. Start at [`Decision`]. This crate is the inside of the `drainward` binary, and
 //! not an interface of its own.
 
-mod balancer;
 mod blocker;
 mod handoff;
 mod holds;
@@ -17,6 +16,7 @@ mod monitor;
 mod object;
 mod observation;
 mod orders;
+mod paths;
 mod peer;
 mod peers;
 mod phase;
@@ -30,10 +30,6 @@ mod standing;
 pub mod text;
 mod timers;
 
-pub use balancer::{
-    BalancerView, CanaryOrder, CanaryResults, Check, CheckKind, Evidence, Landing, LetGo, Route,
-    ServerState, Stuck,
-};
 pub use blocker::Blocker;
 pub use handoff::{Inspection, NoRestart};
 pub use holds::{Hold, HoldKind, Release, annotation_hold};
@@ -45,6 +41,10 @@ pub use monitor::{Monitor, Timing};
 pub use object::{Content, Object, Reading, Revision, Seen};
 pub use observation::{Observation, ObservationKind};
 pub use orders::{Count, GateOrder, Orders, Pace, Polls, ProcessOrder, Reset, Target, Unlist};
+pub use paths::{
+    CanaryOrder, CanaryResults, Check, CheckKind, Checked, Evidence, EvidenceKind, Known, Landing,
+    LetGo, Means, PathView, PathsView, Retry, Role, Route, ServerState, Stuck,
+};
 pub use peer::{Answer, LastAgent};
 pub use peers::Deferral;
 pub use phase::Phase;
@@ -54,4 +54,4 @@ pub use roster::{Roster, RosterProblem};
 pub use shedding::{Restraint, Shed};
 pub use snapshot::{PeerView, ServiceView, Snapshot};
 pub use sources::Sources;
-pub use standing::{Mode, Pool, Stage, Standing, Stop};
+pub use standing::{Mode, PathStanding, Pool, Stage, Standing, Stop};

@@ -19,7 +19,7 @@ pub struct Prestop {
     /// The inode of that apiserver's listening socket. It tells that apiserver from the next, even
     /// if the agent misses the stop between them.
     pub listener: Option<u32>,
-    /// That apiserver has stopped, so the next one that is ready ends the mark.
+    /// That apiserver has stopped, so the next one to answer ends the mark.
     pub stopped: bool,
 }
 
@@ -73,12 +73,14 @@ impl Marks {
         self.command = Some(drain);
     }
 
-    /// The preStop mark ends when another apiserver is ready.
-    pub fn probe(&mut self, probe: Probe) {
-        self.prestop.take_if(|prestop| {
-            prestop.stopped |= probe.shows_stop();
-            prestop.stopped && probe == Probe::Ready
-        });
+    /// The preStop mark ends when another apiserver answers /readyz. Says whether it has ended now.
+    pub fn probe(&mut self, probe: Probe) -> bool {
+        self.prestop
+            .take_if(|prestop| {
+                prestop.stopped |= probe.shows_stop();
+                prestop.stopped && matches!(probe, Probe::Ready | Probe::Failed)
+            })
+            .is_some()
     }
 
     /// The id of each hold that an annotation asks for.

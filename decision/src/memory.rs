@@ -7,7 +7,7 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Drain, LastAgent, Phase, Prestop, Seen};
+use crate::{Cause, Drain, Known, LastAgent, Phase, Prestop, Seen};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Memory {
@@ -27,7 +27,9 @@ pub struct Memory {
     pub restarts: StoredRestarts,
     /// `None` until the peers are known.
     pub peers: Option<BTreeMap<SocketAddr, LastAgent>>,
-    /// The checkers that the gate has learnt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<Known>,
+    /// The sources among them that check the API port. It is read only if there are no `paths`.
     pub checkers: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check_interval_ms: Option<u32>,

@@ -44,6 +44,11 @@ impl Timing {
         self.interval * self.fall + self.timeout
     }
 
+    /// What is left of that once the first check has failed.
+    pub fn time_after_first_failure(self) -> Duration {
+        self.detection_time().saturating_sub(self.interval)
+    }
+
     /// How long the balancer needs to admit a passing member. There is a margin, because HAProxy
     /// counts each interval from the end of the check before.
     pub fn rise_time(self) -> Duration {

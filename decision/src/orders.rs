@@ -17,9 +17,12 @@ pub struct Orders {
     pub polls: Polls,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GateOrder {
+    /// The gate is in force. The next agent finds that out from the kernel.
     pub closed: bool,
+    /// Whom it refuses at this moment. A pulse changes this within tens of milliseconds.
+    pub refused: Vec<ipnet::IpNet>,
     /// The closed gate refuses every host but the members, and not only the checkers.
     pub refuses_nodes: bool,
 }
@@ -119,6 +122,6 @@ pub struct Polls {
     pub node: bool,
     /// Probe the peers' apiservers, since this member may be falling sick.
     pub peers_apiservers: bool,
-    /// Look for the cluster's floating address on this host.
+    /// Look often for the cluster's floating address on this host. Otherwise every 10 s will do.
     pub address: bool,
 }

@@ -1,12 +1,13 @@
 //! Judges one other member from its answers.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::roster::Listing;
 use crate::timers::{PeerTimer, Timers};
-use crate::{Policy, Pool, Probe, Stage, Standing, Timeouts, Timing};
+use crate::{Policy, Pool, Probe, Stage, Standing, Stop, Timeouts, Timing};
 
 /// What came of asking a peer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +17,8 @@ pub enum Answer {
     NoAgent(Probe),
     /// Its agent gave no usable answer in time; this is what its apiserver said.
     Silent(Probe),
+    /// An agent of another cluster has its address.
+    Foreign,
 }
 
 /// What a peer's agent last said. It tells what follows when that agent is gone.
@@ -47,10 +50,12 @@ pub struct Peer {
     pub listing: Listing,
     /// The answer was asked for after this member's latest announcement.
     pub in_round: bool,
-    /// Canaries that reached the rest of the pool did not reach it.
-    pub missed_by_canaries: bool,
+    /// A canary has reached it since this member's latest announcement.
+    pub was_reached: bool,
     /// It has been out of the pool, and is not known to be back.
     pub was_out: bool,
+    /// What its agent last said of its stop. It outlasts that answer.
+    stop: Stop,
     answer: Option<Answer>,
     pub timers: Timers<PeerTimer>,
 }
@@ -61,8 +66,9 @@ impl Peer {
             last_agent,
             listing: Listing::Listed,
             in_round: false,
-            missed_by_canaries: false,
+            was_reached: false,
             was_out: false,
+            stop: Stop::No,
             answer: None,
             timers: Timers::default(),
         }
@@ -70,6 +76,12 @@ impl Peer {
 
     pub fn hear(&mut self, answer: Answer, in_round: bool, inputs: PeerInputs) {
         if let Answer::Agent(standing) = &answer {
+            let is_due = standing.stop.comes_within(inputs.policy.timeouts.answer);
+            self.stop = if is_due { Stop::Due } else { Stop::No };
+            let is_unready = standing.failing && standing.pool == Pool::Out;
+            let is_falling = is_unready && standing.mode.gate && standing.stage == Stage::Staying;
+            let fall = inputs.timing.detection_time();
+            self.timers.run_while(PeerTimer::Falling, is_falling, fall);
             self.last_agent = match (standing.mode.gate, standing.stage) {
                 (false, _) => LastAgent::SidePort,
                 (true, _) if standing.must_stop() => LastAgent::GateLeaving,
@@ -82,25 +94,20 @@ impl Peer {
             let wait = self.conclusion(&answer, inputs).1;
             self.timers.start(PeerTimer::Conclusion, wait);
         }
-        let (was_in, was_asked) = (self.judge(inputs).0 == Pool::In, self.in_round);
         self.answer = Some(answer);
         self.in_round = in_round;
         self.timers
             .start(PeerTimer::Answer, inputs.policy.timeouts.answer);
         match self.judge(inputs).0 {
             Pool::Out => self.was_out = true,
-            Pool::In => {
-                self.was_out = false;
-                // It has only just been admitted, so earlier canaries could not have reached it.
-                self.missed_by_canaries &= was_in || !was_asked;
-            }
+            Pool::In => self.was_out = false,
             Pool::Unproven | Pool::Unknown => {}
         }
     }
 
     /// The last answer is kept for longer, since the round may end before the next one comes.
     pub fn begin_round(&mut self, timeouts: &Timeouts) {
-        (self.in_round, self.missed_by_canaries) = (false, false);
+        (self.in_round, self.was_reached) = (false, false);
         if self.answer.is_some() {
             self.timers.start(PeerTimer::Answer, timeouts.answer);
         }
@@ -108,12 +115,12 @@ impl Peer {
 
     /// What `answer` means, and how long it must last to mean that.
     fn conclusion(&self, answer: &Answer, inputs: PeerInputs) -> (Pool, Duration) {
-        use Answer::{Agent, NoAgent, Silent};
-        use Probe::{Failed, NoAnswer, Ready, Refused, ShuttingDown};
+        use Answer::{Agent, Foreign, NoAgent, Silent};
+        use Probe::{Failed, NoAnswer, Ready, Refused, ShuttingDown, Untrusted};
         let PeerInputs { policy, timing, .. } = inputs;
         match (answer, self.last_agent) {
             (Agent(standing), _) => (standing.pool, Duration::ZERO),
-            (NoAgent(Refused | ShuttingDown) | Silent(Refused | ShuttingDown), _) => {
+            (Foreign | NoAgent(Refused | ShuttingDown) | Silent(Refused | ShuttingDown), _) => {
                 (Pool::Out, Duration::ZERO)
             }
             (NoAgent(Failed) | Silent(Failed), _) => (Pool::Out, policy.timeouts.errors),
@@ -125,9 +132,12 @@ impl Peer {
                     policy.gate_lease.unwrap_or_default() + timing.rise_time(),
                 )
             }
-            (Silent(NoAnswer), _) if self.listing == Listing::Delisted => {
+            (Silent(NoAnswer | Untrusted) | NoAgent(Untrusted), _)
+                if self.listing == Listing::Delisted =>
+            {
                 (Pool::Out, Duration::ZERO)
             }
+            (Silent(NoAnswer), _) if self.stop == Stop::Due => (Pool::Out, Duration::ZERO),
             _ => (Pool::Unknown, Duration::ZERO),
         }
     }
@@ -141,7 +151,7 @@ impl Peer {
 
     pub fn forget_answer(&mut self) {
         self.answer = None;
-        (self.in_round, self.missed_by_canaries, self.was_out) = (false, false, false);
+        (self.in_round, self.was_reached, self.was_out) = (false, false, false);
         self.timers.stop(PeerTimer::Answer);
         self.timers.stop(PeerTimer::Conclusion);
     }
@@ -157,12 +167,33 @@ impl Peer {
         }
     }
 
+    /// Whether this source has admitted it, or with `None` whether any has. Where its agent does
+    /// not say, that is presumed.
+    pub fn is_in(&self, source: Option<IpAddr>) -> bool {
+        let paths = self.standing().and_then(|standing| standing.paths.as_ref());
+        paths.is_none_or(|paths| {
+            paths
+                .iter()
+                .any(|path| path.is_admitted && source.is_none_or(|one| one == path.source))
+        })
+    }
+
+    /// Whether it says that this source does not check it, or with `None` that nobody does.
+    pub fn is_unknown_to(&self, source: Option<IpAddr>) -> bool {
+        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
+        paths.is_some_and(|paths| {
+            paths
+                .iter()
+                .all(|path| source.is_some_and(|source| path.source != source))
+        })
+    }
+
     /// Its last probe of /readyz failed.
     pub fn is_failing(&self) -> bool {
         match &self.answer {
             Some(Answer::Agent(standing)) => standing.failing,
             Some(Answer::NoAgent(probe) | Answer::Silent(probe)) => *probe == Probe::Failed,
-            None => false,
+            Some(Answer::Foreign) | None => false,
         }
     }
 
@@ -174,8 +205,8 @@ impl Peer {
     pub fn is_seen_to_fail(&self, inputs: PeerInputs) -> bool {
         match self.judge(inputs).0 {
             Pool::Out => true,
-            Pool::Unproven => self.is_failing() || self.was_out,
-            Pool::In | Pool::Unknown => self.is_failing(),
+            Pool::Unproven | Pool::Unknown => self.is_failing() || self.was_out,
+            Pool::In => self.is_failing(),
         }
     }
 

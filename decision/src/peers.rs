@@ -5,12 +5,13 @@
 //! that stay, however late the answers came. Rank only decides who takes an announcement back.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::peer::{Peer, PeerInputs};
 use crate::roster::{Discovery, Trust};
+use crate::timers::PeerTimer;
 use crate::{CanaryResults, LastAgent, Pool, RosterProblem, Stage, Standing};
 
 /// Why a marked member stays.
@@ -20,6 +21,8 @@ use crate::{CanaryResults, LastAgent, Pool, RosterProblem, Stage, Standing};
     Debug,
     PartialEq,
     Eq,
+    PartialOrd,
+    Ord,
     Hash,
     Serialize,
     Deserialize,
@@ -38,7 +41,7 @@ pub enum Deferral {
 }
 
 /// What the answers since the announcement allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Go,
     /// Answers are outstanding, or a peer of lower rank has yet to give way.
@@ -70,6 +73,8 @@ pub struct Urgency {
 pub struct Peers {
     /// By their agent's address.
     pub all: BTreeMap<SocketAddr, Peer>,
+    /// The addresses that are known to lead to this member.
+    pub own: BTreeSet<SocketAddr>,
     pub discovery: Discovery,
     pub trust: Trust,
     pub problem: Option<RosterProblem>,
@@ -91,6 +96,7 @@ impl Peers {
             },
             all,
             discovery,
+            own: BTreeSet::new(),
             problem: None,
         }
     }
@@ -100,13 +106,20 @@ impl Peers {
         self.are_known().then(|| agents.collect())
     }
 
-    /// `is_complete` says that the batch should have reached every member in the pool.
-    pub fn see_canaries(&mut self, results: &CanaryResults, is_complete: bool) {
-        let is_complete = is_complete && results.elsewhere().all(Option::is_some);
-        for (address, peer) in &mut self.all {
-            let reached = results.elsewhere().flatten().any(|one| one == address);
-            peer.missed_by_canaries = !reached && (is_complete || peer.missed_by_canaries);
+    pub fn see_canaries(&mut self, results: &CanaryResults) {
+        for address in results.elsewhere().flatten() {
+            if let Some(peer) = self.all.get_mut(address) {
+                peer.was_reached = true;
+            }
         }
+    }
+
+    /// Whether this is the address of a peer, or this member's own.
+    pub fn is_member(&self, address: IpAddr) -> bool {
+        self.own
+            .iter()
+            .chain(self.all.keys())
+            .any(|agent| agent.ip() == address)
     }
 
     pub fn are_known(&self) -> bool {
@@ -136,7 +149,13 @@ impl Peers {
         self.all.values().map(move |peer| peer.judge(inputs).0)
     }
 
-    pub fn verdict(&self, me: &Applicant, inputs: PeerInputs) -> Verdict {
+    /// For one path. `is_in_path` says whether that has a peer.
+    pub fn verdict(
+        &self,
+        me: &Applicant,
+        inputs: PeerInputs,
+        is_in_path: impl Fn(&Peer) -> bool,
+    ) -> Verdict {
         // By name, since one member may have several addresses.
         let [mut staying, mut giving_way, mut unknown] = [const { BTreeSet::new() }; 3];
         let (mut turn_taken, mut turn_contested) = (false, false);
@@ -150,12 +169,12 @@ impl Peers {
             complete &= peer.in_round;
             match (pool, stage) {
                 _ if !can_cover => false,
-                (Pool::Unknown, _) if peer.missed_by_canaries || peer.was_out => false,
+                (Pool::Unknown, _) if peer.was_out => false,
                 (Pool::Unknown, _) => unknown.insert(name),
                 // An answer from before the round can keep this member, but not let it go. A
                 // failing peer is slow to answer, so its old answer may be all there is.
                 (Pool::In, _) if !peer.in_round => unknown.insert(name),
-                (Pool::In, _) if peer.missed_by_canaries && !me.urgency.is_hurried => false,
+                (Pool::In, _) if !is_in_path(peer) => false,
                 (Pool::In, Stage::Staying) => staying.insert(name),
                 (Pool::In, Stage::Announced) if gives_way => giving_way.insert(name),
                 _ => false,
@@ -164,7 +183,8 @@ impl Peers {
                 match stage {
                     Stage::Announced if gives_way => turn_contested = true,
                     Stage::Announced | Stage::Leaving => turn_taken = true,
-                    Stage::Staying | Stage::Left => {}
+                    Stage::Staying => turn_taken |= peer.timers.is_running(PeerTimer::Falling),
+                    Stage::Left => {}
                 }
             }
         }

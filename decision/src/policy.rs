@@ -1,5 +1,6 @@
 //! The settings that the decision depends on.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -38,6 +39,13 @@ pub struct BalancerPolicy {
     pub may_miss_checks: bool,
     /// Each node has a proxy that makes no check.
     pub node_proxies: bool,
+}
+
+impl BalancerPolicy {
+    /// Whether `--checker` names this source.
+    pub fn names(&self, source: IpAddr) -> bool {
+        self.checkers.iter().any(|range| range.contains(&source))
+    }
 }
 
 /// What the agent may do to the apiserver and its clients.

@@ -78,6 +78,12 @@ impl Readiness {
         self.health == Health::Ready
     }
 
+    /// It has never been ready, or has restarted and still answers 403.
+    pub fn is_starting(&self) -> bool {
+        self.health == Health::NeverReady
+            || (self.health == Health::Unready && self.last == Some(Probe::Forbidden))
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.last.is_some_and(Probe::shows_stop)
     }
@@ -90,7 +96,8 @@ impl Readiness {
 
     /// It has been ready and is not now, but a TCP monitor would still keep it in the pool.
     pub fn fails_but_listens(&self) -> bool {
-        self.health == Health::Unready && self.last.is_some() && !self.is_stopping()
+        self.health == Health::Unready
+            && !matches!(self.last, None | Some(Probe::Refused | Probe::Forbidden))
     }
 
     /// It has been ready, and its last probe failed or hung. It may still count as ready.

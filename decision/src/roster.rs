@@ -111,6 +111,7 @@ impl Peers {
                 }
                 self.read_endpoints(listed, own, timers.left(Timer::SelfUnlisted));
                 self.all.retain(|address, _| !own.contains(address));
+                self.own.extend(own);
             }
             Roster::Unreadable => self.problem = Some(RosterProblem::Unreadable),
         }

@@ -9,7 +9,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::timers::{Timer, Timers};
-use crate::{CanaryResults, ServerState, Timing};
 
 /// How long the others must have been well.
 const WELL_FOR: Duration = Duration::from_secs(5);
@@ -23,10 +22,6 @@ const COOLDOWN: Duration = Duration::from_mins(10);
 const ANNOUNCED_FOR: Duration = Duration::from_mins(1);
 /// The time that every kube-proxy gets to drop a member that has left the Service.
 const KUBE_PROXY_LAG: Duration = Duration::from_secs(5);
-/// With three members in the pool, random picks miss one this often in a row once in 16,000 times.
-const MISSES: usize = 24;
-/// Canaries come in batches for at most this long beyond the detection time, and then singly.
-const BUSY_FOR: Duration = Duration::from_mins(2);
 
 /// Whose connections are to be reset. Each path is shed once it no longer leads here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,10 +49,8 @@ pub struct ShedInputs {
     /// The balancer should be dropping it, by itself or because it has withdrawn.
     pub fails_check: bool,
     pub others: Others,
-    pub canaries_work: bool,
-    /// The balancer has been seen to make a check that the agent can fail.
-    pub is_checked: bool,
-    pub detection_time: Duration,
+    /// Every path has let go, so its clients would not come straight back.
+    pub has_left_the_pool: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,26 +61,11 @@ pub enum Others {
     InDoubt,
 }
 
-/// What the canaries of one sickness have shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Canaries {
-    Useless,
-    /// They have reached some apiserver. A hung one can make them fail later.
-    Work,
-    /// A batch has come back, and none of it came here.
-    Sampled,
-    /// Some came here. So when they stop coming, the balancer has let go.
-    CameHere,
-}
-
 /// Lasts while a member that has been ready fails its probes, but listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Sickness {
     /// Peers also failed /readyz during it, or it began before the agent did.
     may_be_shared: bool,
-    canaries: Canaries,
-    /// Canaries in a row that reached other members.
-    misses: usize,
     has_begun_to_shed: bool,
     /// Each path is shed once, so that a client which dials this member by its own address is not
     /// cut off again and again.
@@ -125,30 +103,6 @@ impl Shedding {
         timers.run_while(Timer::SickUnlisted, is_unlisted, KUBE_PROXY_LAG);
     }
 
-    pub fn see_canaries(&mut self, results: &CanaryResults, timers: &Timers<Timer>) {
-        let Some(sickness) = &mut self.sickness else {
-            return;
-        };
-        let (sent, lost) = (results.landings.len(), results.lost());
-        // Until the member has left the pool, a lost canary may be waiting for its hung apiserver.
-        if results.here() > 0 || (lost > 0 && !sickness.has_enough_misses(timers)) {
-            sickness.misses = 0;
-        } else {
-            sickness.misses = MISSES.min(sickness.misses + sent);
-        }
-        if results.here() > 0 || (0 < lost && lost < sent) {
-            sickness.canaries = Canaries::CameHere;
-        } else if sent > 1 && lost == 0 {
-            sickness.canaries = sickness.canaries.max(Canaries::Sampled);
-        }
-    }
-
-    pub fn see_check(reported: Option<ServerState>, timing: Timing, timers: &mut Timers<Timer>) {
-        if matches!(reported, Some(ServerState::Up | ServerState::Falling)) {
-            timers.start(Timer::ReportedUp, timing.interval * 2);
-        }
-    }
-
     /// Only resets start the cooldown. A drained member whose etcd restarts may have no client.
     pub fn see_resets(&mut self, timers: &mut Timers<Timer>) {
         if let Some(sickness) = &mut self.sickness {
@@ -176,17 +130,13 @@ impl Shedding {
         }
         let Some(now) = sick else {
             if self.sickness.take().is_some() {
-                use Timer::{OthersWell, SickCanaries, SickDetection, SickUnlisted};
-                for timer in [OthersWell, SickDetection, SickCanaries, SickUnlisted] {
-                    timers.stop(timer);
-                }
+                timers.stop(Timer::OthersWell);
+                timers.stop(Timer::SickUnlisted);
             }
             return;
         };
         let sickness = self.sickness.get_or_insert(Sickness {
             may_be_shared: !self.has_been_ready,
-            canaries: Canaries::Useless,
-            misses: 0,
             has_begun_to_shed: false,
             done: None,
             verdict: None,
@@ -211,13 +161,8 @@ impl Shedding {
         (sickness.verdict?.err()).filter(|_| !sickness.has_begun_to_shed)
     }
 
-    /// A balancer that checks /readyz by itself drops the member before the agent would. So where no
-    /// check is seen, one batch goes out at the first failed probe, while it can still come here.
-    pub fn needs_canaries(&self, is_checked: bool, timers: &Timers<Timer>) -> bool {
-        self.sickness.as_ref().is_some_and(|sickness| {
-            (!is_checked && sickness.canaries == Canaries::Work)
-                || (timers.is_running(Timer::SickCanaries) && !sickness.has_enough_misses(timers))
-        })
+    pub fn is_sick(&self) -> bool {
+        self.sickness.is_some()
     }
 }
 
@@ -230,22 +175,6 @@ impl Sickness {
             WELL_FOR
         };
         timers.run_while(Timer::OthersWell, now.others == Others::Well, well_for);
-        timers.run_while(Timer::SickDetection, now.fails_check, now.detection_time);
-        timers.run_while(
-            Timer::SickCanaries,
-            now.fails_check,
-            now.detection_time + BUSY_FOR,
-        );
-        if !now.fails_check {
-            self.misses = 0;
-        }
-        if now.canaries_work {
-            self.canaries = self.canaries.max(Canaries::Work);
-        }
-    }
-
-    fn has_enough_misses(&self, timers: &Timers<Timer>) -> bool {
-        timers.ran_out(Timer::SickDetection) && self.misses == MISSES
     }
 
     fn judge(
@@ -254,20 +183,11 @@ impl Sickness {
         another_sheds: bool,
         timers: &Timers<Timer>,
     ) -> Result<Shed, Restraint> {
-        let had_its_time = now.is_checked
-            && timers.ran_out(Timer::SickDetection)
-            && !timers.is_running(Timer::ReportedUp);
-        let has_left_the_pool = match self.canaries {
-            Canaries::Useless => had_its_time,
-            // Under source hashing or least connections, they miss a member that is in the pool.
-            Canaries::Work | Canaries::Sampled => had_its_time && self.has_enough_misses(timers),
-            Canaries::CameHere => self.has_enough_misses(timers),
-        };
         if another_sheds || (timers.is_running(Timer::Cooldown) && !self.has_begun_to_shed) {
             Err(Restraint::Cooldown)
         } else if !timers.ran_out(Timer::OthersWell) {
             Err(Restraint::OthersInDoubt)
-        } else if !has_left_the_pool {
+        } else if !now.has_left_the_pool {
             Err(Restraint::InPool)
         } else if timers.ran_out(Timer::SickUnlisted) {
             Ok(Shed::Everyone)

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::{
-    BalancerView, Blocker, Deferral, Hold, LetGo, Mark, NoRestart, Orders, Phase, Pool, Prestop,
-    Probe, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
+    Blocker, Deferral, Hold, LetGo, Mark, Means, NoRestart, Orders, PathsView, Phase, Pool,
+    Prestop, Probe, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub peers: Option<Vec<PeerView>>,
     pub min_peers: usize,
     pub roster_problem: Option<RosterProblem>,
-    pub balancer: BalancerView,
+    pub paths: PathsView,
     /// While withdrawing, the time until the balancer must have let go.
     pub detection_left: Option<Duration>,
     /// How it is known that the balancer has let go, once it has.
@@ -65,7 +65,10 @@ pub struct PeerView {
     pub pool: Pool,
     pub stage: Stage,
     pub must_stop: bool,
-    pub missed_by_canaries: bool,
+    /// It passes its check, but a path that brings this member clients does not have it.
+    pub is_missing_from_a_path: bool,
+    /// The sources that have admitted it. `None` if its agent does not say.
+    pub paths: Option<Vec<IpAddr>>,
 }
 
 impl Snapshot {
@@ -86,6 +89,15 @@ impl Snapshot {
         note(
             self.phase == Phase::Drained && self.service.is_listed,
             "Pods can still reach it through the kubernetes Service",
+        );
+        note(
+            self.phase == Phase::Drained
+                && self
+                    .paths
+                    .rows
+                    .iter()
+                    .any(|path| path.means == Means::GateAfterService && path.let_go.is_none()),
+            "a Node's own proxy can still reach it, since only the Service policy lets the gate refuse a Node",
         );
         let probe = self.last_probe.map_or("not probed yet", Into::into);
         note(!self.ready, &format!("the apiserver is not ready: {probe}"));
@@ -140,8 +152,8 @@ impl fmt::Display for PeerView {
             (_, Stage::Leaving | Stage::Left) => "has withdrawn",
             (_, Stage::Announced) => "is about to withdraw",
             (Pool::In, _) if self.must_stop => "is in the pool, but must stop too",
-            (Pool::In, _) if self.missed_by_canaries => {
-                "passes its check, but the balancer sends it no canary"
+            (Pool::In, _) if self.is_missing_from_a_path => {
+                "passes its check, but the balancer does not have it"
             }
             (Pool::In, _) => "is in the pool",
             (Pool::Unproven, _) => "has not passed its check for long enough",

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::{BalancerView, Snapshot};
+use crate::PathsView;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sources {
@@ -25,30 +25,30 @@ impl Sources {
     }
 
     /// The balancer's if it is known to be a proxy, and otherwise every other host's.
-    pub fn may_be_balancer(balancer: &BalancerView, configured: &[IpNet]) -> Self {
+    pub fn of_balancer(paths: &PathsView, configured: &[IpNet]) -> Self {
+        let is_proxy =
+            !paths.passthrough && (paths.proxies().next().is_some() || !configured.is_empty());
+        // Any other checker that is no Node may be a balancer too.
+        let others = paths
+            .rows
+            .iter()
+            .filter(|path| !path.is_node)
+            .map(|path| path.source.into());
         Self {
-            ranges: balancer.handoff_sources.clone(),
-            ..Self::other_hosts(configured)
+            ranges: is_proxy.then(|| others.collect()),
+            configured: configured.into(),
+            excluded: Vec::new(),
         }
     }
 
-    /// The balancer's, as far as they can be told from those of the `kubernetes` Service.
-    pub(crate) fn of_balancer(balancer: &BalancerView, configured: &[IpNet]) -> Self {
-        let mut sources = Self::may_be_balancer(balancer, configured);
-        if sources.ranges.is_none() && !balancer.passthrough && !balancer.proxies.is_empty() {
-            sources.ranges = Some(balancer.proxies.iter().copied().map(IpNet::from).collect());
-        }
-        sources
-    }
-
-    /// Those whose new connections show that the member is in the pool. Members are left out,
-    /// since they dial each other for reasons of their own.
-    pub fn of_arrivals(now: &Snapshot) -> Self {
-        Self {
-            ranges: Some(now.balancer.client_sources.clone()),
-            configured: Vec::new(),
-            excluded: now.peer_agents().map(|agent| agent.ip()).collect(),
-        }
+    /// Leaves out each proxy that would send its clients straight back.
+    pub(crate) fn that_have_let_go(mut self, paths: &PathsView) -> Self {
+        let keeping = paths
+            .rows
+            .iter()
+            .filter(|path| path.let_go.is_none() && path.monitor.is_some());
+        self.excluded = keeping.map(|path| path.source).collect();
+        self
     }
 
     /// `own` has this host's addresses.

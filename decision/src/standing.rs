@@ -1,5 +1,8 @@
 //! What members tell each other. The agent's `protocol::standing` has its form on the wire.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 /// Deadlines that differ by less than this count as equal. Each member reads another's a little late.
@@ -17,6 +20,22 @@ pub struct Standing {
     /// It is giving up its clients, or did so in the last minute.
     pub sheds: bool,
     pub mode: Mode,
+    /// The sources that check it, or that a canary came from. `None` if its agent does not say.
+    pub paths: Option<Vec<PathStanding>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PathStanding {
+    pub source: IpAddr,
+    /// It has passed this source's check for long enough.
+    #[serde(rename = "admitted")]
+    pub is_admitted: bool,
+    /// The cluster's endpoint leads through this source, or is this floating address.
+    #[serde(rename = "endpoint")]
+    pub is_endpoint: bool,
+    /// A member that joins has to refuse this source until it is ready.
+    #[serde(rename = "gated")]
+    pub is_gated: bool,
 }
 
 /// Whether a member must stop: it has a final mark, or a hold whose stop goes ahead at a deadline.
@@ -27,6 +46,16 @@ pub enum Stop {
     Held(u32),
     /// It must, and nothing holds the stop.
     Due,
+}
+
+impl Stop {
+    pub(crate) fn comes_within(self, time: Duration) -> bool {
+        match self {
+            Self::No => false,
+            Self::Held(seconds) => u64::from(seconds) <= time.as_secs(),
+            Self::Due => true,
+        }
+    }
 }
 
 /// How a member's agent runs.

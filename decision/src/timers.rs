@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-/// The member's own timers. Each peer has a table of [`PeerTimer`].
+/// The member's own timers. Each peer and each path has a table of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Timer {
     /// /readyz keeps failing. At the end, the member is unready.
@@ -14,6 +14,8 @@ pub enum Timer {
     Round,
     /// No other member can serve. At the end, this withdrawn member returns.
     Rescue,
+    /// The member returned because the endpoint stopped answering. It stays until the end.
+    Outage,
     /// The Endpoints lack this ready member. At the end, they are no list of members.
     SelfUnlisted,
     /// A stop waits for the floating address to move. At the end, the drain is stuck.
@@ -38,12 +40,6 @@ pub enum Timer {
     WellPeers,
     /// This member is sick and the others are well. At the end, they may be given its clients.
     OthersWell,
-    /// The sick member fails its check. Until the end, the balancer may still have it.
-    SickDetection,
-    /// The sick member fails its check. Until the end, canaries are sent in batches.
-    SickCanaries,
-    /// A checker said that the member is up. Until the end, that is believed.
-    ReportedUp,
     /// The sick member has left the Service. At the end, Pods' connections are shed too.
     SickUnlisted,
     /// A member has shed its clients. None does so again before the end.
@@ -58,10 +54,54 @@ pub enum PeerTimer {
     Answer,
     /// Its answer is unchanged. At the end, it has lasted long enough to judge the peer by.
     Conclusion,
+    /// It has become unready, and has the gate. Until the end, the balancer may be trying it still.
+    Falling,
     /// The Endpoints lack it. After the end, it is no member any more.
     Delisted,
     /// It said that it has withdrawn. Until the end, it is kept out of the Service.
     Unlist,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PathTimer {
+    /// The source checked, or with no monitor, brought a connection. At the end, it has stopped.
+    Active,
+    /// The source was seen. At the end, its row is dropped.
+    Forget,
+    /// Something showed that it has the member. Blocks `assumed`, but not `seen`.
+    InPool,
+    /// It brought a client, or `--quiet-time` runs. Blocks both `assumed` and `seen`.
+    Clients,
+    /// Its last check said that the member is up. Blocks both `assumed` and `seen`.
+    SaysUp,
+    /// It may be a prober. After the end, its connections no longer count as a balancer's.
+    Doubt,
+    /// It seems to have let go. Until the end, a client that a pulse refused may still try again.
+    Retries,
+    /// A trial told nothing. The next one waits until the end.
+    Trial,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TableTimer {
+    /// The agent is new, or a balancer is. Until the end, some checks may be yet to come.
+    Watch,
+    /// The agent is new. Until the end, it may still be learning a slow monitor that peers know.
+    Learning,
+    /// New connections are being watched. Until the end, any checker may bring clients.
+    Look,
+    /// The member waits for its paths. At the end, a balancer that still has it ignores its checks.
+    Overdue,
+    /// A host that is no checker and no balancer made a new connection.
+    Strangers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CanaryTimer {
+    /// At the end, the next canaries are sent.
+    Pause,
+    /// A withdrawal or a release waits for the present batch, until the end at most.
+    Awaited,
 }
 
 /// A timer is stopped, running, or has run out. One that has run out stays so until it is stopped.
@@ -112,6 +152,17 @@ impl<K: Copy + Ord> Timers<K> {
 
     pub fn ran_out(&self, timer: K) -> bool {
         self.left(timer) == Some(Duration::ZERO)
+    }
+
+    /// Starts it, unless more than `least` is left.
+    pub fn extend(&mut self, timer: K, least: Duration) {
+        self.start(timer, self.left(timer).unwrap_or_default().max(least));
+    }
+
+    pub fn shorten(&mut self, timer: K, most: Duration) {
+        if let Ok(index) = self.find(timer) {
+            self.0[index].1 = self.0[index].1.min(most);
+        }
     }
 
     pub fn advance(&mut self, elapsed: Duration) {

@@ -95,6 +95,14 @@ fn answer() -> impl Strategy<Value = Observation> {
                 failing,
                 sheds,
                 mode: Mode { gate, shadow },
+                paths: gate.then(|| {
+                    vec![PathStanding {
+                        source: [192, 0, 2, 1].into(),
+                        is_endpoint: sheds,
+                        is_gated: true,
+                        is_admitted: !failing,
+                    }]
+                }),
             })
         },
     );
@@ -115,7 +123,7 @@ fn evidence() -> impl Strategy<Value = Evidence> {
         CheckKind::Answered("http"),
         CheckKind::Handshake,
         CheckKind::Tls { bytes: 1 },
-        CheckKind::Refused,
+        CheckKind::BareSyn,
     ];
     let check = (
         select(kinds),
@@ -151,10 +159,19 @@ fn evidence() -> impl Strategy<Value = Evidence> {
             Evidence::Endpoint(vec![source]),
             Evidence::Endpoint(Vec::new()),
             Evidence::Accepted {
+                source: Some(source),
                 count: 3,
                 within: Duration::ZERO
             },
-            Evidence::Refused(u32::MAX),
+            Evidence::Refused {
+                source,
+                count: u32::MAX
+            },
+            Evidence::Refused { source, count: 1 },
+            Evidence::Connected(source),
+            Evidence::IsNode(source, true),
+            Evidence::Trial(source, Some(Retry::Later)),
+            Evidence::Trial(source, Some(Retry::Elsewhere)),
             Evidence::AnyConnection {
                 quiet: Duration::from_secs(9)
             }
@@ -181,7 +198,7 @@ fn report() -> impl Strategy<Value = Observation> {
     let now = start(&policy(0, false), Memory::default(), false).snapshot();
     let reset = select(vec![
         Reset::Counted { spares_busy: true },
-        Reset::Shed(Shed::Balancer, Sources::of_arrivals(&now)),
+        Reset::Shed(Shed::Balancer, Sources::of_balancer(&now.paths, &[])),
         Reset::Streams,
         Reset::Stranded(FLOATING),
     ]);
@@ -335,7 +352,7 @@ fn the_snapshot_agrees_with_itself(decision: &Decision, policy: &Policy) -> Test
     prop_assert!(now.peer_agents().all(|peer| peer != OWN));
     prop_assert!(!now.orders.unlist.this_member || (now.phase.is_withdrawn() && !now.shadow));
     prop_assert!(!(now.orders.gate.refuses_nodes && now.service.is_listed));
-    if policy.min_peers == 0 && policy.gate_lease.is_none() && now.balancer.canary_order.is_none() {
+    if policy.min_peers == 0 && policy.gate_lease.is_none() && now.paths.canary_order.is_none() {
         prop_assert_eq!(now.phase.is_withdrawn(), !now.marks.is_empty());
     }
     Ok(())
@@ -357,7 +374,7 @@ fn a_restart_neither_ejects_nor_readmits(decision: &Decision, policy: &Policy) -
     let mut marks = before.marks.iter();
     // A member that only waits for canaries is about to withdraw, restart or not.
     let awaits_canaries =
-        before.blockers == [Blocker::Round] && before.balancer.canary_order.is_some();
+        before.blockers == [Blocker::Round] && before.paths.canary_order.is_some();
     // Holds do not outlive the agent, and a final mark that nothing holds waits for no turn.
     let loses_its_turn = policy.min_peers == 0
         && !before.phase.is_withdrawn()

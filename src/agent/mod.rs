@@ -101,7 +101,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     let parts: &Parts = Box::leak(Box::new(Parts {
         certificate: bound.certificate.clone(),
         local: LocalApiserver::new(config.clone()),
-        identity: Identity::random(),
+        identity: Identity::new(folder.store.clone()),
         checks: CheckRecorder::new(config.clone(), decision.clone(), metrics.checks.clone()),
         counted: watch::Sender::default(),
         gate_status: watch::Sender::default(),

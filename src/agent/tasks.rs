@@ -29,7 +29,10 @@ pub fn start(parts: &'static Parts, bound: Ports) -> JoinSet<()> {
     tasks.spawn(signal::listener::follow(parts));
     tasks.spawn(signal::arrivals::run(parts));
     tasks.spawn(signal::canary::run(parts));
-    tasks.spawn(signal::tls_checks::run(parts));
+    if parts.config.gate {
+        tasks.spawn(signal::tls_checks::run(parts));
+    }
+    tasks.spawn(signal::kubelets::follow(&parts.decision));
     tasks.spawn(signal::connections::run(parts));
 
     tasks.spawn(process::obey(parts));

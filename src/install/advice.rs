@@ -43,21 +43,25 @@ pub fn balancer(
     findings: &[Problem],
 ) -> String {
     let port = config.listen.port;
-    let mut findings = findings.iter().filter(|one| one.check == Check::Balancer);
-    let fault = findings.find(|one| one.level == Level::Fault || one.level == Level::Warning);
-    let checkers = status.balancer.checkers.iter();
-    let checkers: Vec<_> = checkers
-        .map(|(ip, gap)| format!("{ip} checks every {gap:.1} s"))
-        .collect();
-    let seen = checkers.join(", ");
-    let why = match fault {
-        None if side_port_is_checked(status) => {
+    let finding = findings.iter().find(|one| one.check == Check::Balancer);
+    let why = match finding {
+        Some(Problem {
+            level,
+            detail,
+            fix: Some(fix),
+            ..
+        }) if *level != Level::Unknown => {
+            let why = format!("The balancer needs attention: {detail}; {fix}.");
+            if !fix.contains("monitor") {
+                return why;
+            }
+            why
+        }
+        _ if side_port_is_checked(status) => {
             return format!("The balancer needs no change: it checks the agent's port, {port}.");
         }
-        None if !seen.is_empty() => return format!("The balancer needs no change: {seen}."),
-        Some(fault) if !seen.is_empty() => {
-            let fix = fault.fix.as_deref().unwrap_or_default();
-            format!("The balancer needs attention: {}; {fix}.", fault.detail)
+        Some(fine) if fine.level == Level::Ok => {
+            return format!("The balancer needs no change: {}.", fine.detail);
         }
         _ => "No check by a balancer has been seen, so it cannot learn of a drain.".into(),
     };

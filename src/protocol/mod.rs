@@ -4,6 +4,7 @@ pub mod annotations;
 pub mod control;
 pub mod holder;
 mod open;
+pub mod paths;
 pub mod problem;
 pub mod report;
 pub mod standing;

@@ -1,12 +1,21 @@
 //! What an agent tells its peers, which may be of any version.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::Open;
+use super::state::ClusterId;
 use crate::base::text::one_line;
-use crate::decision::{Mode, Pool, Stage, Standing, Stop};
+use crate::decision::{Mode, PathStanding, Pool, Stage, Standing, Stop};
 
 pub const ROUTE: &str = "/standing";
+/// Agents read no more of an answer than this.
+pub const LARGEST: usize = 4096;
+const ADMITTED: u8 = 1;
+const ENDPOINT: u8 = 2;
+const GATED: u8 = 4;
 
 /// The body of [`ROUTE`].
 #[derive(Serialize, Deserialize)]
@@ -30,10 +39,21 @@ pub struct Account {
     failing: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     sheds: bool,
+    /// For each source, the bits [`ADMITTED`], [`ENDPOINT`] and [`GATED`]. Names would not fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    paths: Option<BTreeMap<IpAddr, u8>>,
+    /// As [`ClusterId::shortened`] gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterId>,
 }
 
 impl Account {
     pub fn new(standing: &Standing, instance: &str) -> Self {
+        let bits = |path: &PathStanding| {
+            ADMITTED * u8::from(path.is_admitted)
+                + ENDPOINT * u8::from(path.is_endpoint)
+                + GATED * u8::from(path.is_gated)
+        };
         Self {
             member: standing.member.clone(),
             pool: standing.pool.into(),
@@ -48,11 +68,20 @@ impl Account {
             },
             failing: standing.failing,
             sheds: standing.sheds,
+            paths: (standing.paths.as_ref())
+                .map(|all| all.iter().map(|path| (path.source, bits(path))).collect()),
+            cluster: None,
         }
     }
 
     /// A peer in a state that this version does not know is neither counted on nor taken to fail.
     pub fn standing(&self) -> Standing {
+        let path = |(source, bits): (IpAddr, u8)| PathStanding {
+            source,
+            is_admitted: bits & ADMITTED != 0,
+            is_endpoint: bits & ENDPOINT != 0,
+            is_gated: bits & GATED != 0,
+        };
         let is_known = matches!(self.stage, Open::Known(_));
         Standing {
             member: one_line(&self.member),
@@ -69,6 +98,10 @@ impl Account {
             },
             failing: self.failing,
             sheds: self.sheds,
+            paths: self
+                .paths
+                .clone()
+                .map(|all| all.into_iter().map(path).collect()),
             mode: Mode {
                 gate: self.gate,
                 shadow: self.shadow,
@@ -82,6 +115,46 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_largest_account_fits_and_reads_back() {
+        let path = |last| PathStanding {
+            source: [0xffff, 0xffff, 0xffff, 0xffff, 0xffff, 0xffff, 0xffff, last].into(),
+            is_admitted: last % 2 == 0,
+            is_endpoint: last % 3 == 0,
+            is_gated: last % 5 == 0,
+        };
+        let standing = Standing {
+            member: "m".repeat(253),
+            pool: Pool::Unproven,
+            stage: Stage::Announced,
+            stop: Stop::Held(u32::MAX),
+            failing: true,
+            sheds: true,
+            mode: Mode {
+                gate: false,
+                shadow: false,
+            },
+            paths: Some((0xff00..=0xff40_u16).map(path).collect()),
+        };
+        let mut account = Account::new(&standing, &"f".repeat(16));
+        let ca = (0..8).map(|number| format!("{number:064}")).collect();
+        account.cluster = ClusterId {
+            ca,
+            service: Some("u".repeat(36)),
+        }
+        .shortened();
+        let body = serde_json::to_vec(&account).unwrap();
+        assert!(
+            account.cluster.is_some() && body.len() <= LARGEST,
+            "{}",
+            body.len()
+        );
+        assert_eq!(
+            serde_json::from_slice::<Account>(&body).unwrap().standing(),
+            standing
+        );
+    }
 
     #[test]
     fn a_later_versions_answer_is_read_and_not_counted_on() {

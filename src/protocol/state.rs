@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::text::one_line;
-use crate::decision::{Cause, Files, LastAgent, Mark, Memory, Phase};
+use crate::decision::{Cause, Files, Known, LastAgent, Mark, Memory, Phase};
 
 /// New optional fields keep the version, since readers ignore fields that they do not know.
 const VERSION: u32 = 1;
@@ -61,6 +61,15 @@ pub struct ClusterId {
 }
 
 impl ClusterId {
+    /// For the peers. `None` if it says too little to tell clusters apart, or has too many CAs.
+    pub fn shortened(&self) -> Option<Self> {
+        let end = |text: &String| text.chars().rev().take(12).collect();
+        (1..=8).contains(&self.ca.len()).then(|| Self {
+            ca: self.ca.iter().map(end).collect(),
+            service: self.service.as_ref().map(end),
+        })
+    }
+
     /// Any one sign also occurs within a cluster: a CA is rotated, the Service is deleted and made
     /// again, or the member's Node is deleted. So it takes two, and the same Service rules it out.
     pub fn is_other_than(&self, stored: &Self, has_lost_node: bool) -> bool {
@@ -137,6 +146,10 @@ fn replace_unknown_values(json: &mut Value) {
             replace(cause, &Cause::Condition);
         }
     }
+    // A path that is dropped is learnt again.
+    if let Some(paths) = json.get_mut("paths").and_then(Value::as_array_mut) {
+        paths.retain(|path| Known::deserialize(path).is_ok());
+    }
     if let Some(phase) = json.get_mut("withdrawn") {
         replace(phase, &Phase::Withdrawing);
     }
@@ -150,6 +163,9 @@ fn replace_unknown_values(json: &mut Value) {
 
 /// Somebody may have edited the file, and its texts go into logs and terminals.
 fn sanitize(memory: &mut Memory) {
+    let is_interval = |millis: &u32| (100..=65_000).contains(millis);
+    memory.check_interval_ms = memory.check_interval_ms.filter(is_interval);
+    (memory.paths).retain(|path| path.monitor.is_none_or(|(_, millis)| is_interval(&millis)));
     for seen in [&mut memory.node, &mut memory.pod] {
         let content = &mut seen.content;
         let marks = content.marks.iter();
@@ -163,7 +179,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::decision::{Decision, Policy};
+    use crate::decision::{Decision, Policy, Role};
 
     proptest! {
         #[test]
@@ -200,6 +216,30 @@ mod tests {
         assert_eq!(
             memory.peers.unwrap()[&"192.0.2.100:6440".parse().unwrap()],
             LastAgent::GateLeaving
+        );
+    }
+
+    #[test]
+    fn a_path_with_an_unknown_value_or_an_absurd_interval_is_dropped() {
+        let released = include_str!("../../tests/fixtures/released/state-drained.json");
+        let mut file: Value = serde_json::from_str(released).unwrap();
+        let path = |role, millis| json!({"source": "192.0.2.1", "role": role, "monitor": ["api-port", millis]});
+        let rows = [
+            ("later", 500),
+            ("checker", 0),
+            ("checker", 65_001),
+            ("endpoint", 500),
+        ];
+        file["paths"] = rows
+            .map(|(role, millis)| path(role, millis))
+            .into_iter()
+            .collect();
+        file["check_interval_ms"] = 0.into();
+        let memory = State::parse(file.to_string().as_bytes()).unwrap().memory;
+        let kept: Vec<_> = memory.paths.iter().map(|path| path.role).collect();
+        assert_eq!(
+            (kept, memory.check_interval_ms),
+            (vec![Role::Endpoint], None)
         );
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Open;
+use super::paths::{self, PathStatus};
 use super::problem::Problem;
 use crate::decision::{
     Cause, Deferral, Hold, LetGo, PeerView, Phase, Pool, Release, Snapshot, Stage,
@@ -50,6 +51,8 @@ pub struct Status {
     pub let_go: Option<Open<LetGo>>,
     /// Why the balancer is not expected to let go, and what to change.
     pub stuck: Option<String>,
+    #[serde(default)]
+    pub paths: Vec<PathStatus>,
     pub balancer: BalancerStatus,
     pub service: ServiceStatus,
     /// Since the agent itself last answered a balancer's check. Checks at the gate do not count.
@@ -99,7 +102,7 @@ impl From<&PeerView> for PeerStatus {
             pool: peer.pool.into(),
             stage: peer.stage.into(),
             must_stop: peer.must_stop,
-            missed_by_canaries: peer.missed_by_canaries,
+            missed_by_canaries: peer.is_missing_from_a_path,
         }
     }
 }
@@ -112,7 +115,8 @@ impl fmt::Display for PeerStatus {
             pool: self.pool.or(Pool::Unknown),
             stage: self.stage.or(Stage::Staying),
             must_stop: self.must_stop,
-            missed_by_canaries: self.missed_by_canaries,
+            is_missing_from_a_path: self.missed_by_canaries,
+            paths: None,
         };
         view.fmt(f)?;
         if self.member.is_none() {
@@ -178,7 +182,7 @@ impl Status {
             detail: mark.detail.clone(),
         });
         let holds = (snapshot.holds.iter()).map(|(id, hold)| (id.clone(), hold.into()));
-        let balancer = &snapshot.balancer;
+        let balancer = &snapshot.paths;
         Self {
             member: snapshot.standing.member.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -212,11 +216,13 @@ impl Status {
                 let (cause, fix) = stuck.explain(snapshot.standing.mode.gate);
                 format!("{cause}; {fix}")
             }),
+            paths: paths::table(snapshot),
             balancer: BalancerStatus {
-                checkers: (balancer.intervals.iter())
-                    .map(|(source, interval)| (source.to_string(), seconds(*interval)))
+                checkers: (balancer.rows.iter())
+                    .filter_map(|path| Some((path.source, path.monitor?.1)))
+                    .map(|(source, interval)| (source.to_string(), seconds(interval)))
                     .collect(),
-                kind: match (balancer.passthrough, balancer.proxies.is_empty()) {
+                kind: match (balancer.passthrough, balancer.proxies().next().is_none()) {
                     (true, _) => Some("passthrough".into()),
                     (false, false) => Some("proxy".into()),
                     (false, true) => None,
@@ -248,15 +254,13 @@ impl fmt::Display for Status {
             Some(since) => writeln!(f, "balancer: last checked {since:.1} s ago")?,
             None => writeln!(f, "balancer: no check seen yet")?,
         }
-        for (source, interval) in &self.balancer.checkers {
-            writeln!(f, "  {source} checks every {interval:.1} s")?;
-        }
         if let Some(kind) = &self.balancer.kind {
             writeln!(f, "  kind: {kind}")?;
         }
         if let Some(how) = &self.let_go {
             writeln!(f, "  let go: {how}")?;
         }
+        (self.paths.iter()).try_for_each(|path| writeln!(f, "path: {path}"))?;
         match self.peers.as_deref() {
             None => writeln!(f, "peers: unknown")?,
             Some([]) => writeln!(f, "peers: none")?,

@@ -113,7 +113,7 @@ fn a_drain_fails_early_when_the_balancer_does_not_check_the_agent() {
 }
 
 #[test]
-fn the_gate_learns_tls_checks_and_the_doctor_names_source_hashing() {
+fn the_gate_learns_tls_checks_and_source_hashing_is_no_fault() {
     lab::isolated(|| {
         let lab = Lab::builder().members(2).start();
         // The monitor of kubeadm's own example.
@@ -133,12 +133,8 @@ fn the_gate_learns_tls_checks_and_the_doctor_names_source_hashing() {
             .timing(Timing::FAST)
             .balance("source");
         balancer.reload_with(&hashing.config());
-        // An agent remembers that the balancer used to rotate.
-        agents[0].restart();
-        wait_all_in(&agents);
         agents[0].cli(&["drain", "--wait"]).ok();
         balancer.wait_pool(&["cp2"]);
-        let finding = finding(&agents[0], "balancer").to_string();
-        assert_has(&finding, &["hashes sources", "side port"]);
+        assert_eq!(finding(&agents[0], "balancer")["level"], "ok");
     });
 }

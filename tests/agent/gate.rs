@@ -77,8 +77,6 @@ fn checkers_are_learnt_from_their_interval_kept_while_closed_and_followed_when_t
             quitter.enter(dial).unwrap_err();
             connect_and_reset(&member.host, api);
         });
-        assert_eq!(agent.status()["gate"]["checkers"], serde_json::json!([]));
-        at_intervals(|| drop(member.api().get("/version")));
         assert!(!quitter.nft("list ruleset").contains("packets 0 "));
         assert_eq!(agent.status()["gate"]["checkers"], serde_json::json!([]));
 
@@ -95,9 +93,9 @@ fn checkers_are_learnt_from_their_interval_kept_while_closed_and_followed_when_t
         agent.restart();
         // Closed, it keeps a checker for longer than the ten intervals that it would when open.
         balancer.freeze();
-        stays("the gate is closed", 7 * SECOND, || {
-            !accepted(TcpStream::connect(api))
-        });
+        stays("it is drained", 7 * SECOND, || agent.phase() == "drained");
+        // Only once, since many connections from this address would be the balancer's clients.
+        assert!(!accepted(TcpStream::connect(api)));
         balancer.thaw();
         agent.cli(&["resume"]).ok();
         balancer.wait_pool(&["cp1"]);
@@ -128,8 +126,11 @@ fn a_closed_gate_refuses_only_new_connections_from_checkers_and_repairs_itself()
         assert_eq!(established.get("/readyz").unwrap().0, 200);
 
         agent.cli(&["drain"]).ok();
-        agent.wait_phase("handing-off");
+        wait_gate(&agent, true);
         let refused = || !accepted(TcpStream::connect(v4)) && !accepted(TcpStream::connect(v6));
+        // The checker's time begins with its first refusal.
+        assert!(refused());
+        agent.wait_phase("handing-off");
         assert!(refused());
         assert_eq!(established.get("/readyz").unwrap().0, 200);
         assert!(accepted(TcpStream::connect(
@@ -294,5 +295,40 @@ fn members_take_turns_to_close_and_trouble_that_hits_all_closes_no_gate() {
         assert_eq!(agents[2].phase(), "starting");
         lab.member("cp3").apiserver.start();
         balancer.wait_pool(&["cp1", "cp2", "cp3"]);
+    });
+}
+
+#[test]
+fn a_trial_shows_what_the_proxy_does_with_a_refused_connection_and_costs_no_client() {
+    lab::isolated(|| {
+        let lab = Lab::builder().members(3).start();
+        let config = lab.balancer(Monitor::Tcp).config();
+        let balancer = lab::Balancer::from_config(&config);
+        let agents = all_agents(&lab, &["--gate"]);
+        let same_member = config.replace("option redispatch", "no option redispatch");
+        let no_retries = config.replace("retries 3", "retries 0");
+        for (config, retry) in [
+            (&same_member, "later"),
+            (&no_retries, "never"),
+            (&config, "elsewhere"),
+        ] {
+            balancer.reload_with(config);
+            wait_checkers(&agents[0], &["192.0.2.1/32"]);
+            let traffic = lab.traffic(50);
+            lab.api.cordon("cp1");
+            let status =
+                agents[0].wait_status("a trial", |status| status["paths"][0]["retry"].is_string());
+            let path = &status["paths"][0];
+            assert_eq!(path["retry"], retry, "{status}");
+            assert_eq!(path["path"], "192.0.2.1");
+            assert_eq!(path["others"], serde_json::json!(["cp2", "cp3"]));
+            if retry == "elsewhere" {
+                balancer.wait_pool(&["cp2", "cp3"]);
+            }
+            assert_none_failed(traffic);
+            lab.api.uncordon("cp1");
+            agents[0].wait_phase("serving");
+            wait_all_in(&agents);
+        }
     });
 }

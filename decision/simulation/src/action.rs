@@ -91,6 +91,63 @@ pub enum Action {
     Reach(bool),
 }
 
+impl Action {
+    pub fn opens_hold(self) -> bool {
+        use Action::{ChangeManifest, Drain, Replace, ShutDown};
+        matches!(
+            self,
+            Replace(_) | ChangeManifest(_) | ShutDown(_) | Drain(..)
+        )
+    }
+
+    /// The member that it happens to.
+    pub fn member(self) -> Option<usize> {
+        #[expect(clippy::enum_glob_use, reason = "it names every variant")]
+        use Action::*;
+        match self {
+            Cordon(one)
+            | Uncordon(one)
+            | DeleteNode(one)
+            | ReportShutdown(one)
+            | Replace(one)
+            | ChangeManifest(one)
+            | ShutDown(one)
+            | Drain(one, _)
+            | Resume(one)
+            | DrainFile(one, _)
+            | StopSidecar(one)
+            | ChangeCluster(one)
+            | Crash(one)
+            | Hang(one, _)
+            | FailReadyz(one, _)
+            | Overload(one, _)
+            | PowerOff(one)
+            | PowerOn(one)
+            | Neighbour(one)
+            | Relist(one)
+            | TakeAddress(one)
+            | KillAgent(one)
+            | HangAgent(one)
+            | FreezeAgent(one, _)
+            | StartAgent(one)
+            | FlushRules(one)
+            | Blind(one, _)
+            | CutOff(one, _)
+            | Disable(one, _)
+            | Sever(one, _)
+            | Load(one, _)
+            | MoveWatches(one) => Some(one),
+            AwaitStops
+            | FailEveryReadyz(_)
+            | Reload
+            | FailOver
+            | SetCheck { .. }
+            | MoveSource { .. }
+            | Reach(_) => None,
+        }
+    }
+}
+
 impl Cluster {
     pub fn act(&mut self, action: Action) {
         self.note(Event::Action(action));
@@ -111,6 +168,8 @@ impl Cluster {
                 self.mark(member, Some(Cause::Cordon));
                 self.hold(member, HoldKind::Guard, agents.guard_limit);
             }
+            // A kubelet runs the hook once, and only for a container that runs.
+            Action::ChangeManifest(member) if self.members[member].apiserver.is_replaced() => {}
             Action::ChangeManifest(member) => {
                 let listener = Some(self.members[member].apiserver.generation);
                 self.hold(member, HoldKind::Prestop { listener }, agents.hook_limit);
@@ -119,11 +178,17 @@ impl Cluster {
                 self.tell(member, Observation::Logind(true));
                 self.hold(member, HoldKind::Stop, 30_000);
             }
+            // The command fails where no agent runs.
+            Action::Drain(member, _) if self.members[member].agent.is_none() => {}
             Action::Drain(member, seconds) => {
+                self.members[member].has_command = true;
                 self.tell(member, Observation::Drain(Drain::default()));
                 self.hold(member, HoldKind::Command, seconds * 1000);
             }
-            Action::Resume(member) => self.tell(member, Observation::Resume { force: false }),
+            Action::Resume(member) => {
+                self.members[member].has_command &= self.members[member].agent.is_none();
+                self.tell(member, Observation::Resume { force: false });
+            }
             Action::DrainFile(member, exists) => {
                 self.members[member].has_drain_file = exists;
                 self.tell(member, Observation::Files(self.files(member)));
@@ -132,10 +197,13 @@ impl Cluster {
             Action::ChangeCluster(member) => self.tell(member, Observation::AnotherCluster),
             Action::AwaitStops => self.finish_stops(),
 
-            Action::Crash(member) => self.exit(member),
+            Action::Crash(member) => {
+                self.members[member].apiserver.has_crashed = true;
+                self.exit(member);
+            }
             Action::Hang(member, hangs) => self.set_hanging(member, hangs),
             Action::FailReadyz(member, fails) => {
-                self.members[member].apiserver.readyz_fails = fails
+                self.members[member].apiserver.readyz_fails = fails;
             }
             Action::FailEveryReadyz(fails) => {
                 (self.members.iter_mut()).for_each(|one| one.apiserver.readyz_fails = fails);
@@ -181,18 +249,22 @@ impl Cluster {
             }
             Action::SetCheck { balancer, check } => {
                 self.balancers[balancer].spec.check = check;
+                self.balancers[balancer].last_change = now;
                 self.balancers[balancer].reload(now, &mut self.random);
             }
-            Action::MoveSource { balancer } => {
-                let moves = (self.record).count(|event| *event == Event::Action(action));
-                self.balancers[balancer].source =
-                    Host::BalancerSource.address(balancer + 10 * moves);
-            }
+            Action::MoveSource { balancer } => self.move_source(balancer),
             Action::Reach(can) => {
                 (self.balancers.iter_mut()).for_each(|one| one.spec.is_reachable = can);
             }
         }
         (self.balancers.iter_mut()).for_each(|balancer| balancer.due = self.now);
+    }
+
+    fn move_source(&mut self, balancer: usize) {
+        let action = Event::Action(Action::MoveSource { balancer });
+        let moves = self.record.count(|event| *event == action);
+        self.balancers[balancer].source = Host::BalancerSource.address(balancer + 10 * moves);
+        self.balancers[balancer].last_change = self.now;
     }
 
     fn is_being_replaced(&self, member: usize) -> bool {
@@ -216,6 +288,7 @@ impl Cluster {
                 // The agent's own deadline comes first.
                 due: self.now + self.world.agents.map_or(0, |_| limit + 50),
                 release: None,
+                follows_restart: member.apiserver.exits > 0,
             });
             self.open_hold(index);
         }

@@ -34,6 +34,7 @@ pub enum Restart {
 }
 
 #[derive(Clone, Copy, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Apiserver {
     pub process: Process,
     /// When the present stage ends.
@@ -44,12 +45,14 @@ pub struct Apiserver {
     pub is_slow: bool,
     /// Its kernel accepts connections, and it answers nothing, not even a first SIGTERM.
     pub hangs: bool,
+    /// It has crashed, and its successor is not running yet.
+    pub has_crashed: bool,
     signalled: Option<Restart>,
     /// Counts the processes, and so stands for the inode of the listening socket.
     pub generation: u32,
     /// The exits that the kubelet remembers, and the time of the last.
     pub exits: u32,
-    last_exit: Time,
+    pub last_exit: Time,
 }
 
 impl Apiserver {
@@ -66,6 +69,10 @@ impl Apiserver {
         self.process == Process::Running && !self.readyz_fails && !self.hangs
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.process == Process::Starting || self.signalled == Some(Restart::NewPod)
+    }
+
     pub fn due(&self) -> Time {
         self.until.unwrap_or(NEVER)
     }
@@ -75,6 +82,7 @@ impl Cluster {
     pub(crate) fn enter(&mut self, index: usize, process: Process, length: Option<Time>) {
         let apiserver = &mut self.members[index].apiserver;
         (apiserver.process, apiserver.until) = (process, length.map(|length| self.now + length));
+        apiserver.has_crashed &= process != Process::Running;
         self.service.due = self.now;
         self.note(Event::Apiserver(index, process));
     }

@@ -19,6 +19,7 @@ pub struct Server {
     pub is_up: bool,
     /// Checks in a row that disagreed with `is_up`.
     pub streak: u32,
+    /// Whatever the balancer made of that.
     pub last_check_failed: bool,
     /// When the next check begins, or the one under way times out.
     pub next_check: Time,
@@ -43,6 +44,10 @@ pub struct RunningBalancer {
     pub pool: Members,
     /// Where its checks come from, and a proxy's connections.
     pub source: IpAddr,
+    /// The member that it ran on, until that lost power.
+    pub former_host: Option<usize>,
+    /// When its check or its source was last changed.
+    pub last_change: Time,
     pub last_failover: Time,
     pub due: Time,
     turn: usize,
@@ -67,6 +72,8 @@ impl RunningBalancer {
                 Place::Worker(worker) => Host::Worker.address(worker),
                 Place::Members => Host::Member.address(0),
             },
+            former_host: None,
+            last_change: 0,
             last_failover: 0,
             due: 0,
             turn: 0,
@@ -92,6 +99,11 @@ impl RunningBalancer {
         }
     }
 
+    /// The members that it would use if they were up.
+    pub fn reachable(&self) -> Members {
+        self.listed.less(self.disabled).less(self.severed)
+    }
+
     /// The members that it could use, backups included.
     pub fn usable(&self) -> Members {
         let enabled = self.listed.less(self.disabled).iter();
@@ -100,7 +112,8 @@ impl RunningBalancer {
 
     fn end_check(&mut self, member: usize, passed: bool, now: Time) {
         let (server, monitor) = (&mut self.servers[member], self.spec.monitor);
-        (server.last_check_failed, server.is_timing_out) = (!passed, false);
+        server.is_timing_out = false;
+        server.last_check_failed |= !passed;
         server.streak = if passed == server.is_up {
             0
         } else {
@@ -227,7 +240,12 @@ impl Cluster {
         }
         let balancer = &mut self.balancers[index];
         let usable = balancer.usable();
-        let pool = (usable.less(balancer.spec.backups)).or(usable.iter().take(1).collect());
+        let backups = if balancer.spec.uses_all_backups {
+            usable
+        } else {
+            usable.iter().take(1).collect()
+        };
+        let pool = usable.less(balancer.spec.backups).or(backups);
         balancer.due = due;
         if std::mem::replace(&mut balancer.pool, pool) != pool {
             self.note(Event::Pool(Path::Balancer(index), pool));
@@ -242,6 +260,7 @@ impl Cluster {
         if knock == Knock::Silence {
             return None;
         }
+        self.balancers[index].servers[member].last_check_failed = false;
         if spec.check.asks_the_agent() && self.world.agents.is_some() {
             let state = (spec.check == Check::SidePortWithState).then_some((server, spec.monitor));
             for host in (0..self.members.len()).filter(|_| spec.place == Place::Members) {
@@ -250,7 +269,10 @@ impl Cluster {
                     self.ask_side_port(member, copy, state);
                 }
             }
-            return self.ask_side_port(member, source, state);
+            let passed = self.ask_side_port(member, source, state)?;
+            let is_answered = self.members[member].agent.is_some();
+            self.balancers[index].servers[member].last_check_failed = !passed;
+            return Some(passed || (is_answered && spec.check == Check::SidePortAnyStatus));
         }
         let apiserver = self.members[member].apiserver;
         let (packet, outcome) = match spec.check {
@@ -266,6 +288,7 @@ impl Cluster {
                     (!apiserver.hangs).then_some(passes),
                 )
             }
+            _ if spec.forwarding == Forwarding::Passthrough => (Packet::BareSyn, Some(true)),
             _ => (Packet::HalfHandshake, Some(true)),
         };
         self.arrive(member, source, packet);

@@ -127,6 +127,7 @@ impl Cluster {
                 *due = now + random.u64(1..2 * clients.gap.unwrap_or(1));
                 let bytes = if clients.are_small { 900 } else { 10_000 };
                 let attempt = Attempt::first(*path, random.usize(..60), now);
+                self.spread(&attempt, now, 1.0);
                 self.attempt(attempt, Purpose::Request { bytes });
             }
         }
@@ -146,8 +147,10 @@ impl Cluster {
             let (attempt, purpose) = dials.swap_remove(next);
             self.attempt(attempt, purpose);
         }
+        self.retry_shares();
         let clients = &mut self.clients;
         let due = (clients.requests.iter().map(|(.., due)| *due))
+            .chain(self.risk.waiting.iter().map(|(attempt, ..)| attempt.due))
             .chain(clients.dials.iter().map(|(attempt, _)| attempt.due));
         clients.due = due.fold(clients.sessions_due, Time::min);
     }
@@ -202,7 +205,7 @@ impl Cluster {
                 Purpose::Request { bytes } => Packet::Short { bytes },
                 Purpose::Session(_) => Packet::Lasting,
                 Purpose::Canary { .. } => Packet::Short {
-                    bytes: self.random.u64(1500..2000),
+                    bytes: self.random.u64(4500..5000),
                 },
             };
             self.arrive(member, source, packet);
@@ -268,7 +271,8 @@ impl Cluster {
     /// The agent resets a connection, which costs its client only a request in flight.
     pub(crate) fn reset(&mut self, index: usize, member: usize) {
         let Session { path, kind, .. } = self.clients.sessions[index];
-        if matches!(kind, Kind::Slow(_)) && !self.members[member].apiserver.hangs {
+        let apiserver = &self.members[member].apiserver;
+        if matches!(kind, Kind::Slow(_)) && !apiserver.hangs && !apiserver.readyz_fails {
             self.lose(path, true);
             self.note(Event::ResetRequest(member));
         }
@@ -292,7 +296,7 @@ impl Cluster {
                     self.disconnect(index);
                 }
                 Ending::Silence | Ending::Stranded => {
-                    for connection in session.connection.iter_mut() {
+                    if let Some(connection) = &mut session.connection {
                         connection.hangs_until.get_or_insert(now + HANG);
                     }
                     self.clients.wake(index, now + WRITE);
@@ -317,6 +321,20 @@ impl Cluster {
         })
     }
 
+    /// Puts each slow request where another run has it, if both its members are serving here.
+    pub(crate) fn copy_slow_requests(&mut self, other: &Self) {
+        let sessions = other.clients.sessions.iter().enumerate();
+        for (index, theirs) in sessions.filter(|(_, one)| matches!(one.kind, Kind::Slow(_))) {
+            let serves = |one: &Connection| self.members[one.member].apiserver.serves();
+            let ours = self.clients.sessions[index].connection.filter(serves);
+            if let (Some(_), Some(to)) = (ours, theirs.connection.filter(serves)) {
+                self.disconnect(index);
+                self.connect(index, to.member, to.source);
+                self.clients.wake(index, theirs.due);
+            }
+        }
+    }
+
     pub fn sessions_on(&self, member: usize) -> usize {
         self.sockets(member).count()
     }
@@ -324,7 +342,8 @@ impl Cluster {
     /// Gives a member more watches, through the first balancer.
     pub(crate) fn load(&mut self, member: usize, count: usize) {
         let path = Path::Balancer(0);
-        for _ in 0..count {
+        let has_member = self.pool_of(path).has(member);
+        for _ in (0..count).filter(|_| has_member) {
             let index = self.clients.sessions.len();
             self.clients.sessions.push(Session {
                 path,

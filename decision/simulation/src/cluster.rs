@@ -9,6 +9,7 @@ use crate::balancer::RunningBalancer;
 use crate::clients::RunningClients;
 use crate::floating::FloatingAddress;
 use crate::member::Member;
+use crate::risk::Risk;
 use crate::service::RunningService;
 use crate::{Event, Members, NEVER, Path, Record, Time, World};
 
@@ -25,6 +26,7 @@ pub struct Cluster {
     pub(crate) service: RunningService,
     pub(crate) floating: FloatingAddress,
     pub(crate) clients: RunningClients,
+    pub(crate) risk: Risk,
 }
 
 impl Cluster {
@@ -48,6 +50,7 @@ impl Cluster {
                 moves_at: None,
             },
             clients: RunningClients::new(&world, random.fork()),
+            risk: Risk::default(),
             random,
             world,
         };
@@ -188,11 +191,27 @@ impl Cluster {
         self.members[member].release
     }
 
-    /// One line for each event.
+    /// One line for each event, and for each run of requests that could be expected to fail.
     pub fn timeline(&self) -> String {
         let mut text = String::new();
-        for (time, event) in &self.record.events {
+        let losses = self
+            .risk
+            .losses
+            .chunk_by(|one, next| next.failed < one.failed + 1000);
+        let mut losses = losses.peekable();
+        let end = (NEVER, Event::Action(crate::Action::AwaitStops));
+        for (time, event) in self.record.events.iter().chain([&end]) {
+            while let Some(run) = losses.next_if(|run| run[0].failed < *time) {
+                let (first, length) = (run[0].failed, run[run.len() - 1].failed - run[0].failed);
+                let (s, ms, path) = (first / 1000, first % 1000, run[0].path);
+                let sum: f64 = run.iter().map(|loss| loss.share).sum();
+                let _ = writeln!(
+                    text,
+                    "{s:4}.{ms:03} LOST {sum:.2} in {length} ms, first by {path:?}"
+                );
+            }
             let _ = match (time / 1000, time % 1000, event) {
+                _ if *time == NEVER => break,
                 (s, ms, Event::Agent(member, says)) => {
                     writeln!(text, "{s:4}.{ms:03}     cp{member} {says}")
                 }

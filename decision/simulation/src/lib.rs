@@ -3,6 +3,9 @@
 //! A [`World`] describes a cluster, a [`Cluster`] runs it, and an [`Action`] disturbs it. Every
 //! verdict comes from the simulated balancers and clients, never from what an agent believes.
 //! Only `agent` turns events into observations.
+//!
+//! [`World::draw`] makes a world that nobody wrote, a [`Trial`] judges the agents in it, and
+//! [`World::shrink`] makes a failure small. The benchmark `worlds` does all three.
 
 mod action;
 mod agent;
@@ -10,11 +13,16 @@ mod apiserver;
 mod balancer;
 mod clients;
 mod cluster;
+mod draw;
 mod floating;
 mod member;
 mod network;
 mod record;
+mod risk;
 mod service;
+mod shrink;
+mod text;
+mod trial;
 mod world;
 
 use std::time::Duration;
@@ -23,6 +31,7 @@ pub use action::Action;
 pub use cluster::Cluster;
 pub use network::{Members, Path, agent_address};
 pub use record::{Event, Record};
+pub use trial::{Fault, FaultKind, Trial};
 pub use world::{
     Agents, Algorithm, Apiservers, Balancer, Check, Clients, Floating, Forwarding, Monitor, Place,
     Service, World,

@@ -16,6 +16,8 @@ pub struct Stop {
     /// Its deadline, or the time when it goes ahead once it has been released.
     pub due: Time,
     pub release: Option<Release>,
+    /// The kubelet remembers a restart, and would back off from the handoff's.
+    pub follows_restart: bool,
 }
 
 #[derive(Clone, Default)]
@@ -23,6 +25,8 @@ pub struct Node {
     pub marks: Vec<Cause>,
     /// The members that its annotations ask the Service policy to keep out.
     pub unlists: Members,
+    /// When that request expires, once its agent is dead.
+    pub unlists_until: Time,
 }
 
 /// What is at the agent's port while no agent of this cluster runs.
@@ -36,6 +40,7 @@ pub enum Vacancy {
 }
 
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Member {
     pub apiserver: Apiserver,
     pub node: Node,
@@ -48,6 +53,8 @@ pub struct Member {
     /// The state file, as the last agent left it.
     pub memory: Memory,
     pub has_drain_file: bool,
+    /// `drain` has been run, and `resume` has not.
+    pub has_command: bool,
     pub gate: Gate,
     pub stop: Option<Stop>,
     /// How the last hold ended.
@@ -107,6 +114,7 @@ impl Cluster {
                 && balancer.source == Host::Member.address(index)
             {
                 balancer.source = Host::Member.address(next.unwrap_or(index));
+                balancer.former_host = Some(index);
             }
         }
     }
@@ -115,6 +123,9 @@ impl Cluster {
     pub(crate) fn power_on(&mut self, index: usize) {
         let member = &mut self.members[index];
         if member.is_off() && member.vacancy != Vacancy::Neighbour {
+            for balancer in &mut self.balancers {
+                balancer.former_host.take_if(|host| *host == index);
+            }
             let readyz_fails = std::mem::take(member).apiserver.readyz_fails;
             member.apiserver.readyz_fails = readyz_fails;
             self.enter(index, Process::Starting, Some(self.world.apiservers.start));

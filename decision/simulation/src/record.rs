@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drainward_decision::{HoldKind, LetGo, ObservationKind, Release, Reset};
+use drainward_decision::{EvidenceKind, HoldKind, LetGo, ObservationKind, Release, Reset};
 
 use crate::apiserver::Process;
 use crate::{Action, Members, Path, Time};
@@ -49,13 +49,17 @@ pub struct Record {
     pub shed_by: Vec<usize>,
     pub shed_in_pool: u32,
     pub events: Vec<(Time, Event)>,
-    /// One bit for each kind of observation that an agent was sent.
+    /// One bit for each kind of observation that an agent was sent. Those of evidence begin at 32.
     pub(crate) observed: u64,
 }
 
 impl Record {
     pub fn has_observed(&self, kind: ObservationKind) -> bool {
         self.observed & (1 << kind as u32) != 0
+    }
+
+    pub fn has_weighed(&self, kind: EvidenceKind) -> bool {
+        self.observed & (1 << (32 + kind as u32)) != 0
     }
 
     pub fn count(&self, wanted: impl Fn(&Event) -> bool) -> usize {

@@ -9,7 +9,7 @@ use crate::{Cluster, Event, Members, NEVER, Path, Time};
 /// An apiserver's entry in the Endpoints outlives it by this much at most.
 const DELISTED_AFTER: Time = 25_000;
 /// A running apiserver tries to list itself this often.
-const RECONCILE: Time = 10_000;
+pub const RECONCILE: Time = 10_000;
 
 #[derive(Clone, Default)]
 pub struct RunningService {
@@ -53,8 +53,14 @@ impl Cluster {
                 }
                 // The policy only keeps an address from being added.
                 (false, None) => {
+                    // It allows any write to an empty list, and a dead agent's request expires.
+                    let asks = |one: &crate::member::Member| {
+                        one.node.unlists.has(index)
+                            && (one.agent.is_some() || now < one.node.unlists_until)
+                    };
                     let is_kept_out = self.world.service.has_policy
-                        && self.members.iter().any(|one| one.node.unlists.has(index));
+                        && !listed.is_empty()
+                        && self.members.iter().any(asks);
                     if service.next_try[index] <= now {
                         listed.set(index, !is_kept_out);
                         service.next_try[index] = now + RECONCILE;

@@ -30,6 +30,7 @@ pub struct World {
 pub struct Agents {
     pub gate: bool,
     pub node_proxies: bool,
+    pub quiet_time: Option<Time>,
     pub min_peers: usize,
     /// `--peer` names every member.
     pub names_peers: bool,
@@ -74,6 +75,8 @@ pub struct Balancer {
     pub omits: Members,
     /// It uses the first of these that is up, and only while no other member is.
     pub backups: Members,
+    /// It uses all of those at once.
+    pub uses_all_backups: bool,
     pub algorithm: Algorithm,
     pub forwarding: Forwarding,
     pub check: Check,
@@ -127,12 +130,14 @@ pub enum Check {
     SidePort,
     /// The same, with HAProxy's `http-check send-state`.
     SidePortWithState,
+    /// The same, but any answer passes.
+    SidePortAnyStatus,
     /// The API port, with a handshake that is never ended, as HAProxy's and OVN's.
     Tcp,
     /// The API port, with a whole handshake, as any client's.
     TcpEnded,
     Tls,
-    /// Its size is one of two, as in OpenShift's example for HAProxy.
+    /// Its size is one of two, as HAProxy's HTTPS check can be.
     TlsVarying,
     /// /readyz on the API port.
     Readyz,
@@ -201,6 +206,7 @@ impl Default for Agents {
         Self {
             gate: false,
             node_proxies: false,
+            quiet_time: None,
             min_peers: 1,
             names_peers: false,
             told: drainward_decision::Monitor::default(),
@@ -239,6 +245,7 @@ impl Default for Balancer {
             place: Place::Host,
             omits: Members::NONE,
             backups: Members::NONE,
+            uses_all_backups: false,
             algorithm: Algorithm::RoundRobin,
             forwarding: Forwarding::Haproxy {
                 retries: 3,
@@ -279,6 +286,9 @@ impl Clients {
 
 impl Check {
     pub fn asks_the_agent(self) -> bool {
-        matches!(self, Self::SidePort | Self::SidePortWithState)
+        matches!(
+            self,
+            Self::SidePort | Self::SidePortWithState | Self::SidePortAnyStatus
+        )
     }
 }

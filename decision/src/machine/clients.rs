@@ -7,7 +7,7 @@ use crate::handoff::HandoffStep;
 use crate::phase::State;
 use crate::timers::Timer;
 use crate::{
-    BalancerView, Blocker, Cause, Count, Inspection, Method, NoRestart, Probe, ProcessOrder, Reset,
+    Blocker, Cause, Count, Inspection, Method, NoRestart, PathsView, Probe, ProcessOrder, Reset,
     Shed, Sources, Target,
 };
 
@@ -161,7 +161,7 @@ impl Decision {
     }
 
     /// There is one resetter, so the orders that it finishes at once come first.
-    pub(super) fn reset_order(&self, balancer: &BalancerView) -> Option<Reset> {
+    pub(super) fn reset_order(&self, paths: &PathsView) -> Option<Reset> {
         let configured = &self.policy.balancer.checkers;
         if let Address::Left(address) = self.address {
             Some(Reset::Stranded(address))
@@ -170,10 +170,10 @@ impl Decision {
         } else if let Some(path) = self.shedding.order().filter(|_| !self.is_shadow()) {
             // No signal is sent, since an apiserver that hangs would not act on one.
             let sources = match path {
-                Shed::Balancer => Sources::of_balancer(balancer, configured),
+                Shed::Balancer => Sources::of_balancer(paths, configured),
                 Shed::Everyone => Sources::other_hosts(configured),
             };
-            Some(Reset::Shed(path, sources))
+            Some(Reset::Shed(path, sources.that_have_let_go(paths)))
         } else {
             let spares_busy = self.timers.is_running(Timer::BusyConnections);
             (self.due_step() == Some(HandoffStep::Resetting))
@@ -181,11 +181,7 @@ impl Decision {
         }
     }
 
-    pub(super) fn count_order(
-        &self,
-        balancer: &BalancerView,
-        blockers: &[Blocker],
-    ) -> Option<Count> {
+    pub(super) fn count_order(&self, paths: &PathsView, blockers: &[Blocker]) -> Option<Count> {
         let (is_busy, ignores_new) = match self.state {
             State::Staying(_) | State::Drained(_) => return None,
             State::Withdrawing { .. } => (blockers == [Blocker::Count], false),
@@ -204,7 +200,7 @@ impl Decision {
         Some(Count {
             sources: match self.policy.handoff.method {
                 // A Pod's connection may never end by itself, so only the balancer's are waited for.
-                Method::None => Sources::may_be_balancer(balancer, configured),
+                Method::None => Sources::of_balancer(paths, configured),
                 Method::Restart | Method::Reset => Sources::other_hosts(configured),
             },
             ignores_new,

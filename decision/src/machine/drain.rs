@@ -19,13 +19,14 @@ const COUNT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Decision {
     pub(super) fn follow_drain(&mut self) {
-        if !self.looks_for_address() {
+        if self.is_shadow() {
             self.address = Address::Elsewhere;
         }
-        if self.holds_address() && self.state.let_go().is_some() {
-            self.withdraw();
+        let let_go = self.paths.let_go(&path_inputs!(self));
+        if self.state.let_go().is_some() && (self.holds_address() || let_go.is_none()) {
+            self.await_paths();
         }
-        let patience = self.balancer.timing().detection_time() + ELECTION;
+        let patience = self.paths.timing.detection_time() + ELECTION;
         (self.timers).run_while(Timer::AddressMove, self.wants_address_moved(), patience);
         if !matches!(
             self.state,
@@ -35,7 +36,7 @@ impl Decision {
         }
 
         if let State::Withdrawing { connections, .. } = self.state {
-            match (self.balancer.let_go(), &self.blockers()[..]) {
+            match (let_go, &self.blockers()[..]) {
                 (Some(how), []) => {
                     let step = HandoffStep::Waiting;
                     self.state = State::HandingOff {
@@ -82,19 +83,13 @@ impl Decision {
                 } else if self.holds_address() {
                     blockers.push(Blocker::Address);
                 }
-                if self.balancer.let_go().is_none() {
-                    blockers.push(match self.balancer.stuck() {
-                        Some(stuck) => Blocker::Stuck(stuck),
-                        None if self.balancer.clients_arrive() => Blocker::Arrivals,
-                        None => Blocker::Balancer,
-                    });
-                }
+                blockers.extend(self.paths.blocker(&path_inputs!(self)));
                 if blockers.is_empty() && !is_final_count {
                     blockers.push(Blocker::Count);
                 }
             }
             State::HandingOff { connections, .. } => {
-                let has_stop = self.must_stop() || self.stop_is_coming();
+                let has_stop = self.stop_is_near();
                 blockers.extend((connections > 0).then_some(Blocker::Connections { has_stop }));
                 blockers.extend(
                     self.awaits_service()
@@ -132,10 +127,6 @@ impl Decision {
             || self.holds.waiting().next().is_some()
     }
 
-    pub(super) fn looks_for_address(&self) -> bool {
-        self.marks.any() && !self.is_shadow()
-    }
-
     /// Every client comes through the holder of a floating address, so a handoff there would
     /// refuse them all.
     fn holds_address(&self) -> bool {
@@ -149,6 +140,7 @@ impl Decision {
     }
 
     pub(super) fn see_address(&mut self, here: Option<SocketAddr>) {
+        self.paths.floats |= here.is_some();
         let may_reset = self.is_out() && self.policy.handoff.method != Method::None;
         self.address = match (here, self.address) {
             (Some(address), _) => Address::Here(address),
@@ -159,10 +151,10 @@ impl Decision {
         };
     }
 
-    /// The member may have been drained long ago, and the balancer may have taken it back since.
+    /// The member may have withdrawn long ago. The balancer may have taken it back, or been mended.
     pub(super) fn verify_for_a_new_hold(&mut self) {
-        if self.state.let_go().is_some() && !self.is_shadow() {
-            self.balancer.refresh(self.balancer_inputs(), &self.policy);
+        if self.is_out() {
+            self.paths.refresh(&path_inputs!(self));
         }
     }
 
@@ -181,7 +173,7 @@ impl Decision {
             phase: self.phase(),
             shadow: self.is_shadow(),
             is_marked: (!self.guard_awaits_node()).then(|| self.marks.any()),
-            awaits_canaries: self.balancer.canaries.is_awaited(),
+            awaits_canaries: self.paths.canaries.is_awaited(),
             hook_is_useless,
         }
     }

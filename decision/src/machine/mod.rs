@@ -1,5 +1,25 @@
 //! The state machine. This file takes observations and time, and its siblings have the rules.
 
+/// A method would borrow all of `self`, and the table could not be changed beside it.
+macro_rules! path_inputs {
+    ($self:ident) => {
+        $crate::paths::PathInputs {
+            policy: &$self.policy,
+            peers: &$self.peers,
+            peer_inputs: $crate::peer::PeerInputs {
+                policy: &$self.policy,
+                timing: $self.paths.timing,
+                shadow: $self.is_shadow(),
+            },
+            need: $self.gate_need(),
+            concern: $self.concern(),
+            is_passing: $self.is_passing(),
+            state: $self.state,
+            pods: $self.pods(),
+        }
+    };
+}
+
 mod clients;
 mod drain;
 mod service;
@@ -11,11 +31,11 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::balancer::{Balancer, BalancerInputs};
 use crate::handoff::{HandoffStep, Restarts};
 use crate::holds::Holds;
 use crate::marks::Marks;
 use crate::object::Tracked;
+use crate::paths::Paths;
 use crate::peer::{Peer, PeerInputs};
 use crate::peers::Peers;
 use crate::phase::{Intent, State};
@@ -23,8 +43,8 @@ use crate::readiness::{Health, Readiness};
 use crate::shedding::Shedding;
 use crate::timers::{Timer, Timers};
 use crate::{
-    Answer, Evidence, Files, HoldKind, LastAgent, LetGo, Memory, Object, Observation, Phase,
-    Policy, Pool, Prestop, ServiceView,
+    Answer, Evidence, Files, HoldKind, Landing, LastAgent, LetGo, Memory, Object, Observation,
+    Phase, Policy, Pool, Prestop, Probe, ServiceView,
 };
 
 /// One member's whole state.
@@ -39,7 +59,7 @@ pub struct Decision {
     /// Counts announcements, so that an answer to an earlier one is recognised.
     round: u64,
     holds: Holds,
-    balancer: Balancer,
+    paths: Paths,
     service: ServiceView,
     restarts: Restarts,
     address: Address,
@@ -106,7 +126,7 @@ impl Decision {
             (false, false) => Health::NeverReady,
         };
         let mut decision = Self {
-            balancer: Balancer::new(&policy, &memory),
+            paths: Paths::new(&policy, &memory, state.let_go()),
             restarts: Restarts::remembering(&memory.restarts, &mut timers),
             marks: Marks {
                 node: Tracked::remembering(memory.node),
@@ -135,9 +155,6 @@ impl Decision {
             timers,
             gate_closed,
         };
-        if state.is_withdrawn() {
-            decision.balancer.begin_departure(&decision.policy);
-        }
         if decision.policy.gate_lease.is_some() && !gate_closed {
             decision.see_open_gate();
         }
@@ -156,8 +173,8 @@ impl Decision {
     }
 
     pub fn advance(&mut self, elapsed: Duration) {
-        let checks_can_pass = self.is_passing() && self.readiness.is_steady();
-        self.balancer.advance(elapsed, checks_can_pass);
+        let shows_checks = self.readiness.is_steady() || self.readiness.last == Some(Probe::Failed);
+        self.paths.advance(elapsed, shows_checks);
         self.timers.advance(elapsed);
         self.holds.advance(elapsed);
         for peer in self.peers.all.values_mut() {
@@ -177,8 +194,9 @@ impl Decision {
         let last_turns = holds
             .clone()
             .filter_map(|left| left.checked_sub(self.last_turn()));
+        let now = path_inputs!(self);
         let all = (self.timers.next().into_iter().chain(peers))
-            .chain(self.balancer.deadlines(&self.policy))
+            .chain(self.paths.deadlines(&now))
             .chain(holds)
             .chain(last_turns);
         all.filter(|left| !left.is_zero()).min()
@@ -187,7 +205,7 @@ impl Decision {
     /// For the model: zeroes the ids of rounds and canary orders, which would otherwise make every
     /// state a new one. Says whether a round has begun since the last call.
     pub fn reset_ids(&mut self) -> bool {
-        let canaries = &mut self.balancer.canaries;
+        let canaries = &mut self.paths.canaries;
         canaries.last_id = 0;
         canaries.order.iter_mut().for_each(|order| order.id = 0);
         std::mem::take(&mut self.round) != 0
@@ -201,7 +219,9 @@ impl Decision {
             self.verify_for_a_new_hold();
         }
         self.follow_marks();
-        self.balancer.follow(self.balancer_inputs(), &self.policy);
+        self.gate_closed = self.wants_gate_closed();
+        self.paths.follow(&path_inputs!(self));
+        let before = (self.phase(), self.concern(), self.gate_need());
         self.follow_drain();
         let waiting = self.holds.waiting().count();
         self.released |= self.holds.release(self.hold_inputs()) && self.marks.any();
@@ -211,16 +231,20 @@ impl Decision {
         }
         self.follow_clients();
         self.follow_sickness();
-        // The phase and the holds may have changed, and with them the need for canaries.
-        self.balancer.follow(self.balancer_inputs(), &self.policy);
-        self.gate_closed = self.wants_gate_closed();
+        if before != (self.phase(), self.concern(), self.gate_need()) {
+            self.paths.follow(&path_inputs!(self));
+        }
     }
 
     fn take(&mut self, observation: Observation) {
         match observation {
             Observation::Probe { probe, took } => {
-                self.marks.probe(probe);
+                // The stop that the hook let go ahead is over.
+                self.released &= !self.marks.probe(probe);
                 self.restarts.see_probe(probe);
+                if probe == Probe::Refused {
+                    self.paths.see_closed_port();
+                }
                 (self.readiness).observe(probe, took, &self.policy.timeouts, &mut self.timers);
             }
             Observation::Read(object, reading) => {
@@ -244,7 +268,7 @@ impl Decision {
                 }
             }
             Observation::Logind(preparing) => self.marks.logind = preparing,
-            Observation::Balancer(evidence) => self.weigh(&evidence),
+            Observation::Balancer(evidence) => self.weigh(evidence),
             Observation::Connections(count) => self.see_connections(count),
             Observation::Inspected(outcome) => self.see_inspection(outcome),
             Observation::Signalled(target, outcome) => self.see_signal(target, outcome),
@@ -263,13 +287,13 @@ impl Decision {
             Observation::HoldClosed { id } => self.holds.close(&id),
             Observation::GateLapsed => self.see_open_gate(),
             // A passed check makes the balancer count its failed ones from zero.
-            Observation::GateLeaked if self.state.is_withdrawn() => self.withdraw(),
+            Observation::GateLeaked if self.state.is_withdrawn() => self.paths.see_leak(),
             Observation::GateLeaked => {}
             // Nothing was observed during a freeze, so the timers skip it. The holds count it,
             // since their clients' clocks ran on.
             Observation::Stalled(elapsed) => {
                 self.holds.advance(elapsed);
-                self.balancer.forget_admission();
+                self.paths.forget_admission();
                 (self.shedding).see_well_peers(BTreeSet::new(), &mut self.timers);
                 self.peers.all.values_mut().for_each(Peer::forget_answer);
             }
@@ -279,7 +303,7 @@ impl Decision {
     fn hear(&mut self, address: SocketAddr, round: u64, answer: Answer) {
         let inputs = PeerInputs {
             policy: &self.policy,
-            timing: self.balancer.timing(),
+            timing: self.paths.timing,
             shadow: self.is_shadow(),
         };
         let can_unlist = self.can_unlist_peers();
@@ -287,7 +311,7 @@ impl Decision {
             peer.hear(answer, round == self.round, inputs);
             service::follow_peer(peer, can_unlist, inputs);
             if peer.judge(inputs).0 == Pool::Out {
-                self.balancer.see_peer_out(address);
+                self.paths.misses.drop_companion(address);
             }
         }
     }
@@ -308,28 +332,25 @@ impl Decision {
         }
     }
 
-    fn weigh(&mut self, evidence: &Evidence) {
-        let order = self.balancer.canaries.order.map(|order| order.id);
-        if matches!(evidence, Evidence::Canaries(results) if order != Some(results.id)) {
+    fn weigh(&mut self, mut evidence: Evidence) {
+        let order = self.paths.canaries.order.map(|order| order.id);
+        if matches!(&evidence, Evidence::Canaries(results) if order != Some(results.id)) {
             return;
         }
-        let is_in_pool = (self.balancer).observe(evidence, self.balancer_inputs(), &self.policy);
-        match evidence {
-            Evidence::Check(check) => {
-                Shedding::see_check(check.reported, self.balancer.timing(), &mut self.timers);
-            }
-            Evidence::Canaries(results) => {
-                self.shedding.see_canaries(results, &self.timers);
-                let sent = results.landings.len();
-                let is_complete =
-                    sent > 1 && results.lost() < sent && self.balancer.canaries.rotates;
-                self.peers
-                    .see_canaries(results, is_complete && self.wants_to_withdraw());
-            }
-            _ => {}
+        // While the apiserver hangs, a canary that is lost among others that are not came here.
+        if let Evidence::Canaries(results) = &mut evidence
+            && self.readiness.last == Some(Probe::NoAnswer)
+            && results.elsewhere().next().is_some()
+        {
+            let lost = results
+                .landings
+                .iter_mut()
+                .filter(|one| **one == Landing::Lost);
+            lost.for_each(|landing| *landing = Landing::Here(None));
         }
-        if is_in_pool && self.state.let_go().is_some() {
-            self.withdraw();
+        self.paths.observe(&evidence, &path_inputs!(self));
+        if let Evidence::Canaries(results) = &evidence {
+            self.peers.see_canaries(results);
         }
     }
 
@@ -370,28 +391,8 @@ impl Decision {
     fn peer_inputs(&self) -> PeerInputs<'_> {
         PeerInputs {
             policy: &self.policy,
-            timing: self.balancer.timing(),
+            timing: self.paths.timing,
             shadow: self.is_shadow(),
-        }
-    }
-
-    fn balancer_inputs(&self) -> BalancerInputs {
-        let inputs = self.peer_inputs();
-        let pools = || self.peers.pools(inputs);
-        let is_doubted = |peer: &Peer| peer.missed_by_canaries && peer.judge(inputs).0 == Pool::In;
-        let passing = self.is_passing();
-        BalancerInputs {
-            phase: self.phase(),
-            passing,
-            shadow: inputs.shadow,
-            marked: self.marks.any(),
-            stop_waits: self.holds.waiting().next().is_some()
-                && (self.state.is_withdrawn() || self.peers.all.values().any(is_doubted)),
-            shedding_needs_canaries: self.is_sick()
-                && (self.shedding)
-                    .needs_canaries(self.balancer.is_checked(&self.policy), &self.timers),
-            members: 1 + pools().filter(|pool| *pool != Pool::Out).count(),
-            has_company: passing && pools().any(|pool| pool == Pool::In),
         }
     }
 }

@@ -7,10 +7,11 @@
 use std::time::Duration;
 
 use super::Decision;
+use crate::paths::Pods;
 use crate::peer::{Peer, PeerInputs};
 use crate::roster::RosterInputs;
 use crate::timers::{PeerTimer, Timer};
-use crate::{Cause, Roster, Stage, Unlist};
+use crate::{Cause, Probe, Roster, Stage, Unlist};
 
 /// How long a withdrawn peer is kept out after its last answer. The apiservers go on listing a dead
 /// one until its lease in etcd ends, after 15 s.
@@ -48,17 +49,21 @@ impl Decision {
         self.service.is_listed = is_listed;
     }
 
+    /// A member that stops could not take its request back, and the Service may need that peer then.
     pub(super) fn can_unlist_peers(&self) -> bool {
-        self.service.has_policy == Some(true) && !self.is_shadow()
+        self.service.has_policy == Some(true) && !self.is_shadow() && !self.must_stop()
     }
 
     /// The policy reads an annotation of the Node, so it does nothing for a member with none.
-    pub(super) fn is_kept_out_of_service(&self) -> bool {
+    fn can_be_kept_out_of_service(&self) -> bool {
         self.service.has_policy == Some(true)
             && self.policy.handoff.unlists()
-            && self.is_out()
             && self.marks.node.seen.content.uid.is_some()
             && !self.has_mark(|cause| cause == Cause::NodeGone)
+    }
+
+    pub(super) fn is_kept_out_of_service(&self) -> bool {
+        self.is_out() && self.can_be_kept_out_of_service()
     }
 
     fn may_get_pods(&self) -> bool {
@@ -66,8 +71,11 @@ impl Decision {
     }
 
     /// An apiserver that cannot be restarted never leaves the Service, so that is not waited for.
+    /// One that hangs leaves when its lease in etcd ends.
     pub(super) fn awaits_service(&self) -> bool {
-        self.is_kept_out_of_service() && self.restarts.failure.is_none() && self.may_get_pods()
+        let will_leave =
+            self.restarts.failure.is_none() || self.readiness.last == Some(Probe::NoAnswer);
+        self.is_kept_out_of_service() && will_leave && self.may_get_pods()
     }
 
     pub(super) fn must_leave_service(&self) -> bool {
@@ -77,7 +85,27 @@ impl Decision {
     /// A node's proxy and its Pods come from one address, and only the proxy tries another member.
     /// So nodes can be refused only once no Pod is sent here.
     pub(super) fn refuses_nodes(&self) -> bool {
-        self.policy.balancer.node_proxies && self.is_kept_out_of_service() && !self.may_get_pods()
+        let is_starting = self.gate_closed && self.is_restarting();
+        self.policy.balancer.node_proxies
+            && self.pods() == Pods::HaveStopped
+            && (is_starting || self.paths.only_nodes_remain(&path_inputs!(self)))
+    }
+
+    /// A drain may end before the apiserver that it restarted is back in the Service.
+    fn is_restarting(&self) -> bool {
+        self.timers.is_running(Timer::KubeletMemory)
+            && !self.readiness.is_ready()
+            && matches!(self.readiness.last, Some(Probe::Refused | Probe::Forbidden))
+    }
+
+    pub(super) fn pods(&self) -> Pods {
+        if (self.is_kept_out_of_service() || self.is_restarting()) && !self.may_get_pods() {
+            Pods::HaveStopped
+        } else if self.can_be_kept_out_of_service() && self.restarts.failure.is_none() {
+            Pods::ComeUntilHandoff
+        } else {
+            Pods::KeepComing
+        }
     }
 
     pub(super) fn unlist_order(&self) -> Unlist {

@@ -23,10 +23,13 @@ impl Decision {
         let sick = self.is_sick().then(|| ShedInputs {
             fails_check: !self.is_passing() && self.readiness.health == Health::Unready,
             others: self.others(),
-            canaries_work: self.balancer.canaries.work,
-            is_checked: self.balancer.is_checked(&self.policy),
-            detection_time: self.balancer.timing().detection_time(),
+            has_left_the_pool: self.paths.has_surely_let_go(&path_inputs!(self)),
         });
+        // A balancer that checks /readyz by itself drops the member before the agent would. So one
+        // batch goes out at the first failed probe, while it can still come here.
+        if sick.is_some() && !self.shedding.is_sick() && !self.paths.is_checked() {
+            self.paths.refresh(&path_inputs!(self));
+        }
         self.shedding.has_been_ready |= self.readiness.is_steady();
         self.shedding.follow(sick, another_sheds, &mut self.timers);
         if is_shadow && self.shedding.order().is_some() {

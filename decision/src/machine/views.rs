@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::Decision;
+use super::{Address, Decision};
 use crate::memory::{StoredHealth, StoredWithdrawal};
 use crate::phase::{Intent, State};
 use crate::readiness::Health;
 use crate::timers::Timer;
 use crate::{
-    GateOrder, LetGo, Memory, Mode, Orders, PeerView, Phase, Polls, Pool, Snapshot, Stage,
-    Standing, Stop,
+    Blocker, GateOrder, LetGo, Memory, Mode, Orders, PathStanding, PeerView, Phase, Polls, Pool,
+    Snapshot, Stage, Standing, Stop,
 };
 
 const BUSY_POLL: Duration = Duration::from_millis(500);
@@ -17,7 +17,8 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 
 impl Decision {
     pub fn snapshot(&self) -> Snapshot {
-        let (balancer, blockers) = (self.balancer.view(&self.policy), self.blockers());
+        let now = path_inputs!(self);
+        let (paths, blockers) = (self.paths.view(&now), self.blockers());
         let phase = self.phase();
         Snapshot {
             passing: self.is_passing(),
@@ -25,11 +26,12 @@ impl Decision {
             orders: Orders {
                 gate: GateOrder {
                     closed: self.gate_closed,
+                    refused: self.paths.refused(&now),
                     refuses_nodes: self.refuses_nodes(),
                 },
-                count: self.count_order(&balancer, &blockers),
+                count: self.count_order(&paths, &blockers),
                 process: self.process_order(),
-                reset: self.reset_order(&balancer),
+                reset: self.reset_order(&paths),
                 unlist: self.unlist_order(),
                 polls: self.polls(),
             },
@@ -47,9 +49,8 @@ impl Decision {
             peers: self.peers.are_known().then(|| self.peer_views()),
             min_peers: self.policy.min_peers,
             roster_problem: self.peers.problem,
-            balancer,
-            detection_left: (self.balancer.time_until_let_go())
-                .filter(|_| phase == Phase::Withdrawing),
+            paths,
+            detection_left: (self.paths.time_left()).filter(|_| phase == Phase::Withdrawing),
             let_go: self.state.let_go(),
             connections: self.state.connections(),
             service: self.service,
@@ -81,21 +82,39 @@ impl Decision {
             service_policy: self.service.has_policy == Some(true),
             ..Memory::default()
         };
-        self.balancer.remember(&mut memory);
+        self.paths.remember(&mut memory);
         memory
     }
 
     pub(super) fn standing(&self) -> Standing {
+        let mut paths = self.paths.standing();
+        if let Address::Here(address) = self.address {
+            paths.push(PathStanding {
+                source: address.ip(),
+                is_admitted: true,
+                is_endpoint: true,
+                is_gated: false,
+            });
+        }
         Standing {
             member: self.policy.member.clone(),
             pool: match self.is_passing() && self.readiness.is_ready() {
-                true if self.balancer.has_admitted() && self.readiness.is_steady() => Pool::In,
+                true if self.paths.has_admitted() && self.readiness.is_steady() => Pool::In,
                 true => Pool::Unproven,
                 false => Pool::Out,
             },
             stage: match self.state {
                 State::Staying(Intent::Announced) => Stage::Announced,
                 State::Staying(_) => Stage::Staying,
+                // Its gate refuses nobody, so the peers need not wait for their turn.
+                State::Withdrawing { .. }
+                    if matches!(
+                        self.paths.blocker(&path_inputs!(self)),
+                        Some(Blocker::AwaitsStop | Blocker::Stuck(_))
+                    ) =>
+                {
+                    Stage::Left
+                }
                 State::Withdrawing { .. } => Stage::Leaving,
                 State::HandingOff { .. } | State::Drained(_) => Stage::Left,
             },
@@ -106,6 +125,7 @@ impl Decision {
             },
             failing: self.readiness.is_failing(),
             sheds: self.timers.is_running(Timer::ShedNews),
+            paths: Some(paths),
             mode: Mode {
                 gate: self.policy.gate_lease.is_some(),
                 shadow: self.is_shadow(),
@@ -122,7 +142,17 @@ impl Decision {
                 pool,
                 stage,
                 must_stop: peer.standing().is_some_and(Standing::must_stop),
-                missed_by_canaries: peer.missed_by_canaries && self.wants_to_withdraw(),
+                is_missing_from_a_path: self.wants_to_withdraw()
+                    && !self.paths_have().all(|has| has(peer)),
+                paths: (peer.standing().and_then(|standing| standing.paths.as_ref())).map(
+                    |paths| {
+                        paths
+                            .iter()
+                            .filter(|path| path.is_admitted)
+                            .map(|path| path.source)
+                            .collect()
+                    },
+                ),
             }
         });
         peers.collect()
@@ -131,13 +161,13 @@ impl Decision {
     fn polls(&self) -> Polls {
         let is_idle = !self.marks.any() && self.readiness.is_steady();
         // About two polls for each of the balancer's checks.
-        let idle = (self.balancer.timing().interval / 2).clamp(BUSY_POLL, IDLE_POLL);
+        let idle = (self.paths.timing.interval / 2).clamp(BUSY_POLL, IDLE_POLL);
         Polls {
             interval: if is_idle { idle } else { BUSY_POLL },
             endpoints: self.endpoints_interval(),
             node: self.guard_awaits_node(),
             peers_apiservers: self.is_sick(),
-            address: self.looks_for_address(),
+            address: self.marks.any() && !self.is_shadow(),
         }
     }
 
@@ -153,7 +183,7 @@ impl Decision {
         } else if is_in_doubt || self.marks.any() || !self.is_passing() {
             Duration::from_secs(2)
         } else {
-            let ten_checks = self.balancer.timing().interval * 10;
+            let ten_checks = self.paths.timing.interval * 10;
             ten_checks.clamp(Duration::from_secs(10), Duration::from_secs(30))
         }
     }

@@ -3,11 +3,16 @@
 use std::time::Duration;
 
 use super::Decision;
-use crate::Pool;
+use crate::paths::{Concern, Cover, Need};
 use crate::peer::Peer;
 use crate::peers::{Applicant, Urgency, Verdict};
 use crate::phase::{Intent, State};
+use crate::roster::Listing;
 use crate::timers::Timer;
+use crate::{Pool, Probe, Standing, Stop};
+
+/// The time that a member needs to return and to list itself in the Service again.
+const LISTING: Duration = Duration::from_secs(20);
 
 impl Decision {
     pub(super) fn follow_marks(&mut self) {
@@ -16,6 +21,18 @@ impl Decision {
         if !is_marked || self.timers.ran_out(Timer::Rescue) {
             self.timers.stop(Timer::Rescue);
             self.state = State::Staying(Intent::None);
+        }
+        // The outcome outranks the inference: whatever the peers say, nobody else serves.
+        if self.paths.canaries.show_outage() && self.can_return() && !self.released {
+            self.state = State::Staying(Intent::None);
+            self.paths.canaries.forget_outage();
+            self.timers
+                .start(Timer::Outage, self.paths.timing.rise_time() * 2);
+        }
+        // A peer that hangs, and still passed its check then, explains the outage.
+        let has_failing_peer = self.peers.all.values().any(Peer::is_failing);
+        if !is_marked || (has_failing_peer && self.timers.ran_out(Timer::Outage)) {
+            self.timers.stop(Timer::Outage);
         }
         self.released &= is_marked;
         self.restarts.follow(is_marked, &self.timers);
@@ -30,13 +47,16 @@ impl Decision {
         }
     }
 
-    /// Begins to wait for the balancer to let go, or begins that again.
-    pub(super) fn withdraw(&mut self) {
+    fn withdraw(&mut self) {
+        self.await_paths();
+        self.paths.begin_departure();
+    }
+
+    pub(super) fn await_paths(&mut self) {
         self.state = State::Withdrawing {
             connections: self.state.connections().unwrap_or(0),
             is_final_count: false,
         };
-        self.balancer.begin_departure(&self.policy);
     }
 
     pub(super) fn wants_to_withdraw(&self) -> bool {
@@ -52,27 +72,81 @@ impl Decision {
         if self.state.is_withdrawn() && self.may_return() {
             self.state = State::Staying(Intent::None);
         } else if self.state.is_withdrawn() {
-            self.withdraw();
+            self.paths.see_leak();
         }
     }
 
-    fn may_return(&self) -> bool {
-        self.policy.min_peers > 0
-            && !self.marks.any_final()
-            && !self.marks.forced()
-            && !self.released
+    fn is_unforced(&self) -> bool {
+        self.policy.min_peers > 0 && !self.marks.any_final() && !self.marks.forced()
     }
 
-    /// Whether this withdrawn member has to come back, because every other one fails or must stop.
+    fn may_return(&self) -> bool {
+        self.is_unforced() && !self.released
+    }
+
+    fn can_return(&self) -> bool {
+        // An operator who was told that it is safe to stop may take hours to do so.
+        let may_return = self.may_return() || (self.marks.command.is_some() && self.is_unforced());
+        // An apiserver whose /readyz fails still serves much.
+        let serves = matches!(self.readiness.last, Some(Probe::Ready | Probe::Failed));
+        self.state.is_withdrawn() && may_return && serves
+    }
+
+    /// Whether this withdrawn member has to come back, because on some path every other member
+    /// fails, must stop or is missing.
     fn is_needed(&self) -> bool {
         let is_going = |peer: &Peer| {
-            let must_stop = peer.standing().is_some_and(crate::Standing::must_stop);
-            peer.judge(self.peer_inputs()).0 == Pool::Out || (must_stop && !self.must_stop())
+            let must_stop = peer.standing().is_some_and(Standing::must_stop);
+            peer.judge(self.peer_inputs()).0 == Pool::Out
+                || (must_stop && !self.must_stop())
+                || (self.released && self.stops_soon(peer))
         };
-        self.state.is_withdrawn()
-            && self.may_return()
-            && self.readiness.is_steady()
-            && self.peers.each(is_going)
+        self.can_return() && self.is_alone_on_a_path(is_going)
+    }
+
+    /// Whether its stop comes before this member could get back into the pool and the Service.
+    fn stops_soon(&self, peer: &Peer) -> bool {
+        let time = self.paths.timing.rise_time() * 2 + LISTING;
+        (peer.standing()).is_some_and(|peer| peer.stop != Stop::Due && peer.stop.comes_within(time))
+    }
+
+    /// Whether each peer `is_lost`, or each that some path has.
+    fn is_alone_on_a_path(&self, is_lost: impl Fn(&Peer) -> bool) -> bool {
+        let is_missing = |peer: &Peer, path: Option<Cover>| {
+            let is_reached = peer.was_reached && path.is_none_or(|path| path.is_sole);
+            peer.is_unknown_to(path.map(|path| path.source)) && !is_reached
+        };
+        let rows = self.paths.needing_cover(&self.peers, false).map(Some);
+        let mut paths = rows.chain(self.paths.is_checked().then_some(None));
+        self.peers.each(&is_lost)
+            || paths.any(|path| (self.peers).each(|peer| is_lost(peer) || is_missing(peer, path)))
+    }
+
+    /// The tests that a peer must pass to count, one for each path that brings clients.
+    pub(super) fn paths_have(&self) -> impl Iterator<Item = impl Fn(&Peer) -> bool> {
+        let rows = self.paths.needing_cover(&self.peers, true).map(Some);
+        rows.chain([None]).map(move |path| {
+            move |peer: &Peer| match path {
+                Some(path) => peer.is_in(Some(path.source)) || (peer.was_reached && path.is_sole),
+                None => self.endpoint_has(peer) && self.service_has(peer),
+            }
+        })
+    }
+
+    /// A peer that nobody checks or reaches is in no pool.
+    fn endpoint_has(&self, peer: &Peer) -> bool {
+        // After an outage only a canary shows that a peer serves, unless none can be sent. And a
+        // balancer that rotates may have weight 0 for a peer that it checks, so no bare mark risks that.
+        let canaries = &self.paths.canaries;
+        let is_bare_mark = !self.stop_is_near() && self.marks.command.is_none();
+        let is_in_doubt = self.timers.ran_out(Timer::Outage) || (canaries.rotates && is_bare_mark);
+        let needs_canary = self.timers.is_running(Timer::Outage) || (canaries.work && is_in_doubt);
+        peer.was_reached || (!needs_canary && (!self.paths.is_checked() || peer.is_in(None)))
+    }
+
+    fn service_has(&self, peer: &Peer) -> bool {
+        let is_listed = !self.service.is_listed || peer.listing != Listing::Delisted;
+        is_listed && !(self.released && self.stops_soon(peer))
     }
 
     /// Announces, then asks the peers and sends canaries. Says whether the member may go.
@@ -89,11 +163,11 @@ impl Decision {
             for peer in self.peers.all.values_mut() {
                 peer.begin_round(&self.policy.timeouts);
             }
-            self.balancer.refresh(self.balancer_inputs(), &self.policy);
+            self.paths.refresh(&path_inputs!(self));
         }
         match self.verdict() {
             // A member that counts on peers waits for canaries to show that they are in the pool.
-            Verdict::Go => self.policy.min_peers == 0 || !self.balancer.canaries.is_awaited(),
+            Verdict::Go => self.policy.min_peers == 0 || !self.paths.canaries.is_awaited(),
             Verdict::Wait => false,
             Verdict::Stay(deferral) => {
                 self.state = State::Staying(Intent::Deferred(deferral));
@@ -114,16 +188,28 @@ impl Decision {
                 is_hurried,
             },
             takes_turns: self.policy.gate_lease.is_some()
+                && !self.paths.need_no_gate()
                 && !is_hurried
                 && !self.holds.waiting().any(is_late),
             round_is_over: !self.timers.is_running(Timer::Round),
         };
-        self.peers.verdict(&applicant, self.peer_inputs())
+        let verdicts = self
+            .paths_have()
+            .map(|has| self.peers.verdict(&applicant, self.peer_inputs(), has));
+        match verdicts.max().unwrap_or(Verdict::Wait) {
+            // The canaries of this round may yet reach a peer.
+            Verdict::Stay(_)
+                if self.timers.is_running(Timer::Round) && self.paths.canaries.is_awaited() =>
+            {
+                Verdict::Wait
+            }
+            verdict => verdict,
+        }
     }
 
     /// A hold with less than this left would miss its deadline by waiting for a turn.
     pub(super) fn last_turn(&self) -> Duration {
-        self.balancer.timing().detection_time() + self.policy.timeouts.round
+        self.paths.timing.detection_time() + self.policy.timeouts.round
     }
 
     pub(super) fn is_passing(&self) -> bool {
@@ -132,10 +218,40 @@ impl Decision {
 
     /// Whether /readyz fails on every member alike, as when etcd or a KMS provider is down. The
     /// apiservers still serve much then, so failing every check would only make it worse.
+    /// The same holds where some path has no other member that is well.
     fn shares_trouble(&self) -> bool {
+        let inputs = self.peer_inputs();
+        let is_lost = |peer: &Peer| peer.is_seen_to_fail(inputs) || self.stops_soon(peer);
         self.policy.min_peers > 0
             && self.readiness.fails_but_listens()
-            && self.peers.share_trouble(self.peer_inputs())
+            && (self.peers.share_trouble(inputs) || self.is_alone_on_a_path(is_lost))
+    }
+
+    pub(super) fn stop_is_near(&self) -> bool {
+        self.must_stop() || self.stop_is_coming()
+    }
+
+    pub(super) fn gate_need(&self) -> Option<Need> {
+        self.gate_closed.then(|| {
+            let is_restarting = self.is_out() && self.readiness.last == Some(Probe::Refused);
+            if self.readiness.is_starting() || is_restarting {
+                Need::Joining
+            } else if self.stop_is_near() || self.marks.forced() {
+                Need::Stop
+            } else {
+                Need::Mark
+            }
+        })
+    }
+
+    pub(super) fn concern(&self) -> Concern {
+        if self.holds.waiting().next().is_some() {
+            Concern::Stop
+        } else if self.marks.any() || self.is_sick() {
+            Concern::Trouble
+        } else {
+            Concern::None
+        }
     }
 
     pub(super) fn wants_gate_closed(&self) -> bool {
@@ -143,7 +259,7 @@ impl Decision {
             return false;
         }
         if self.state.is_withdrawn() {
-            return !self.balancer.spares_clients(&self.policy);
+            return true;
         }
         // An unready member closes it only while another can take over. A gate that the last
         // agent left closed stays so until the peers have answered.
@@ -151,5 +267,7 @@ impl Decision {
             .pools(self.peer_inputs())
             .any(|pool| pool == Pool::In)
             || (self.gate_closed && !self.peers.have_all_answered())
+            // Even a peer whose /readyz fails serves better than an apiserver that answers 403.
+            || (self.readiness.last == Some(Probe::Forbidden) && self.peers.all.values().any(Peer::is_failing))
     }
 }

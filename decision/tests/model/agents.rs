@@ -203,6 +203,7 @@ impl Agents {
                 stop,
                 failing: false,
                 sheds: false,
+                paths: None,
                 mode: Mode {
                     gate: self.policy.gate_lease.is_some(),
                     shadow: false,
@@ -231,7 +232,7 @@ impl Agents {
             says: Heard::Agent { pool, stage, stop },
             release: now.holds.values().find_map(|hold| hold.release),
             let_go: now.let_go,
-            wants_canaries: now.balancer.canary_order.is_some(),
+            wants_canaries: now.paths.canary_order.is_some(),
             in_the_dark: is_in_the_dark(&now, answers),
         });
         self.ids.insert(decision.clone(), id);
@@ -276,7 +277,7 @@ pub fn new_connection() -> Observation {
 }
 
 fn canaries(from: usize, pool: [bool; 3], now: &Snapshot) -> Observation {
-    let count = now.balancer.canary_order.map_or(0, |order| order.count);
+    let count = now.paths.canary_order.map_or(0, |order| order.count);
     let landing = |member: usize| {
         if member == from {
             Landing::Here(None)

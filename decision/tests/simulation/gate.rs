@@ -1,5 +1,7 @@
 //! The gate learns every kind of check, and spares the clients that a proxy would not retry.
 
+use drainward_decision::Blocker;
+
 use super::Action::*;
 use super::{Algorithm, Checks, GATE, PROVIDER, Scenario, Setup};
 
@@ -85,20 +87,11 @@ fn behind_source_hashing_or_with_no_redispatch_it_closes_only_around_checks() {
             let lost = |canaries| {
                 let mut cluster = Setup { canaries, ..setup }.start();
                 cluster.act(Replace(member));
-                cluster.run(3);
-                assert_eq!(
-                    cluster.agent(member).balancer.gate_is_unsafe,
-                    canaries,
-                    "{setup:?}"
-                );
                 cluster.finish_stops();
                 assert_eq!(cluster.record.released_in_pool, 0, "{setup:?}");
                 cluster.lost()
             };
-            // With no canaries the agent cannot tell, and the gate stays closed throughout.
-            if setup.checks == Checks::Gate {
-                assert!(lost(false) > 5, "{setup:?}");
-            }
+            assert_eq!(lost(false), 0, "{setup:?}");
             assert_eq!(lost(true), 0, "{setup:?}");
         }
     }
@@ -119,4 +112,41 @@ fn a_reload_that_moves_the_checks_does_not_defeat_a_pulsing_gate() {
         cluster.finish_stops();
         cluster.assert_unharmed();
     }
+}
+
+#[test]
+fn a_proxy_is_not_blamed_while_trials_tell_nothing() {
+    // Canaries have shown the proxy, and then cannot reach it any more.
+    let mut cluster = Setup {
+        monitor: (500, 3, 2),
+        ..GATE
+    }
+    .start();
+    cluster.act(Reach(false));
+    cluster.run(15);
+    cluster.act(Cordon(0));
+    cluster.run_until(60, |cluster| {
+        assert_eq!(cluster.agent(0).stuck(), None);
+        cluster.agent(0).blockers == [Blocker::AwaitsStop]
+    });
+}
+
+#[test]
+fn pulses_widen_and_go_on_while_checks_come_far_too_late() {
+    let mut cluster = Setup {
+        redispatch: false,
+        ..GATE
+    }
+    .start();
+    cluster.check_in(0, 0);
+    cluster.run(1);
+    cluster.act(Replace(0));
+    cluster.run_ms(1002);
+    // Each time one check comes on time, and the next 350 ms late.
+    for _ in 0..6 {
+        cluster.check_in(0, 2350);
+        cluster.run_ms(4352);
+    }
+    cluster.finish_stops();
+    cluster.assert_unharmed();
 }

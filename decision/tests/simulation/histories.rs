@@ -114,7 +114,7 @@ sweep!(with_marks_stops_and_shared_outages_only_stops_of_all_members_at_once_can
 fn with_marks_stops_and_shared_outages_only_stops_of_all_members_at_once_can_lose_more(
     thorough: bool,
 ) {
-    compare(thorough, false, 10, |setup, history, seconds| {
+    compare(thorough, false, 20, |setup, history, seconds| {
         let all_stop =
             (0..setup.members).all(|member| history.contains(&(0, ChangeManifest(member))));
         all_stop && seconds <= 3

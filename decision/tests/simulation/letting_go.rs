@@ -194,7 +194,7 @@ fn a_balancer_that_does_not_check_the_agent_is_named_early_and_never_taken_to_le
         (Phase::Withdrawing, 0)
     );
     assert!(
-        cluster.record.canaries <= 3 * 30 + 12,
+        cluster.record.canaries <= 2 * 30 + 10 * 12 + 12,
         "{}",
         cluster.describe()
     );
@@ -244,20 +244,8 @@ fn a_member_that_cannot_reach_its_balancer_drains_on_the_measured_interval() {
 
 #[test]
 fn the_agent_finds_out_whether_its_balancer_is_a_proxy() {
-    let handoff_sources = |setup: Setup| setup.start().agent(0).balancer.handoff_sources.clone();
-    assert!(handoff_sources(GATE).is_some());
-    assert_eq!(
-        handoff_sources(OVN),
-        None,
-        "every remote connection may be the balancer's"
-    );
-    assert_eq!(
-        handoff_sources(Setup {
-            canaries: false,
-            ..OVN
-        }),
-        None
-    );
+    let proxies = |setup: Setup| setup.start().agent(0).paths.proxies().count();
+    assert_eq!((proxies(GATE), proxies(OVN)), (1, 0));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Scenarios on the simulated cluster. `--ignored` runs the sweeps among them with far more cases.
 
+mod balancers;
+mod drawn;
 mod floating;
 mod gate;
 mod handoff;

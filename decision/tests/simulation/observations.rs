@@ -1,7 +1,7 @@
 //! The rarer observations, and a test that the simulation can send every kind.
 
-use drainward_decision::{ObservationKind, Phase, Release};
-use drainward_simulation::{Clients, Floating, World};
+use drainward_decision::{EvidenceKind, ObservationKind, Phase, Release};
+use drainward_simulation::{Agents, Clients, Floating, World};
 use strum::VariantArray;
 
 use super::Action::*;
@@ -81,5 +81,23 @@ fn every_kind_of_observation_is_sent() {
     }
     let kinds = ObservationKind::VARIANTS.iter();
     let unsent: Vec<_> = (kinds.filter(|kind| !cluster.record.has_observed(**kind))).collect();
+    assert!(unsent.is_empty(), "{unsent:?}");
+}
+
+#[test]
+fn a_drain_with_a_quiet_time_waits_for_it_and_sends_every_kind_of_evidence() {
+    let mut world = GATE.world();
+    world.agents = world.agents.map(|agents| Agents {
+        quiet_time: Some(20_000),
+        ..agents
+    });
+    let mut cluster = Cluster::new(world);
+    cluster.run(40);
+    cluster.act(Drain(0, 60));
+    cluster.finish_stops();
+    assert_eq!(cluster.release(0), Some(Release::Drained));
+    assert!(cluster.record.longest_hold > 20_000);
+    let kinds = EvidenceKind::VARIANTS.iter();
+    let unsent: Vec<_> = (kinds.filter(|kind| !cluster.record.has_weighed(**kind))).collect();
     assert!(unsent.is_empty(), "{unsent:?}");
 }

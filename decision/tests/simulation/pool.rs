@@ -200,12 +200,9 @@ fn trouble_that_all_members_share_ejects_nobody() {
         cluster.assert_unharmed();
 
         cluster.act(FailReadyz(2, false));
-        cluster.run_until(15, |cluster| cluster.pool() == [2]);
-        // The other two close their gates at once, so a client's retries can all be refused.
-        if setup.checks == Checks::Gate {
-            assert!(cluster.lost() <= 4, "{}", cluster.describe());
-            cluster.record.lost_connections = 0;
-        }
+        // Gates take turns.
+        let seconds = if setup.checks == Checks::Gate { 25 } else { 15 };
+        cluster.run_until(seconds, |cluster| cluster.pool() == [2]);
         cluster.assert_unharmed();
     }
 }

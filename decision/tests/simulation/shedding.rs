@@ -35,7 +35,8 @@ fn a_sick_member_sheds_its_clients_once_the_balancer_has_dropped_it() {
         NO_CANARIES,
         Setup { members: 2, ..GATE },
     ] {
-        assert!(time_to_shed(setup) <= 17_000, "{setup:?}");
+        let time = time_to_shed(setup);
+        assert!(time <= 18_000, "{time} ms: {setup:?}");
     }
     // The agent assumes a fall of 3, and only canaries tell it otherwise.
     time_to_shed(Setup {

@@ -1,36 +1,47 @@
-//! Whether a balancer checks this member, and whether the agent can move it.
+//! Whether a drain can work: each path must have a way to let go, and another member to go to.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::{Check, Problem};
 use crate::agent::Parts;
+use crate::agent::signal::connections::own_addresses;
 use crate::agent::signal::floating::address_here;
 use crate::base::kernel::{self, process::Process};
 use crate::config::{Config, Handoff};
-use crate::decision::{BalancerView, Snapshot};
+use crate::decision::{Means, PathView, PathsView, PeerView, Pool, Role, Snapshot, Stuck};
+use crate::protocol::problem::APPLY_CLUSTER_OBJECTS;
 
 const CHECK: Check = Check::Balancer;
 
 /// Signs that the cluster's endpoint is an address which floats between the members.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Floating {
     here: Option<SocketAddr>,
-    has_kube_vip: bool,
+    /// `None` with no kube-vip, and otherwise whether a signal would move its address.
+    kube_vip: Option<io::Result<()>>,
+    /// The endpoint that was found is only this member's own address.
+    is_this_member: bool,
+    /// This host's addresses, from which its own proxy would come.
+    own: Vec<IpAddr>,
 }
 
 pub async fn floating(parts: &Parts) -> Floating {
-    let may_float = parts.sole_endpoint.borrow().is_some();
-    let find_kube_vip = || Process::in_this_network("kube-vip");
+    let endpoint = parts.sole_endpoint.borrow().map(|address| address.ip());
+    let kube_vip = kernel::ask(Process::kube_vip).await.transpose();
     Floating {
+        own: kernel::ask(own_addresses).await.unwrap_or_default(),
         here: address_here(parts).await.ok().flatten(),
-        has_kube_vip: may_float && matches!(kernel::ask(find_kube_vip).await, Ok(Some(_))),
+        kube_vip: endpoint.and(kube_vip).map(|found| found.map(drop)),
+        is_this_member: endpoint
+            .is_some_and(|ip| ip.is_loopback() || Some(ip) == parts.local.advertised()),
     }
 }
 
 /// `quiet` is the time since the last check, or since the agent started.
-pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Floating) -> Problem {
-    let mut finding = judge(config, now, quiet, floating.has_kube_vip);
+pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: &Floating) -> Problem {
+    let mut finding = judge(config, now, quiet, floating);
     if let Some(address) = floating.here {
         let (detail, ip) = (&finding.detail, address.ip());
         finding.detail = format!("{detail}; this member holds the floating address {ip}");
@@ -38,54 +49,115 @@ pub fn examine(config: &Config, now: &Snapshot, quiet: Duration, floating: Float
     finding
 }
 
-fn judge(config: &Config, now: &Snapshot, quiet: Duration, has_kube_vip: bool) -> Problem {
-    let is_unchecked = now.balancer.intervals.is_empty();
+fn judge(config: &Config, now: &Snapshot, quiet: Duration, floating: &Floating) -> Problem {
+    let paths = &now.paths;
+    // The gate sees nothing of a checker until it has learnt it, which takes four checks.
+    let patience = config.monitor().timing(None).interval * if config.gate { 8 } else { 4 };
+    // A stranger's pace says nothing of the balancer's.
+    let checkers = paths.rows.iter().filter_map(|path| {
+        let is_balancers = path.role == Role::Endpoint || config.names_checker(path.source);
+        Some((is_balancers, path.monitor?.1, path.source))
+    });
+    let slowest = checkers.max().filter(|(_, gap, _)| quiet < *gap * 3);
+    let mut proxies = paths.rows.iter().filter(|path| path.role == Role::Endpoint);
+    let is_here = |path: &PathView| floating.own.contains(&path.source);
+    let no_means = |path: &PathView| match path.means {
+        Means::GateIfItRetries if is_here(path) && quiet >= patience => Some(Stuck::OnAMember),
+        // With no check at all, the finding below says more.
+        Means::None(Stuck::NotChecked) if slowest.is_none() => None,
+        Means::None(stuck) => Some(stuck),
+        _ => None,
+    };
+    let goes_on = |path: &&PathView| {
+        matches!(path.means, Means::Gate | Means::GateIfItRetries)
+            && !is_here(path)
+            && paths.canaries_work
+    };
+    let on_a_node = paths
+        .rows
+        .iter()
+        .find(|path| path.means == Means::GateAfterService);
+
     if let Some(stuck) = now.stuck() {
         let (cause, fix) = stuck.explain(config.gate);
-        return CHECK.fault(cause, fix);
-    }
-    let port = config.listen.port;
-    let fix = format!("point the monitor at the agent's side port, {port}, and remove --gate");
-    let cause = "the balancer hashes sources, is sticky, or does not redispatch";
-    if now.balancer.gate_has_hurt {
+        CHECK.fault(cause, fix)
+    } else if let Some((source, stuck)) =
+        (proxies.clone()).find_map(|path| Some((path.source, no_means(path)?)))
+    {
+        let (cause, fix) = stuck.explain(config.gate);
         CHECK.fault(
-            format!("the closed gate has refused clients, since {cause}"),
-            &fix,
-        )
-    } else if now.balancer.gate_is_unsafe {
-        CHECK.warning(
             format!(
-                "every canary reaches one member, so {cause}, and the gate would refuse clients"
+                "a drain would not end, since at {source} {}",
+                cause.replace("still sends", "would still send")
             ),
-            &fix,
+            fix,
         )
-    } else if is_unchecked && config.node_proxies {
+    } else if let Some(source) = has_no_other_member(now) {
+        let detail = format!(
+            "{source} brings clients, and has no other member, so a drain would be deferred"
+        );
+        CHECK.fault(detail, "add the other members to that balancer's pool")
+    } else if let Some(path) = on_a_node.filter(|_| now.service.has_policy == Some(false)) {
+        let detail = format!(
+            "{} checks from a Node, which the gate can refuse only with the Service policy",
+            path.source
+        );
+        CHECK
+            .fault(detail, APPLY_CLUSTER_OBJECTS)
+            .caused_by(Check::Service)
+    } else if let Some((_, interval, source)) = slowest {
+        checks(config, paths, source, interval)
+    } else if config.node_proxies {
         CHECK.ok("each node has a proxy, which needs no check")
-    } else if is_unchecked && has_kube_vip && config.handoff == Handoff::Restart {
-        CHECK.ok("kube-vip needs no check: the agent makes it give up the address before a stop")
+    } else if let Some(found) =
+        (floating.kube_vip.as_ref()).filter(|_| config.handoff == Handoff::Restart)
+    {
+        match found {
+            Err(why) => CHECK.fault(format!("cannot signal kube-vip: {why}"), "see kube-vip in docs/balancers.md"),
+            Ok(()) if floating.is_this_member => CHECK.warning("the cluster's endpoint seems to be this member, so kube-vip's address is not moved", "set --endpoint to the floating address"),
+            Ok(()) => CHECK.ok("kube-vip needs no check: the agent makes it give up the address before a stop"),
+        }
+    } else if let Some(path) = proxies.find(goes_on) {
+        CHECK.ok(format!(
+            "{} needs no check if it sends a refused client to another member, as nginx does",
+            path.source
+        ))
+    } else if quiet < patience {
+        let fix = "try again once the balancer has had time for several checks";
+        CHECK.unknown("too few checks have come to tell", fix)
     } else {
-        checks(config, &now.balancer, quiet)
+        let quiet = format!("{} s", quiet.as_secs());
+        let detail = format!("no check has been seen for {quiet}");
+        match config.tcp_listen {
+            Some(_) => CHECK.unknown(detail, "a TCP check that is reset at once cannot be seen; look at the balancer's own status"),
+            None if config.gate => CHECK.fault(detail, "see that a monitor checks the API port, and that --checker, if given, covers it; if the balancer makes no checks, let the members reach the cluster's endpoint"),
+            None => CHECK.fault(detail, &format!("point the monitor at port {}, or add --gate; see that --checker, if given, covers it", config.listen.port)),
+        }.measured(&quiet)
     }
 }
 
-fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Problem {
-    let given = config.monitor().timing(None);
-    let slowest = balancer.intervals.iter().max_by_key(|(_, gap)| **gap);
-    let Some((source, slowest)) = slowest.filter(|(_, gap)| quiet < **gap * 3) else {
-        // The gate sees nothing of a checker until it has learnt it, which takes four checks.
-        let needed = given.interval * if config.gate { 8 } else { 4 };
-        if quiet < needed {
-            let fix = "try again once the balancer has had time for several checks";
-            return CHECK.unknown("too few checks have come to tell", fix);
-        }
-        let quiet = format!("{} s", quiet.as_secs());
-        let detail = format!("no check has been seen for {quiet}");
-        return match config.tcp_listen {
-            Some(_) => CHECK.unknown(detail, "a TCP check that is reset at once cannot be seen; look at the balancer's own status"),
-            None if config.gate => CHECK.fault(detail, "see that a monitor checks the API port, and that --checker, if given, covers it"),
-            None => CHECK.fault(detail, &format!("point the monitor at port {}, or add --gate; see that --checker, if given, covers it", config.listen.port)),
-        }.measured(&quiet);
+/// A path that brings clients, and that every other member says it is not in.
+fn has_no_other_member(now: &Snapshot) -> Option<IpAddr> {
+    let peers = (now.peers.as_ref()).filter(|peers| !peers.is_empty() && now.min_peers > 0)?;
+    let is_alone = |path: &&PathView| {
+        // The endpoint's only proxy may reach another member from another address.
+        let may_be_aliased = path.role == Role::Endpoint && now.paths.proxies().count() == 1;
+        let lacks = |theirs: &Vec<IpAddr>| {
+            !theirs.contains(&path.source) && (theirs.is_empty() || !may_be_aliased)
+        };
+        let is_missing =
+            |peer: &PeerView| peer.pool == Pool::In && peer.paths.as_ref().is_some_and(lacks);
+        path.role != Role::Checker
+            && path.monitor.is_some()
+            && !path.is_node
+            && !path.source.is_loopback()
+            && peers.iter().all(is_missing)
     };
+    now.paths.rows.iter().find(is_alone).map(|path| path.source)
+}
+
+fn checks(config: &Config, balancer: &PathsView, source: IpAddr, slowest: Duration) -> Problem {
+    let given = config.monitor().timing(None);
     let interval = format!("{:.1} s", slowest.as_secs_f64());
     let detail = format!("{source} checks every {interval}");
     let differs = format!("{detail}, and --check-interval is {:?}", given.interval);
@@ -95,11 +167,11 @@ fn checks(config: &Config, balancer: &BalancerView, quiet: Duration) -> Problem 
         .detection_time()
         .max(given.interval * given.fall * 11 / 10);
     match config.check_interval {
-        Some(_) if *slowest * given.fall > covered => CHECK.fault(
+        Some(_) if slowest * given.fall > covered => CHECK.fault(
             format!("{differs}, so holds end too early where a manifest sized them from it"),
             fix,
         ),
-        Some(_) if *slowest < given.interval / 2 && !config.gate && !balancer.canaries_work => {
+        Some(_) if slowest < given.interval / 2 && !config.gate && !balancer.canaries_work => {
             CHECK.warning(format!("{differs}, so holds are longer than need be"), fix)
         }
         _ if !balancer.canaries_work => CHECK.ok(format!(
@@ -145,7 +217,7 @@ mod tests {
         }
         let quiet = Duration::from_secs(after).saturating_sub(gap * checks.saturating_sub(1));
         decision.advance(quiet);
-        examine(config, &decision.snapshot(), quiet, Floating::default())
+        examine(config, &decision.snapshot(), quiet, &Floating::default())
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     let declared = || Some(hold_checks::command_line(hold_checks::apiserver(pods?)?.1));
     let arguments = process.ok().map(|found| found.arguments).or_else(declared);
     let arguments = arguments.as_deref();
-    let detection = hold_checks::detection_time(config, now.balancer.timing);
+    let detection = hold_checks::detection_time(config, now.paths.timing);
     let (holds, held) = hold_checks::examine(config, &status, detection, pods);
     let is_static_pod = held.restart.is_some();
     findings.extend(holds);
@@ -55,7 +55,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     findings.extend(service);
 
     let quiet = parts.checks.quiet_for();
-    findings.push(balancer::examine(config, &now, quiet, floating));
+    findings.push(balancer::examine(config, &now, quiet, &floating));
     findings.extend(host::agent(&status));
     findings.sort_by(|a, b| a.check.cmp(&b.check));
     Examination {

@@ -54,8 +54,9 @@ pub fn record(parts: &Parts, before: &Snapshot, now: &Snapshot) {
         tracing::warn!(reasons = reasons(), shadow, "shedding its clients");
         event(Severity::Warning, "MemberShedsClients", reasons());
     }
-    if now.balancer.learnt != before.balancer.learnt {
-        tracing::info!(checkers = ?now.balancer.learnt, "the learnt checkers changed");
+    if now.paths.learnt().ne(before.paths.learnt()) {
+        let checkers: Vec<_> = now.paths.learnt().collect();
+        tracing::info!(?checkers, "the learnt checkers changed");
     }
     explain(before, now);
     for (id, hold) in &now.holds {
@@ -101,10 +102,8 @@ fn explain(before: &Snapshot, now: &Snapshot) {
             "decided"
         );
     }
-    let (old, new) = (&before.balancer, &now.balancer);
-    if (&old.intervals, &old.proxies, old.passthrough, old.timing)
-        != (&new.intervals, &new.proxies, new.passthrough, new.timing)
-    {
-        tracing::debug!(checkers = ?new.intervals, proxies = ?new.proxies, passthrough = new.passthrough, detection_time = ?new.timing.detection_time(), "judged the balancer");
+    let (old, new) = (&before.paths, &now.paths);
+    if (&old.rows, old.passthrough, old.timing) != (&new.rows, new.passthrough, new.timing) {
+        tracing::debug!(rows = ?new.rows, passthrough = new.passthrough, detection_time = ?new.timing.detection_time(), "judged the paths");
     }
 }

@@ -91,7 +91,7 @@ async fn attend(parts: &Parts) -> zbus::Result<()> {
                 );
             }
         }
-        let detection = decision.snapshot().balancer.timing.detection_time();
+        let detection = decision.snapshot().paths.timing.detection_time();
         let notice = format!(
             "logind waits only {delay:?}, and the balancer needs {detection:?}; raise InhibitDelayMaxSec"
         );

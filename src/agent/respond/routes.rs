@@ -156,7 +156,9 @@ async fn status(State(parts): Shared) -> Response {
 
 async fn account(State(parts): Shared) -> Response {
     let now = parts.decision.snapshot();
-    json(&Account::new(&now.standing, &parts.identity.instance))
+    let mut account = Account::new(&now.standing, &parts.identity.instance);
+    account.cluster = parts.identity.cluster(&parts.credentials);
+    json(&account)
 }
 
 async fn deletable(State(parts): Shared) -> Response {

@@ -54,12 +54,7 @@ impl CheckRecorder {
         // kube-vip and keepalived check from this host, but so do people. Only a monitor is regular.
         if is_named
             || !source.is_loopback()
-            || self
-                .decision
-                .snapshot()
-                .balancer
-                .intervals
-                .contains_key(&source)
+            || self.decision.snapshot().paths.interval_of(source).is_some()
         {
             self.count(dialect);
             lock(&self.recent).answered = Some(Instant::now());
@@ -79,15 +74,12 @@ impl CheckRecorder {
 
     /// Records what may be a check of the API port. It is counted once its source is a checker.
     pub fn sighted(&self, source: IpAddr, kind: CheckKind, age: Duration) {
-        let now = self.decision.snapshot();
-        let is_checker = (now.balancer.refused_sources.iter()).any(|range| range.contains(&source));
+        let is_named = self.config.names_checker(source);
         // Most of a proxy's TLS connections are its clients'.
-        let is_doubtful =
-            matches!(kind, CheckKind::Tls { .. }) && !now.balancer.intervals.contains_key(&source);
-        if is_checker && !is_doubtful {
+        if self.is_learnt(source) || (is_named && !matches!(kind, CheckKind::Tls { .. })) {
             self.count("gate");
         }
-        if is_checker || self.config.checker.is_empty() {
+        if is_named || self.config.checker.is_empty() || self.config.node_proxies {
             let check = Check {
                 source,
                 kind,
@@ -97,6 +89,22 @@ impl CheckRecorder {
             self.decision
                 .observe(Observation::Balancer(Evidence::Check(check)));
         }
+    }
+
+    /// Records connections that the gate has refused. A checker's have its check among them.
+    pub fn refused(&self, source: IpAddr, count: u32) {
+        if self.is_learnt(source) || self.config.names_checker(source) {
+            self.count("gate");
+        }
+        (self.decision).observe(Observation::Balancer(Evidence::Refused { source, count }));
+    }
+
+    fn is_learnt(&self, source: IpAddr) -> bool {
+        self.decision
+            .snapshot()
+            .paths
+            .learnt()
+            .any(|one| one == source)
     }
 
     fn count(&self, dialect: &str) {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use crate::agent::Parts;
 use crate::base::kernel;
@@ -13,20 +13,27 @@ use crate::decision::Observation;
 
 const HOLDING_TICK: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(10);
 
 pub async fn follow(parts: &Parts) {
+    let (mut held, mut endpoints) = (None, parts.sole_endpoint.subscribe());
     loop {
-        parts.decision.until(|now| now.orders.polls.address).await;
-        let mut held = None;
-        while parts.decision.snapshot().orders.polls.address {
-            // A failure to look is no reason to think that the address has gone.
-            let here = address_here(parts).await.unwrap_or(held);
-            if here.or(held).is_some() {
-                parts.decision.apply(Observation::HoldsAddress(here)).await;
-            }
-            held = here;
-            let ended = parts.decision.until(|now| !now.orders.polls.address);
-            let _ = timeout(if held.is_some() { HOLDING_TICK } else { TICK }, ended).await;
+        let is_urgent = parts.decision.snapshot().orders.polls.address;
+        // A failure to look is no reason to think that the address has gone.
+        let here = address_here(parts).await.unwrap_or(held);
+        if here.or(held).is_some() {
+            parts.decision.apply(Observation::HoldsAddress(here)).await;
+        }
+        held = here;
+        let tick = match (is_urgent, held) {
+            (false, _) => IDLE_TICK,
+            (true, None) => TICK,
+            (true, Some(_)) => HOLDING_TICK,
+        };
+        tokio::select! {
+            () = sleep(tick) => {}
+            () = parts.decision.until(|now| now.orders.polls.address != is_urgent) => {}
+            _ = endpoints.changed() => {}
         }
     }
 }

@@ -11,10 +11,13 @@ use tokio::time::{sleep, timeout};
 
 use super::prober::Prober;
 use crate::agent::Parts;
+use crate::agent::effect::store::StoreHandle;
 use crate::agent::handle::DecisionHandle;
+use crate::api::Credentials;
 use crate::api::{Failure, plain_get};
 use crate::decision::{Answer, Observation, Pool, Stage};
-use crate::protocol::standing::{Account, ROUTE};
+use crate::protocol::standing::{Account, LARGEST, ROUTE};
+use crate::protocol::state::ClusterId;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While announced, the member waits for a peer to give way.
@@ -25,20 +28,29 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 const AGENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How an agent recognises itself among its peers.
+/// How an agent recognises itself, and its cluster, among its peers.
 pub struct Identity {
     /// Random for each run.
     pub instance: String,
     /// Addresses that turned out to lead to this agent.
     pub aliases: Mutex<BTreeSet<SocketAddr>>,
+    store: StoreHandle,
 }
 
 impl Identity {
-    pub fn random() -> Self {
+    pub fn new(store: StoreHandle) -> Self {
         Self {
             instance: format!("{:016x}", RandomState::new().hash_one(())),
             aliases: Mutex::default(),
+            store,
         }
+    }
+
+    /// The CAs are today's, since the stored ones may be from before a rotation.
+    pub fn cluster(&self, credentials: &Credentials) -> Option<ClusterId> {
+        let service = self.store.lock().context.cluster.as_ref()?.service.clone();
+        let ca = credentials.own().ca_hashes();
+        ClusterId { ca, service }.shortened()
     }
 }
 
@@ -77,6 +89,11 @@ async fn ask(parts: &Parts, agent: SocketAddr, prober: &mut Prober) -> Answer {
         Ok(Ok(account)) => {
             // A kept connection would count as one that the peer has to hand off.
             prober.disconnect();
+            let clusters =
+                (account.cluster.as_ref()).zip(parts.identity.cluster(&parts.credentials));
+            if clusters.is_some_and(|(theirs, ours)| theirs.is_other_than(&ours, false)) {
+                return Answer::Foreign;
+            }
             return Answer::Agent(account.standing());
         }
         Ok(Err(Failure::Refused)) => Answer::NoAgent,
@@ -125,6 +142,6 @@ pub async fn poll<F: Future<Output = Answer>>(
 
 /// A new connection each time, since only that can be refused.
 async fn ask_agent(agent: SocketAddr) -> Result<Account, Failure> {
-    let body = plain_get(agent, ROUTE, 4096).await?;
+    let body = plain_get(agent, ROUTE, LARGEST).await?;
     serde_json::from_slice(&body).map_err(|error| Failure::broken(&error))
 }

@@ -64,12 +64,6 @@ impl Process {
             .find_map(|(entry, _)| Self::open(&entry).ok()))
     }
 
-    /// One with this name, in the agent's own network namespace.
-    pub fn in_this_network(name: &str) -> io::Result<Option<Self>> {
-        let own = Entry::myself().map_err(io::Error::other)?;
-        Self::find(name, &own, |entry| namespace(entry, "net"))
-    }
-
     /// The kube-vip that has the control plane's address, since another may serve only Services.
     /// It fails if SIGTERM could not move the address.
     pub fn kube_vip() -> io::Result<Option<Self>> {

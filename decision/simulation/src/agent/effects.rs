@@ -86,24 +86,16 @@ impl Agent {
         self.count(cluster).min(self.reset(cluster))
     }
 
-    fn keep_gate(&mut self, cluster: &mut Cluster) {
-        let (now, order) = (cluster.now, self.snapshot.orders.gate);
+    fn keep_gate(&self, cluster: &mut Cluster) {
+        let order = &self.snapshot.orders.gate;
         let gate = &mut cluster.members[self.member].gate;
         let peers = self.snapshot.peer_agents();
         gate.members = (peers.filter_map(|peer| member_at(peer.ip())))
             .chain([self.member])
             .collect();
-        let was_closed = gate.is_closed(now);
         gate.closed_until = if order.closed { NEVER } else { 0 };
         gate.refuses_nodes = order.refuses_nodes;
-        if gate.sources != self.refused_sources() {
-            let is_new = |one: &IpNet| !gate.sources.contains(one) && !gate.spares(one.addr());
-            let leaked = was_closed && order.closed && self.refused_sources().iter().any(is_new);
-            gate.sources = self.refused_sources().into();
-            if leaked {
-                self.tell(now, Observation::GateLeaked);
-            }
-        }
+        gate.sources.clone_from(&order.refused);
     }
 
     /// Called when the agent runs again after a freeze.

@@ -195,6 +195,7 @@ impl Cluster {
             // The real agent stores it before each snapshot.
             member.memory = agent.memory();
             member.gate.stop_renewing(self.now);
+            member.node.unlists_until = self.now + 60_000;
         }
     }
 

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drainward_decision::{
-    Answer, Content, Mode, Object, Observation, Pool, Probe, Reading, Revision, Roster, Stage,
-    Standing, Stop,
+    Answer, Content, Object, Observation, Pool, Probe, Reading, Revision, Roster, Stage,
 };
 
 use super::Agent;
@@ -60,22 +59,6 @@ fn probe(apiserver: &Apiserver) -> Probe {
     }
 }
 
-/// What a healthy member of another cluster says.
-fn neighbour() -> Standing {
-    Standing {
-        member: "neighbour".into(),
-        pool: Pool::In,
-        stage: Stage::Staying,
-        stop: Stop::No,
-        failing: false,
-        sheds: false,
-        mode: Mode {
-            gate: false,
-            shadow: false,
-        },
-    }
-}
-
 /// What asking a peer gives, and how long that takes.
 fn answer(me: &Member, peer: Option<&Member>, now: Time) -> (Answer, Time) {
     let silence = (
@@ -91,7 +74,7 @@ fn answer(me: &Member, peer: Option<&Member>, now: Time) -> (Answer, Time) {
         (Some(agent), _) if !agent.is_frozen(now) => {
             (Answer::Agent(agent.snapshot.standing.clone()), 0)
         }
-        (None, Vacancy::Neighbour) => (Answer::Agent(neighbour()), 0),
+        (None, Vacancy::Neighbour) => (Answer::Foreign, 0),
         _ if peer.is_off() => silence,
         (None, Vacancy::Nothing) => (Answer::NoAgent(probe), took),
         _ => (Answer::Silent(probe), AGENT_TIMEOUT + took),
@@ -262,7 +245,7 @@ impl Agent {
     }
 
     fn look_for_address(&mut self, cluster: &Cluster) -> Time {
-        if !self.snapshot.orders.polls.address || cluster.world.floating.is_none() {
+        if cluster.world.floating.is_none() {
             self.polls.holds_address = None;
             return NEVER;
         }

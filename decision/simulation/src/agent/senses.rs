@@ -3,15 +3,17 @@
 //! | sense | sees | does not see |
 //! |---|---|---|
 //! | The side port | Each check, with its source and `send-state` | Whether the checker has clients |
-//! | The gate | The last half handshake and the last refusal of each source; a count of refusals | Members; whole handshakes; whether a refusal was a client's |
+//! | The gate | The last half handshake of each source, and a count of its refusals | Members; whole handshakes; whether a refusal was a client's |
 //! | `sock_diag` | Connections that sent something, by source, with the size of those that ended | Whose they are |
+//! | A trial | What the endpoint's proxy does with one refused canary | A proxy that sends no canary here |
+//! | Port 10250 | Whether a source is a Node | Whether Pods run there |
 //! | Canaries | Whose certificate answered; the source of one that came here | Balancers that the endpoint does not lead to |
 
 use std::net::IpAddr;
 
 use drainward_decision::{
-    CanaryOrder, CanaryResults, Check, CheckKind, Evidence, Landing, Observation, Phase, Route,
-    ServerState, Sources,
+    CanaryOrder, CanaryResults, Check, CheckKind, Evidence, EvidenceKind, Landing, Observation,
+    Phase, Retry, Route, ServerState,
 };
 use ipnet::IpNet;
 
@@ -19,7 +21,7 @@ use super::Agent;
 use crate::balancer::Server;
 use crate::clients::Purpose;
 use crate::member::Vacancy;
-use crate::network::{Attempt, FLOATING_ADDRESS, Host, agent_address, member_at};
+use crate::network::{Attempt, FLOATING_ADDRESS, Host, Knock, WORKERS, agent_address, member_at};
 use crate::{Cluster, Forwarding, Monitor, NEVER, Path, Time, duration, millis};
 
 const CANARY_TIMEOUT: Time = 1500;
@@ -28,13 +30,17 @@ const HANDSHAKES: Time = 20;
 /// Canaries stay open if the next batch follows this soon, until there are too many.
 const LINGER: Time = 100;
 const MOST_OPEN: usize = 256;
-const LARGEST_CHECK: u64 = 8 << 10;
+/// A trial waits for the retransmission of a SYN that it dropped.
+const TRIAL: Time = 1020;
+const LARGEST_CHECK: u64 = 4 << 10;
 
 /// What came to the API port.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Packet {
     /// A handshake that was never ended.
     HalfHandshake,
+    /// The same, from a SYN with no options.
+    BareSyn,
     /// A connection that ended with nothing sent.
     EmptyConnection,
     /// A TLS connection that has ended.
@@ -59,10 +65,13 @@ struct Batch {
 #[derive(Clone, Default)]
 pub struct Senses {
     sightings: Vec<(IpAddr, CheckKind, Time)>,
-    refused: u32,
+    refused: Vec<IpAddr>,
     gate_poll: Option<Time>,
     arrivals: Vec<IpAddr>,
     arrivals_poll: Option<Time>,
+    /// The sources whose open connections have been looked at.
+    watched: Vec<IpNet>,
+    trial: Option<(Time, IpAddr, Option<Retry>)>,
     endings: Vec<(IpAddr, u64)>,
     endings_poll: Option<Time>,
     /// Whether this host had the floating address when the endpoint was last reported.
@@ -84,20 +93,32 @@ fn check(source: IpAddr, kind: CheckKind, age: Time, reported: Option<ServerStat
     })
 }
 
+/// Each distinct item, with how often it comes.
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> std::collections::BTreeMap<T, u32> {
+    let mut counts = std::collections::BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
 impl Agent {
     /// Whom the closed gate is to refuse.
     pub(super) fn refused_sources(&self) -> &[IpNet] {
-        &self.snapshot.balancer.refused_sources
+        &self.snapshot.orders.gate.refused
     }
 
     fn weigh(&mut self, now: Time, evidence: Evidence) {
+        self.observed |= 1 << (32 + EvidenceKind::from(&evidence) as u32);
         self.tell(now, Observation::Balancer(evidence));
     }
 
     fn gate_interval(&self) -> Time {
-        let balancer = &self.snapshot.balancer;
-        let fastest = balancer.intervals.values().min();
-        let third = fastest.map_or(250, |interval| millis(*interval) / 3);
+        let balancer = &self.snapshot.paths;
+        let fastest = balancer
+            .rows
+            .iter()
+            .filter_map(|path| Some(path.monitor?.1))
+            .min();
+        let third = fastest.map_or(250, |interval| millis(interval) / 3);
         let most = if self.snapshot.orders.gate.closed {
             250
         } else {
@@ -113,29 +134,37 @@ impl Agent {
 
     /// Notes a packet for the next poll of each sense that can see it.
     fn notice(&mut self, now: Time, source: IpAddr, packet: Packet, gate_watches: bool) {
-        let is_withdrawn = self.snapshot.phase.is_withdrawn();
         let next = |interval: Time| Some((now + 1).next_multiple_of(interval));
         let sighted = match packet {
             Packet::HalfHandshake => Some(CheckKind::Handshake),
-            Packet::Gated => Some(CheckKind::Refused),
+            Packet::BareSyn => Some(CheckKind::BareSyn),
             _ => None,
         };
-        if let Some(kind) = sighted.filter(|_| gate_watches) {
+        if gate_watches && (sighted.is_some() || packet == Packet::Gated) {
             let (poll, senses) = (next(self.gate_interval()), &mut self.senses);
-            (senses.sightings).retain(|one| (one.0, one.1) != (source, kind));
-            senses.sightings.push((source, kind, now));
-            senses.refused += u32::from(packet == Packet::Gated && is_withdrawn);
+            if let Some(kind) = sighted {
+                (senses.sightings).retain(|one| (one.0, one.1) != (source, kind));
+                senses.sightings.push((source, kind, now));
+            } else {
+                senses.refused.push(source);
+            }
             senses.gate_poll = senses.gate_poll.or(poll);
         }
-        if is_withdrawn && matches!(packet, Packet::Short { .. } | Packet::Lasting) {
+        let is_watching =
+            self.snapshot.paths.arrival_sources.is_some() && member_at(source).is_none();
+        if is_watching && matches!(packet, Packet::Short { .. } | Packet::Lasting) {
             self.senses.arrivals.push(source);
             self.senses.arrivals_poll =
                 (self.senses.arrivals_poll).or(next(self.arrivals_interval()));
         }
-        let watched = &self.snapshot.balancer.tls_check_sources;
-        if let Packet::Short { bytes } = packet
+        let size = match packet {
+            Packet::Short { bytes } => Some(bytes),
+            Packet::EmptyConnection => Some(0),
+            _ => None,
+        };
+        if let Some(bytes) = size
             && bytes <= LARGEST_CHECK
-            && watched.iter().any(|range| range.contains(&source))
+            && gate_watches
         {
             self.senses.endings.push((source, bytes));
             self.senses.endings_poll = self.senses.endings_poll.or(next(100));
@@ -150,7 +179,10 @@ impl Agent {
             batch.started + if is_back { HANDSHAKES } else { CANARY_TIMEOUT }
         });
         let polls = [senses.gate_poll, senses.arrivals_poll, senses.endings_poll];
-        let all = polls.into_iter().chain([batch, senses.closes_at]);
+        let all =
+            polls
+                .into_iter()
+                .chain([batch, senses.closes_at, senses.trial.map(|trial| trial.0)]);
         all.flatten().min().unwrap_or(NEVER)
     }
 
@@ -162,32 +194,103 @@ impl Agent {
             for (source, kind, at) in std::mem::take(&mut self.senses.sightings) {
                 self.weigh(now, check(source, kind, now - at, None));
             }
-            let refused = std::mem::take(&mut self.senses.refused);
-            if refused > 0 {
-                self.weigh(now, Evidence::Refused(refused));
+            let refused = std::mem::take(&mut self.senses.refused).into_iter();
+            for (source, count) in tally(refused) {
+                self.weigh(now, Evidence::Refused { source, count });
             }
         }
+        self.look_at_sockets(cluster);
         if is_due(&mut self.senses.arrivals_poll) {
-            let (sources, own) = (Sources::of_arrivals(&self.snapshot), self.own_addresses());
-            let arrivals = self.senses.arrivals.drain(..);
-            let count = arrivals.filter(|one| sources.picks(*one, &own)).count();
-            if let Ok(count @ 1..) = u32::try_from(count) {
-                let within = duration(self.arrivals_interval());
-                self.weigh(now, Evidence::Accepted { count, within });
+            let (arrivals, within) = (
+                std::mem::take(&mut self.senses.arrivals),
+                duration(self.arrivals_interval()),
+            );
+            if let Some(quiet) = cluster.world.agents.and_then(|all| all.quiet_time) {
+                self.weigh(
+                    now,
+                    Evidence::AnyConnection {
+                        quiet: duration(quiet),
+                    },
+                );
+            }
+            let is_watched = |source: &IpAddr| {
+                self.senses
+                    .watched
+                    .iter()
+                    .any(|range| range.contains(source))
+            };
+            for (source, count) in
+                tally(arrivals.into_iter().map(|one| Some(one).filter(is_watched)))
+            {
+                self.weigh(
+                    now,
+                    Evidence::Accepted {
+                        source,
+                        count,
+                        within,
+                    },
+                );
             }
         }
+        if let Some(source) = self.snapshot.paths.unidentified.filter(|_| !self.is_stale) {
+            let is_node = (0..WORKERS).any(|worker| Host::Worker.address(worker) == source)
+                || member_at(source).is_some();
+            self.weigh(now, Evidence::IsNode(source, is_node));
+        }
+        self.make_trial(cluster);
         if is_due(&mut self.senses.endings_poll) {
             let mut endings = std::mem::take(&mut self.senses.endings);
             endings.sort_unstable();
             // At most eight sizes are reported, each at most twice.
             let sizes = endings.chunk_by(PartialEq::eq).take(8);
             for &(source, bytes) in sizes.flat_map(|same| same.iter().take(2)) {
-                self.weigh(now, check(source, CheckKind::Tls { bytes }, 0, None));
+                let kind = CheckKind::Tls { bytes };
+                self.weigh(now, check(source, kind, 0, None));
             }
         }
         self.find_endpoint(cluster);
         self.send_canaries(cluster);
         self.next_sense()
+    }
+
+    /// Reports the open connections of each source that is newly watched.
+    fn look_at_sockets(&mut self, cluster: &Cluster) {
+        let wanted = self
+            .snapshot
+            .paths
+            .arrival_sources
+            .as_deref()
+            .unwrap_or_default();
+        if wanted == self.senses.watched {
+            return;
+        }
+        let before = std::mem::replace(&mut self.senses.watched, wanted.into());
+        let has =
+            |ranges: &[IpNet], source: &IpAddr| ranges.iter().any(|range| range.contains(source));
+        let sources = cluster
+            .sockets(self.member)
+            .map(|(.., connection)| connection.source);
+        let new = sources.filter(|one| {
+            has(&self.senses.watched, one) && !has(&before, one) && member_at(*one).is_none()
+        });
+        for (source, _) in tally(new) {
+            self.weigh(cluster.now, Evidence::Connected(source));
+        }
+    }
+
+    fn make_trial(&mut self, cluster: &mut Cluster) {
+        if self.is_stale {
+            return;
+        }
+        let (now, order) = (cluster.now, self.snapshot.paths.trial);
+        self.senses.trial.take_if(|trial| Some(trial.1) != order);
+        if let Some((_, source, retry)) = self.senses.trial.take_if(|trial| trial.0 <= now) {
+            self.weigh(now, Evidence::Trial(source, retry));
+        } else if let Some(source) = order.filter(|_| self.senses.trial.is_none()) {
+            let retry = cluster.try_refusal(self.member, source);
+            let took = TRIAL + Time::from(retry == Some(Retry::Later)) * 1000;
+            self.senses.trial = Some((now + took, source, retry));
+        }
     }
 
     pub(super) fn own_addresses(&self) -> [IpAddr; 1] {
@@ -216,7 +319,7 @@ impl Agent {
         if self.is_stale {
             return;
         }
-        let (now, order) = (cluster.now, self.snapshot.balancer.canary_order);
+        let (now, order) = (cluster.now, self.snapshot.paths.canary_order);
         let (member, senses) = (&cluster.members[self.member], &mut self.senses);
         let (refusals, listens) = (member.gate.refusals, member.apiserver.listens());
         senses.batch.take_if(|batch| Some(batch.order) != order);
@@ -270,6 +373,43 @@ impl Agent {
 }
 
 impl Cluster {
+    /// What the proxy at `source` does if this member refuses one canary. `None` if none comes here,
+    /// if no other member could answer it, or if a client comes with it, as one does in every fifth trial.
+    fn try_refusal(&mut self, member: usize, source: IpAddr) -> Option<Retry> {
+        let is_it = |one: &crate::balancer::RunningBalancer| {
+            one.source == source && one.spec.is_endpoint && one.spec.is_reachable
+        };
+        let index = self.balancers.iter().position(is_it)?;
+        let (now, balancer) = (self.now, &mut self.balancers[index]);
+        let attempt = Attempt::first(Path::Balancer(index), 2 * member, now);
+        let loads = balancer.servers.map(|server| server.load);
+        let comes_here = (0..12).any(|_| {
+            let picked = balancer.pick(&attempt, now, &mut self.random);
+            picked.inspect(|one| balancer.servers[*one].load += 1) == Some(member)
+        });
+        (balancer.servers.iter_mut().zip(loads)).for_each(|(server, load)| server.load = load);
+        if !comes_here || balancer.severed.has(member) || self.random.u8(..5) == 0 {
+            return None;
+        }
+        balancer.see_failure(member, now);
+        let is_served = |one: usize| one != member && self.members[one].apiserver.serves();
+        if balancer.spec.check == crate::Check::None && !balancer.listed.iter().any(is_served) {
+            return None;
+        }
+        Some(match balancer.retry(&attempt, member, Knock::Gated) {
+            Some(next) if next.due > now => Retry::Later,
+            Some(next)
+                if !balancer
+                    .candidates(&next)
+                    .less(crate::Members::only(member))
+                    .is_empty() =>
+            {
+                Retry::Elsewhere
+            }
+            _ => Retry::Never,
+        })
+    }
+
     /// Something has come to a member's API port.
     pub(crate) fn arrive(&mut self, index: usize, source: IpAddr, packet: Packet) {
         let member = &mut self.members[index];
@@ -338,13 +478,13 @@ impl Cluster {
                 let is_known = peers.any(|peer| member_at(peer.ip()) == Some(owner));
                 Landing::Elsewhere(is_known.then(|| agent_address(owner)))
             }
-            // A balancer that ends TLS sends other bytes, so the canary's socket is not found.
             (_, Some((_, source))) if copied.is_none() => Landing::Here(Some(if is_proxy {
                 Route::Proxy(source)
             } else {
                 Route::Passthrough
             })),
-            _ => Landing::Here(None),
+            // A balancer that ends TLS sends other bytes, so the canary's socket is not found.
+            _ => Landing::Lost,
         };
         batch.landings.push(landing);
         if let (Path::Balancer(balancer), Some((member, _))) = (path, accepted) {

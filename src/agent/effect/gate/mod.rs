@@ -8,10 +8,10 @@ mod table;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use crate::agent::Parts;
-use crate::decision::Snapshot;
 use keeper::Keeper;
-use table::Table;
+pub use table::Table;
+
+use crate::agent::Parts;
 
 /// How long the gate stays closed with nobody to renew it: enough for an agent to restart.
 pub const LEASE: Duration = Duration::from_secs(20);
@@ -25,11 +25,6 @@ pub enum GateError {
     Capability,
     #[error("--gate needs nftables, which this kernel does not offer ({0}); load nf_tables")]
     Kernel(io::Error),
-}
-
-/// How many connections the gate on this port has refused. It blocks.
-pub fn refusals(port: u16) -> io::Result<u64> {
-    Table::open(port)?.refusals()
 }
 
 pub struct Gate {
@@ -65,15 +60,8 @@ impl Gate {
         let thread = thread.spawn(move || keeper.run())?;
         Ok(async move {
             while !thread.is_finished() {
-                let before = parts.decision.snapshot();
                 thread.thread().unpark();
-                parts
-                    .decision
-                    .until(|now: &Snapshot| {
-                        now.orders.gate.closed != before.orders.gate.closed
-                            || now.balancer.refused_sources != before.balancer.refused_sources
-                    })
-                    .await;
+                parts.decision.changed(|now| now.orders.gate.clone()).await;
             }
         })
     }

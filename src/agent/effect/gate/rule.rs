@@ -86,9 +86,12 @@ impl Rule {
         self.load_port().compare(false, &port.to_be_bytes())
     }
 
+    fn look_up(self, set: &str) -> Self {
+        self.then("lookup", &attrs().text(1, set).number(2, REGISTER)) // SET, SREG
+    }
+
     pub fn port_in(self, set: &str) -> Self {
-        self.load_port()
-            .then("lookup", &attrs().text(1, set).number(2, REGISTER)) // SET, SREG
+        self.load_port().look_up(set)
     }
 
     pub fn on_loopback(self) -> Self {
@@ -117,20 +120,43 @@ impl Rule {
             .masked_is(&mask.to_ne_bytes(), &value.to_ne_bytes()) // STATUS
     }
 
-    /// Puts the source address in a set, or renews its timeout there.
-    pub fn note_source(self, v6: bool, set: &str) -> Self {
+    /// Puts the register in a set with a counter, or renews its timeout there. A full set ends the rule.
+    fn note(self, set: &str) -> Self {
         let update = attrs().text(1, set).number(3, 1).number(4, REGISTER); // SET_NAME, OP, SREG_KEY
-        self.load_source(v6).then("dynset", &update)
+        let counter = attrs().text(1, "counter").nest(2, &attrs()); // NAME, DATA
+        self.then("dynset", &update.nest(7, &counter)) // EXPR
+    }
+
+    pub fn note_source(self, v6: bool, set: &str) -> Self {
+        self.load_source(v6).note(set)
+    }
+
+    pub fn note_source_port(self, set: &str) -> Self {
+        self.payload(2, 0, 2).note(set)
+    }
+
+    pub fn source_port_in(self, set: &str) -> Self {
+        self.payload(2, 0, 2).look_up(set)
+    }
+
+    fn verdict(self, verdict: &Attrs) -> Self {
+        self.then(
+            "immediate",
+            &attrs().number(1, 0).nest(2, &attrs().nest(2, verdict)),
+        ) // DREG, DATA, VERDICT
     }
 
     /// Ends this chain only: other tables still have their say.
     pub fn accept(self) -> Self {
-        let verdict = attrs().nest(2, &attrs().number(1, 1)); // VERDICT, CODE
-        self.then("immediate", &attrs().number(1, 0).nest(2, &verdict)) // DREG, DATA
+        self.verdict(&attrs().number(1, 1)) // CODE
     }
 
-    pub fn count(self) -> Self {
-        self.then("counter", &attrs())
+    pub fn discard(self) -> Self {
+        self.verdict(&attrs().number(1, 0))
+    }
+
+    pub fn jump(self, chain: &str) -> Self {
+        self.verdict(&attrs().number(1, (-3_i32).cast_unsigned()).text(2, chain)) // CODE, CHAIN
     }
 
     pub fn reset(self) -> Self {

@@ -17,25 +17,52 @@ const DELETE_TABLE: u16 = 2;
 const NEW_CHAIN: u16 = 3;
 const NEW_RULE: u16 = 6;
 const GET_RULE: u16 = 7;
+const DELETE_RULE: u16 = 8;
 const NEW_SET: u16 = 9;
 const NEW_ELEMENT: u16 = 12;
 const GET_ELEMENT: u16 = 13;
 const DELETE_ELEMENT: u16 = 14;
 
 const CHAIN: &str = "input";
-/// Holds the API port while the gate is closed, until the kernel expires it.
-const LEASE_SET: &str = "lease";
-/// The sources of recent checks, for IPv4 and IPv6.
-const SEEN_SETS: [(bool, &str); 2] = [(false, "seen4"), (true, "seen6")];
-/// The sources that were refused lately.
-const REFUSED_SETS: [&str; 2] = ["refused4", "refused6"];
+/// It is empty but for a trial's one rule, which does nothing once its set has expired.
+const TRIAL_CHAIN: &str = "trial";
 const SEEN_FOR: Duration = Duration::from_secs(10);
+
+/// A set of ports: its name, its size, and how long the kernel keeps an element.
+type PortSet = (&'static str, u32, Duration);
+/// Holds the API port while the gate is closed.
+const LEASE_SET: PortSet = ("lease", 1024, LEASE);
+/// Holds the API port while a trial waits for a SYN to drop.
+const WINDOW_SET: PortSet = ("window", 1024, Duration::from_millis(50));
+/// Holds that SYN's source port until it has been sent again. Its size spares every later SYN.
+const DROPPED_SET: PortSet = ("dropped", 1, Duration::from_millis(1500));
+
+/// Sets of the sources of recent packets, for IPv4 and IPv6.
+const HANDSHAKES: [&str; 2] = ["seen4", "seen6"];
+const BARE_SYNS: [&str; 2] = ["bare4", "bare6"];
+const REFUSED: [&str; 2] = ["refused4", "refused6"];
+
+/// One source in one of those sets.
+pub struct Sighting {
+    pub source: IpAddr,
+    /// `None` stands for refused connections.
+    pub kind: Option<CheckKind>,
+    /// The time since its last packet.
+    pub age: Duration,
+    pub packets: u64,
+}
+
+struct Element {
+    key: Vec<u8>,
+    left: Duration,
+    packets: u64,
+}
 
 /// Whom the rules name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     pub members: Vec<IpAddr>,
-    pub checkers: Vec<IpNet>,
+    pub refused: Vec<IpNet>,
     /// The closed gate refuses everybody else too.
     pub refuses_nodes: bool,
 }
@@ -50,6 +77,10 @@ fn millis(time: Duration) -> [u8; 8] {
     u64::try_from(time.as_millis())
         .unwrap_or(u64::MAX)
         .to_be_bytes()
+}
+
+fn syn() -> Rule {
+    rule().tcp_flags(SYN | ACK, SYN)
 }
 
 impl Table {
@@ -75,26 +106,24 @@ impl Table {
         // is reset too, but by a socket that no longer exists, and so without ACK.
         let check = rule().tcp_flags(RST | ACK, RST | ACK);
         let check = check.conntrack_status(SEEN_REPLY | ASSURED, SEEN_REPLY);
-        rules.extend(SEEN_SETS.map(|(v6, set)| check.clone().note_source(v6, set)));
         // OVN's reset has no ACK either. Its SYN has no options, unlike any real client's.
-        let check = rule().tcp_flags(SYN | ACK, SYN).no_tcp_options();
-        rules.extend(SEEN_SETS.map(|(v6, set)| check.clone().note_source(v6, set)));
-        for checker in &layout.checkers {
-            let refused = rule()
-                .tcp_flags(SYN | ACK, SYN)
-                .port_in(LEASE_SET)
-                .source_in(*checker);
-            let v6 = checker.addr().is_ipv6();
-            let set = REFUSED_SETS[usize::from(v6)];
+        for (check, sets) in [(check, HANDSHAKES), (syn().no_tcp_options(), BARE_SYNS)] {
+            rules.extend(
+                [false, true].map(|v6| check.clone().note_source(v6, sets[usize::from(v6)])),
+            );
+        }
+        let closed = syn().port_in(LEASE_SET.0);
+        for range in &layout.refused {
+            let (refused, v6) = (closed.clone().source_in(*range), range.addr().is_ipv6());
             // Two rules, since a full set ends the rule that adds to it.
             rules.extend([
-                refused.clone().note_source(v6, set),
-                refused.count().reset(),
+                refused.clone().note_source(v6, REFUSED[usize::from(v6)]),
+                refused.reset(),
             ]);
         }
         // These are not counted, since a node's proxy goes on trying for ever.
-        let others = rule().tcp_flags(SYN | ACK, SYN).port_in(LEASE_SET);
-        rules.extend(layout.refuses_nodes.then(|| others.reset()));
+        rules.extend(layout.refuses_nodes.then(|| closed.reset()));
+        rules.push(syn().jump(TRIAL_CHAIN));
         rules
     }
 
@@ -110,50 +139,84 @@ impl Table {
 
     fn new_set(
         &self,
-        id: u32,
-        name: &str,
+        (name, size, life): (&str, u32, Duration),
         (key_type, key_length): (u32, u32),
-        life: Duration,
     ) -> Message {
         const TIMEOUT_AND_DYNAMIC: u32 = 0x10 | 0x20;
         self.message(NEW_SET, CREATE, |set| {
             let set = set.text(2, name).number(3, TIMEOUT_AND_DYNAMIC); // NAME, FLAGS
             let set = set.number(4, key_type).number(5, key_length); // KEY_TYPE, KEY_LEN
-            let set = set.nest(9, &attrs().number(1, 1024)); // DESC, SIZE
-            set.number(10, id).bytes(11, &millis(life)) // ID, TIMEOUT
+            let set = set.nest(9, &attrs().number(1, size)); // DESC, SIZE
+            // The kernel demands an id, although the rules find the set by its name.
+            set.number(10, 1).bytes(11, &millis(life)) // ID, TIMEOUT
         })
     }
 
-    fn new_lease(&self) -> Message {
+    /// Empties a set, and may put the API port in it.
+    fn fill(&self, (set, ..): PortSet, has_port: bool) -> Vec<Message> {
+        let mut batch = vec![self.message(DELETE_ELEMENT, 0, |all| all.text(2, set))];
         let element = attrs().nest(1, &data(&self.port.to_be_bytes())); // KEY
-        self.message(NEW_ELEMENT, CREATE, |list| {
-            list.text(2, LEASE_SET).nest(3, &attrs().nest(1, &element)) // SET, ELEMENTS
-        })
+        let list = |list: Attrs| list.text(2, set).nest(3, &attrs().nest(1, &element)); // SET, ELEMENTS
+        batch.extend(has_port.then(|| self.message(NEW_ELEMENT, CREATE, list)));
+        batch
     }
 
-    /// Replaces the table, or whatever is left of it, at one instant.
-    pub fn build(&mut self, layout: &Layout, closed: bool) -> io::Result<()> {
-        let mut batch = vec![
-            self.message(NEW_TABLE, CREATE, |table| table),
-            self.message(DELETE_TABLE, 0, |table| table),
-            self.message(NEW_TABLE, CREATE, |table| table),
-            self.new_set(1, LEASE_SET, (13, 2), LEASE),
-            self.new_set(2, SEEN_SETS[0].1, (7, 4), SEEN_FOR),
-            self.new_set(3, SEEN_SETS[1].1, (8, 16), SEEN_FOR),
-            self.new_set(4, REFUSED_SETS[0], (7, 4), SEEN_FOR),
-            self.new_set(5, REFUSED_SETS[1], (8, 16), SEEN_FOR),
-            self.message(NEW_CHAIN, CREATE, |chain| {
-                let input = attrs().number(1, 1).number(2, 0); // HOOKNUM, PRIORITY
-                chain.text(3, CHAIN).nest(4, &input).text(7, "filter") // NAME, HOOK, TYPE
-            }),
-        ];
-        batch.extend(self.rules(layout).iter().map(|expressions| {
+    fn replace_rules(&self, chain: &str, rules: &[Rule]) -> Vec<Message> {
+        let mut batch = vec![self.message(DELETE_RULE, 0, |all| all.text(2, chain))];
+        batch.extend(rules.iter().map(|expressions| {
             self.message(NEW_RULE, CREATE | APPEND, |rule| {
-                rule.text(2, CHAIN).nest(4, &expressions.0) // CHAIN, EXPRESSIONS
+                rule.text(2, chain).nest(4, &expressions.0) // CHAIN, EXPRESSIONS
             })
         }));
-        batch.extend(closed.then(|| self.new_lease()));
+        batch
+    }
+
+    /// Sets the rules, and opens the gate or closes it for another [`LEASE`], at one instant. With
+    /// `anew` it replaces whatever is left of the table. Otherwise the sightings stay.
+    pub fn write(&mut self, layout: &Layout, closed: bool, anew: bool) -> io::Result<()> {
+        let mut batch = Vec::new();
+        if anew {
+            batch.extend(
+                [(NEW_TABLE, CREATE), (DELETE_TABLE, 0), (NEW_TABLE, CREATE)]
+                    .map(|(kind, flags)| self.message(kind, flags, |table| table)),
+            );
+            batch
+                .extend([LEASE_SET, WINDOW_SET, DROPPED_SET].map(|set| self.new_set(set, (13, 2))));
+            for [v4, v6] in [HANDSHAKES, BARE_SYNS, REFUSED] {
+                batch.extend(
+                    [(v4, (7, 4)), (v6, (8, 16))]
+                        .map(|(name, key)| self.new_set((name, 1024, SEEN_FOR), key)),
+                );
+            }
+            batch.push(self.message(NEW_CHAIN, CREATE, |chain| chain.text(3, TRIAL_CHAIN)));
+            batch.push(self.message(NEW_CHAIN, CREATE, |chain| {
+                let input = attrs().number(1, 1).number(2, 0); // HOOKNUM, PRIORITY
+                chain.text(3, CHAIN).nest(4, &input).text(7, "filter") // NAME, HOOK, TYPE
+            }));
+        }
+        batch.extend(self.replace_rules(CHAIN, &self.rules(layout)));
+        batch.extend(self.fill(LEASE_SET, closed));
         self.netlink.commit(&batch)
+    }
+
+    /// Drops the next SYN from this source, if it comes at once.
+    pub fn drop_next(&mut self, source: IpAddr) -> io::Result<()> {
+        let next = rule().source_in(source.into()).port_in(WINDOW_SET.0);
+        let mut batch = self.replace_rules(
+            TRIAL_CHAIN,
+            &[next.note_source_port(DROPPED_SET.0).discard()],
+        );
+        batch.extend(self.fill(DROPPED_SET, false));
+        batch.extend(self.fill(WINDOW_SET, true));
+        self.netlink.commit(&batch)
+    }
+
+    /// Refuses that SYN when it is sent again. Says whether there was one.
+    pub fn refuse_dropped(&mut self, source: IpAddr) -> io::Result<bool> {
+        let again = syn().source_in(source.into()).source_port_in(DROPPED_SET.0);
+        self.netlink
+            .commit(&self.replace_rules(TRIAL_CHAIN, &[again.reset()]))?;
+        Ok(!self.elements(DROPPED_SET.0)?.is_empty())
     }
 
     pub fn remove(&mut self) -> io::Result<()> {
@@ -164,13 +227,6 @@ impl Table {
         ])
     }
 
-    /// Opens the gate, or closes it for another [`LEASE`].
-    pub fn set_closed(&mut self, closed: bool) -> io::Result<()> {
-        let mut batch = vec![self.message(DELETE_ELEMENT, 0, |all| all.text(2, LEASE_SET))];
-        batch.extend(closed.then(|| self.new_lease()));
-        self.netlink.commit(&batch)
-    }
-
     fn dump(&mut self, kind: u16, name: &str) -> io::Result<Vec<Vec<u8>>> {
         match self.netlink.dump(kind, self.named().text(2, name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -178,61 +234,69 @@ impl Table {
         }
     }
 
-    /// Each key of a set, with the time until it expires.
-    fn elements(&mut self, set: &str) -> io::Result<Vec<(Vec<u8>, Duration)>> {
+    fn elements(&mut self, set: &str) -> io::Result<Vec<Element>> {
+        let first = |bytes, path: &[u16]| {
+            path.iter()
+                .try_fold(bytes, |bytes, kind| values(bytes, *kind).next())
+        };
+        let number =
+            |bytes, path: &[u16]| Some(u64::from_be_bytes(first(bytes, path)?.try_into().ok()?));
         let lists = self.dump(GET_ELEMENT, set)?;
         let lists = lists.iter().flat_map(|message| values(message, 3)); // ELEMENTS
         let elements = lists
             .flat_map(|list| values(list, 1))
             .filter_map(|element| {
-                let key = values(values(element, 1).next()?, 1).next()?; // KEY, VALUE
-                let left = values(element, 5).next()?.try_into().ok()?; // EXPIRATION
-                Some((
-                    key.to_vec(),
-                    Duration::from_millis(u64::from_be_bytes(left)),
-                ))
+                Some(Element {
+                    key: first(element, &[1, 1])?.to_vec(), // KEY, VALUE
+                    left: Duration::from_millis(number(element, &[5])?), // EXPIRATION
+                    packets: number(element, &[7, 2, 2]).unwrap_or(0), // EXPR, DATA, PACKETS
+                })
             });
         Ok(elements.collect())
     }
 
     pub fn is_closed(&mut self) -> io::Result<bool> {
-        Ok(!self.elements(LEASE_SET)?.is_empty())
+        Ok(!self.elements(LEASE_SET.0)?.is_empty())
     }
 
     pub fn has_rules(&mut self, layout: &Layout) -> io::Result<bool> {
         Ok(self.dump(GET_RULE, CHAIN)?.len() == self.rules(layout).len())
     }
 
-    /// How many connections have been refused since the table was built.
+    /// How many connections have been refused, from the sources that were refused lately.
     pub fn refusals(&mut self) -> io::Result<u64> {
-        let rules = self.dump(GET_RULE, CHAIN)?;
-        let lists = rules.iter().flat_map(|rule| values(rule, 4)); // EXPRESSIONS
-        let counters = lists
-            .flat_map(|list| values(list, 1))
-            .filter_map(|expression| {
-                values(expression, 1)
-                    .next()
-                    .filter(|name| *name == b"counter\0")?; // NAME
-                let packets = values(values(expression, 2).next()?, 2).next()?; // DATA, PACKETS
-                Some(u64::from_be_bytes(packets.try_into().ok()?))
-            });
-        Ok(counters.sum())
+        let refused = self
+            .sightings()?
+            .into_iter()
+            .filter(|one| one.kind.is_none());
+        Ok(refused.map(|one| one.packets).sum())
     }
 
-    /// Each recent source of a TCP check or of a refused connection, with the time since its last.
-    pub fn sightings(&mut self) -> io::Result<Vec<(IpAddr, CheckKind, Duration)>> {
+    /// The oldest first.
+    pub fn sightings(&mut self) -> io::Result<Vec<Sighting>> {
         let mut all = Vec::new();
-        let seen = SEEN_SETS.map(|(_, set)| (set, CheckKind::Handshake));
-        for (set, kind) in seen
+        let kinds = [
+            (HANDSHAKES, Some(CheckKind::Handshake)),
+            (BARE_SYNS, Some(CheckKind::BareSyn)),
+            (REFUSED, None),
+        ];
+        for (set, kind) in kinds
             .into_iter()
-            .chain(REFUSED_SETS.map(|set| (set, CheckKind::Refused)))
+            .flat_map(|(sets, kind)| sets.map(|set| (set, kind)))
         {
-            for (key, left) in self.elements(set)? {
+            for Element { key, left, packets } in self.elements(set)? {
                 let v4 = <[u8; 4]>::try_from(&key[..]).map(IpAddr::from);
                 let source = v4.or_else(|_| <[u8; 16]>::try_from(&key[..]).map(IpAddr::from));
-                all.extend(source.map(|source| (source, kind, SEEN_FOR.saturating_sub(left))));
+                let age = SEEN_FOR.saturating_sub(left);
+                all.extend(source.map(|source| Sighting {
+                    source,
+                    kind,
+                    age,
+                    packets,
+                }));
             }
         }
+        all.sort_by_key(|one| std::cmp::Reverse(one.age));
         Ok(all)
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::io::InspectWriter;
 
+use crate::agent::signal::tls_checks::LARGEST_CHECK;
 use crate::api::{Credential, Target};
 use crate::base::kernel::sockets::Socket;
 use crate::base::lock;
@@ -29,9 +30,9 @@ pub struct Canary {
     _connection: TcpStream,
 }
 
-/// Keeps the sockets that are young enough to be a canary's.
+/// Keeps the sockets that are young enough to be a canary's. A server may ask for its hello twice.
 pub fn fresh(mut sockets: Vec<Socket>) -> Vec<Socket> {
-    sockets.retain(|socket| socket.idle() < 3 * TIMEOUT && socket.bytes_received < 8 << 10);
+    sockets.retain(|socket| socket.idle() < 3 * TIMEOUT && socket.bytes_received < 16 << 10);
     sockets.shrink_to_fit();
     sockets
 }
@@ -39,6 +40,13 @@ pub fn fresh(mut sockets: Vec<Socket>) -> Vec<Socket> {
 impl Canary {
     /// `credential` must be anonymous. `None` unless a member of this cluster answered in time.
     pub async fn send(address: SocketAddr, name: &Name, credential: &Credential) -> Option<Self> {
+        timeout(TIMEOUT, Self::dial(address, name, credential))
+            .await
+            .ok()?
+    }
+
+    /// The same with no time limit.
+    pub async fn dial(address: SocketAddr, name: &Name, credential: &Credential) -> Option<Self> {
         let target = Target::new(Server::at(address), name.to_string());
         let mut tls = Arc::unwrap_or_clone(credential.tls(&target, b"http/1.1").ok()?);
         // A proxy hides the canary's address but not its size, so each gets a size of its own.
@@ -48,6 +56,9 @@ impl Canary {
             .iter()
             .map(|length| vec![b'x'; usize::from(*length).max(1)]);
         tls.alpn_protocols.extend(padding);
+        // It is larger than a TLS check, so that no member takes it for one.
+        tls.alpn_protocols
+            .extend((0..LARGEST_CHECK / 256).map(|_| vec![b'x'; 255]));
 
         let writes = Mutex::new(Vec::new());
         let handshake = async {
@@ -72,7 +83,7 @@ impl Canary {
                 sent: lock(&writes).clone(),
             })
         };
-        timeout(TIMEOUT, handshake).await.ok()?
+        handshake.await
     }
 
     fn matches<'a>(&self, sockets: &'a [Socket]) -> impl Iterator<Item = &'a Socket> {

@@ -6,6 +6,7 @@
 mod directory;
 mod endpoint;
 mod flight;
+mod trial;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::agent::Parts;
-use crate::agent::effect::gate;
+use crate::agent::effect::gate::Table;
 use crate::base::kernel::{self, listeners, route};
 use crate::decision::{CanaryOrder, CanaryResults, Evidence, Landing, Observation, Snapshot};
 use directory::{Directory, Owner};
@@ -39,12 +40,13 @@ pub async fn run(parts: &Parts) {
     tokio::select! {
         () = endpoint::follow(parts, report) => {}
         () = follow_orders(parts, &addresses) => {}
+        () = trial::follow_trials(parts, &addresses) => {}
     }
 }
 
 async fn follow_orders(parts: &Parts, addresses: &watch::Receiver<Vec<SocketAddr>>) {
     let (mut directory, mut open) = (Directory::default(), Vec::new());
-    let has_order = |now: &Snapshot| now.balancer.canary_order.is_some();
+    let has_order = |now: &Snapshot| now.paths.canary_order.is_some();
     loop {
         if timeout(LINGER, parts.decision.until(has_order))
             .await
@@ -54,13 +56,13 @@ async fn follow_orders(parts: &Parts, addresses: &watch::Receiver<Vec<SocketAddr
             open.clear();
             parts.decision.until(has_order).await;
         }
-        let Some(order) = parts.decision.snapshot().balancer.canary_order else {
+        let Some(order) = parts.decision.snapshot().paths.canary_order else {
             continue;
         };
         let addresses = addresses.borrow().clone();
         let (results, canaries) = tokio::select! {
             sent = send(parts, order, &addresses, &mut directory) => sent,
-            () = parts.decision.until(|now| now.balancer.canary_order != Some(order)) => continue,
+            () = parts.decision.until(|now| now.paths.canary_order != Some(order)) => continue,
         };
         tracing::debug!(landings = ?results.landings, refused = results.refused, "canaries");
         open.extend(canaries);
@@ -106,7 +108,9 @@ async fn refusals(parts: &Parts) -> Option<u64> {
     let port = parts.config.apiserver.port;
     let may_refuse = parts.config.gate && !parts.decision.snapshot().passing;
     if may_refuse {
-        kernel::ask(move || gate::refusals(port)).await.ok()
+        kernel::ask(move || Table::open(port)?.refusals())
+            .await
+            .ok()
     } else {
         None
     }

@@ -1,26 +1,39 @@
-//! What can be observed of the balancer.
+//! What can be observed of the paths.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
+#[strum_discriminants(name(EvidenceKind), derive(strum::VariantArray))]
 pub enum Evidence {
     Check(Check),
-    /// New connections from the balancer's addresses that the apiserver accepted. They came at any
-    /// time `within` the period since the last poll.
+    /// This source had a connection to the API port when the agent began to watch for arrivals.
+    Connected(IpAddr),
+    /// New connections that the apiserver accepted, at any time `within` the period since the last
+    /// poll. `None` stands for every other host that is not a member.
     Accepted {
+        source: Option<IpAddr>,
         count: u32,
         within: Duration,
     },
-    /// New connections that the gate refused. The balancer's checks are among them.
-    Refused(u32),
+    /// New connections that the gate refused. The source's checks are among them.
+    Refused {
+        source: IpAddr,
+        count: u32,
+    },
     /// A new connection from anywhere. Only `--quiet-time` asks for these.
     AnyConnection {
         quiet: Duration,
     },
+    /// Whether a kubelet listens on this source, so that Pods may share its address.
+    IsNode(IpAddr, bool),
     /// The addresses of the cluster's endpoint. Empty while canaries cannot be used.
     Endpoint(Vec<IpAddr>),
     Canaries(CanaryResults),
+    /// The result of a trial, or `None` if no canary could be told from the clients.
+    Trial(IpAddr, Option<Retry>),
 }
 
 /// One health check, or something that looks like one.
@@ -37,12 +50,13 @@ pub struct Check {
 pub enum CheckKind {
     /// The agent answered it, in the named dialect.
     Answered(&'static str),
-    /// A TCP check of the API port, which passed.
+    /// A handshake with the API port that was reset in place of its last step.
     Handshake,
-    /// A short TLS connection to the API port. A monitor sends the same number of bytes each time.
+    /// A SYN to the API port with no TCP options. OVN sends these, and no proxy does.
+    BareSyn,
+    /// A short TLS connection to the API port. A monitor sends about as many bytes each time,
+    /// which are none if it only connects.
     Tls { bytes: u64 },
-    /// The gate refused a connection. Behind a proxy, that may have been a client's.
-    Refused,
 }
 
 /// What HAProxy says of the member with `http-check send-state`.
@@ -54,6 +68,17 @@ pub enum ServerState {
     /// Up, but failing this very check takes it out.
     LastChance,
     Down,
+}
+
+/// What a proxy did in a *trial*, in which the gate refused one canary and no client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Retry {
+    /// It went to another member at once.
+    Elsewhere,
+    /// It tried again a second later.
+    Later,
+    Never,
 }
 
 /// Asks for a batch of canaries, all at once.

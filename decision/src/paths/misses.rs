@@ -35,8 +35,12 @@ impl Misses {
         let (here, elsewhere) = (results.here(), results.elsewhere().count());
         if results.landings.len() == 1 || !results.listens {
             self.score = 0;
+            self.landed_since_hit *= usize::from(here == 0);
             return false;
         }
+        // A low weight makes the odds longer than the number of members says.
+        let odds = odds.max(self.landed / self.hits.max(1));
+        self.needed = 18 * odds.min(LONGEST_ODDS) - 8;
         self.landed_since_hit += here + elsewhere;
         if here > 0 || gate_was_hit {
             // Other clients cause refusals too, so refusals alone never establish a rotation.
@@ -51,8 +55,6 @@ impl Misses {
             self.score = 0;
             return false;
         }
-        // A low weight makes the odds longer than the number of members says.
-        let odds = odds.max(self.landed / self.hits.max(1));
         if odds > LONGEST_ODDS {
             return false;
         }
@@ -62,13 +64,17 @@ impl Misses {
         let doubts = results.refused as usize + results.lost();
         let before = self.score;
         self.score = (before + missed.count()).saturating_sub(2 * odds * doubts);
-        self.needed = 18 * odds - 8;
         self.score > before
     }
 
     /// A peer that left the pool comes back with no connections, and may then take every canary.
     pub fn drop_companion(&mut self, peer: SocketAddr) {
         self.companions.remove(&Some(peer));
+    }
+
+    /// Whether canaries have stopped coming here, which need not mean that clients have.
+    pub fn are_no_chance(&self) -> bool {
+        self.landed_since_hit >= self.needed
     }
 
     pub fn are_proof(&self) -> bool {

@@ -1,0 +1,351 @@
+//! All that is not held against the agents, each with its reason. Such a world is still run, and
+//! judged in every other way. `docs/internals/worlds.md` has the same list.
+//!
+//! Two things are not drawn at all:
+//! - A member with weight 0. It is checked and gets no canary, just as a backup does, and a drain
+//!   must count on the backup.
+//! - An apiserver with no shutdown delay, or no grace period for watches. Any restart of it costs
+//!   clients, and `install` sets both.
+
+use drainward_decision::{HoldKind, Phase};
+
+use crate::balancer::RunningBalancer;
+use crate::member::Member;
+use crate::network::Host;
+use crate::{Algorithm, Balancer, Check, Cluster, Forwarding, Members, Path, Place, Time, World};
+
+/// How long HAProxy goes on trying a member that refuses it.
+const RETRIES: Time = 3000;
+
+/// Whether canaries can show that it has a member.
+pub fn meets_canaries(spec: &Balancer) -> bool {
+    let rotates = spec.algorithm != Algorithm::SourceHash && spec.certificate_of.is_none();
+    spec.is_endpoint && spec.is_reachable && rotates
+}
+
+/// Whether the gate refuses its clients, and no trial shows that they go elsewhere.
+fn is_pulsed(cluster: &Cluster, spec: &Balancer) -> bool {
+    let listed = Members::first(cluster.members.len()).less(spec.omits);
+    let has_choice = match listed.less(spec.backups).len() {
+        0 => spec.uses_all_backups,
+        primaries => primaries > 1,
+    };
+    matches!(spec.forwarding, Forwarding::Haproxy { .. })
+        && cluster.world.shows_checks(spec)
+        && !spec.check.asks_the_agent()
+        && !(spec.moves_on() && meets_canaries(spec) && has_choice)
+}
+
+fn running(cluster: &Cluster) -> impl Iterator<Item = &Member> {
+    cluster.members.iter().filter(|one| !one.is_off())
+}
+
+fn is_starting(member: &Member) -> bool {
+    !member.apiserver.serves()
+}
+
+// Beyond any agent.
+
+/// A balancer that shows no check and meets no canary looks like clients that dial a member
+/// directly, and a drain must not wait for those. Two signs give one away: `--node-proxies`, and an
+/// endpoint that nothing else accounts for.
+pub fn is_hidden(cluster: &Cluster, spec: &Balancer) -> bool {
+    let is_named =
+        World::shares_address(spec) && cluster.world.agents.is_some_and(|all| all.node_proxies);
+    let shows = |spec: &Balancer| cluster.world.shows_checks(spec) || meets_canaries(spec);
+    let is_missed = spec.is_endpoint && !cluster.balancers.iter().any(|one| shows(&one.spec));
+    // Members dial each other too.
+    let is_missed = is_missed && spec.place != Place::Members;
+    is_spared(cluster, spec) || !(shows(spec) || is_named || is_missed)
+}
+
+/// A monitor's first three checks look like a person's requests. Over TLS it takes twice as many.
+pub fn is_new(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let spec = &balancer.spec;
+    let is_tls = matches!(spec.check, Check::Tls | Check::TlsVarying | Check::Readyz);
+    let learnt_at = balancer.last_change + spec.monitor.interval * if is_tls { 8 } else { 4 };
+    !meets_canaries(spec) && cluster.now < learnt_at
+}
+
+/// Without the policy Pods never stop coming, so their Node can never be refused. Its proxy then
+/// looks like a prober beside them, unless a canary comes through it.
+fn is_spared(cluster: &Cluster, spec: &Balancer) -> bool {
+    awaits_service(spec) && cannot_leave_service(cluster) && !meets_canaries(spec)
+}
+
+/// Without the policy, an apiserver that runs lists itself in the Service again.
+pub fn cannot_leave_service(cluster: &Cluster) -> bool {
+    !cluster.world.service.has_policy
+}
+
+/// Where no member sees how the endpoint's clients come, Pods look like them.
+fn is_unexplained(cluster: &Cluster, member: usize) -> bool {
+    let explains = |one: &RunningBalancer| {
+        let shows_itself = one.spec.is_proxy() || one.pool.len() > 1;
+        cluster.world.shows_checks(&one.spec) || (meets_canaries(&one.spec) && shows_itself)
+    };
+    cluster.world.service.pods.exist()
+        && cluster.balancers.iter().any(|one| one.spec.is_endpoint)
+        && !cluster.balancers.iter().any(explains)
+        && cluster.balancers_of(member).next().is_none()
+}
+
+/// A balancer that keeps its clients' addresses, and that no canary meets, looks like a prober. And
+/// a prober may check only some members, as a cloud's do, without that being a reason to stay.
+fn hides_its_members(spec: &Balancer) -> bool {
+    !spec.is_proxy() && !meets_canaries(spec) && !spec.omits.is_empty() && spec.check != Check::Tcp
+}
+
+/// A fall above the usual 3 looks like that fall, unless the balancer says its state, or canaries
+/// or a proxy's clients keep coming in turn.
+fn hides_its_fall(spec: &Balancer) -> bool {
+    let takes_turns = matches!(spec.algorithm, Algorithm::RoundRobin | Algorithm::Random);
+    let shows_clients =
+        spec.is_proxy() && spec.place != Place::Members && spec.clients.gap <= Some(250);
+    let keeps_coming =
+        takes_turns && spec.backups.is_empty() && (meets_canaries(spec) || shows_clients);
+    let is_slow = spec.monitor.fall > 3 || spec.check == Check::SidePortAnyStatus;
+    is_slow && spec.check != Check::SidePortWithState && !keeps_coming
+}
+
+/// A balancer that keeps its clients' addresses, or runs on a member, can take a member back and
+/// bring clients that look like any others.
+pub fn hides_its_return(spec: &Balancer) -> bool {
+    !spec.is_proxy() || spec.place == Place::Members
+}
+
+/// A balancer's connections from the member's own host look like those of its kubelet.
+pub fn is_own_host(balancer: &RunningBalancer, member: usize) -> bool {
+    balancer.source == Host::Member.address(member) || balancer.former_host == Some(member)
+}
+
+/// The gate cannot tell a proxy's check from its client. So a proxy that does not try a refused
+/// member again loses whichever client comes with a check.
+fn never_retries(cluster: &Cluster, spec: &Balancer) -> bool {
+    let is_lost = match spec.forwarding {
+        Forwarding::Haproxy { retries: 0, .. } => true,
+        // Its one retry comes at once, and the hash leads to the same member.
+        Forwarding::Haproxy {
+            retries: 1,
+            redispatch,
+        } => redispatch && spec.algorithm == Algorithm::SourceHash,
+        _ => false,
+    };
+    is_lost && is_pulsed(cluster, spec)
+}
+
+/// With no checks, HAProxy can spend all its retries on two members that are both away. nginx
+/// tries every member, and has to be refused. The two look alike in a trial.
+fn bounces(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool {
+    let is_away = |one: usize| cluster.is_marked(one) || !cluster.members[one].apiserver.is_ready();
+    balancer.spec.check == Check::None
+        && balancer.spec.forwarding != Forwarding::Nginx
+        && (balancer.listed.iter()).any(|one| one != member && is_away(one))
+}
+
+/// Only its missing checks show that a balancer cannot reach a member.
+fn is_severed_unseen(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    !balancer.severed.is_empty() && !cluster.world.shows_checks(&balancer.spec)
+}
+
+/// A failover that forgets all state takes a drained member back with no warning, and a move to a
+/// new address gets past its gate. The handoff's restart cannot be undone by then, nor the gate
+/// changed in time.
+fn forgets_a_drain(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let is_closed = |one: usize| {
+        let member = &cluster.members[one];
+        let is_refused = member.gate.refuses(balancer.source, cluster.now);
+        let is_restarting = is_starting(member) && member.apiserver.exits > 0;
+        is_restarting || (is_refused && !balancer.spec.moves_on())
+    };
+    let monitor = balancer.spec.monitor;
+    let taken_back_by = (balancer.last_failover + monitor.interval)
+        .max(balancer.last_change + monitor.interval * Time::from(monitor.rise + 1));
+    cluster.now <= taken_back_by && balancer.pool.iter().any(is_closed)
+}
+
+/// An agent hears of its apiserver one probe late. A check of the API port hears of a crash at
+/// once, and a client finds a ready apiserver at once, while the gate is still closed.
+fn lags(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let is_closed_late = |one: usize| {
+        let member = &cluster.members[one];
+        let server = balancer.servers[one];
+        (server.is_up || cluster.now < server.went_down + RETRIES)
+            && member.apiserver.is_ready()
+            && member.gate.refuses(balancer.source, cluster.now)
+            && cluster.snapshot(one).is_some_and(|says| !says.ready)
+    };
+    let has_crash = running(cluster).any(|one| one.apiserver.has_crashed);
+    (balancer.spec.check.asks_the_agent() && has_crash)
+        || balancer.listed.iter().any(is_closed_late)
+}
+
+/// A monitor that takes any answer of the agent for a pass admits a member whose port is closed.
+fn admits_a_closed_port(cluster: &Cluster, spec: &Balancer) -> bool {
+    spec.check == Check::SidePortAnyStatus && running(cluster).any(is_starting)
+}
+
+/// An apiserver that has never been ready, and serves all the same, looks like one that is starting.
+fn is_misread(cluster: &Cluster) -> bool {
+    (0..cluster.members.len()).any(|one| {
+        let says = cluster.snapshot(one);
+        cluster.members[one].apiserver.readyz_fails
+            && says.is_some_and(|says| says.phase == Phase::Starting)
+    })
+}
+
+/// A new apiserver that answers 403 looks like a serving one whose agent's credential has expired.
+/// Pods reach that one, so a Node's proxy cannot be refused.
+pub fn join(cluster: &Cluster, member: usize) -> bool {
+    let mut balancers = cluster.balancers_of(member);
+    stop(cluster, member, HoldKind::Command)
+        || (cluster.world.apiservers.forbids > 0 && balancers.any(|one| awaits_service(&one.spec)))
+}
+
+/// A dead agent answers no check, and leaves its gate as it was. The docs give the fallback.
+fn has_dead_agent(cluster: &Cluster) -> bool {
+    running(cluster).any(|one| one.agent.is_none())
+}
+
+/// A peer that cannot be asked may be staying, or may be withdrawing too.
+fn has_silent_peer(cluster: &Cluster) -> bool {
+    running(cluster).any(|one| one.is_cut_off)
+}
+
+// Limits of this design. Another agent could do better.
+
+/// The member leaves the Service only at SIGTERM, and a Node is not refused before that. So the
+/// apiserver restarts while the Node's proxy still has it.
+fn awaits_service(spec: &Balancer) -> bool {
+    World::shares_address(spec) && !spec.check.asks_the_agent()
+}
+
+/// Pulses follow one monitor with one pace. Where retries fall on its checks, they leave every
+/// fourth window open, which suits only the usual fall, rise and retries.
+fn outpaces_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
+    let monitor = spec.monitor;
+    let has_few_pauses = matches!(spec.forwarding, Forwarding::Haproxy { retries, redispatch }
+        if retries < 3 || (redispatch && spec.algorithm == Algorithm::SourceHash));
+    let meets_retries =
+        monitor.interval <= 1000 && (monitor.fall > 3 || monitor.rise == 1 || has_few_pauses);
+    let shares_source =
+        |other: &&RunningBalancer| World::shares_address(spec) && other.spec.place == spec.place;
+    let is_irregular = monitor.changing.or(monitor.down).is_some()
+        || cluster.balancers.iter().filter(shares_source).count() > 1;
+    is_pulsed(cluster, spec) && (meets_retries || is_irregular)
+}
+
+/// The side port passes only once /readyz does. A check of the API port admits a starting
+/// apiserver sooner, which pays if no other serves.
+fn admits_late(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let serves = |one: usize| cluster.members[one].apiserver.is_ready() && !cluster.is_marked(one);
+    balancer.spec.check.asks_the_agent()
+        && running(cluster).any(is_starting)
+        && !balancer.reachable().iter().any(serves)
+}
+
+// What each judgement leaves out.
+
+fn defeats_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
+    never_retries(cluster, spec) || outpaces_pulses(cluster, spec)
+}
+
+/// Whether a sick member may shed this path's clients too soon. Pods look like the clients of a
+/// balancer that keeps their addresses, and it must shed those.
+pub fn shedding(cluster: &Cluster, path: Path) -> bool {
+    let Path::Balancer(index) = path else {
+        return true;
+    };
+    let spec = &cluster.balancers[index].spec;
+    // One with no checks never drops a member, and goes on to the next when it is refused.
+    let is_turned_away = spec.check == Check::None && spec.moves_on() && cluster.world.has_gate();
+    is_hidden(cluster, spec) || hides_its_fall(spec) || is_turned_away
+}
+
+/// Whether nothing can be demanded of this drain's end.
+pub fn drain(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
+    // An apiserver that does not work cannot move its clients, and the hook must not keep it.
+    let own = &cluster.members[member].apiserver;
+    let is_hook = matches!(kind, HoldKind::Prestop { .. });
+    let is_beyond = |RunningBalancer { spec, .. }: &RunningBalancer| {
+        is_hidden(cluster, spec)
+            || hides_its_members(spec)
+            || (is_hook && awaits_service(spec))
+            || outpaces_pulses(cluster, spec)
+    };
+    own.hangs
+        || own.readyz_fails
+        || has_dead_agent(cluster)
+        || has_silent_peer(cluster)
+        || is_unexplained(cluster, member)
+        || cluster.balancers_of(member).any(is_beyond)
+}
+
+/// Whether this stop may cost clients although it was held.
+pub fn stop(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
+    let powers_off = matches!(kind, HoldKind::Guard | HoldKind::Stop);
+    let costs = |balancer: &RunningBalancer| {
+        let spec = &balancer.spec;
+        (awaits_service(spec) && !spec.moves_on())
+            || defeats_pulses(cluster, spec)
+            || bounces(cluster, balancer, member)
+            || hides_its_fall(spec)
+            || (powers_off && is_own_host(balancer, member))
+    };
+    cluster.balancers_of(member).any(costs)
+        || (powers_off && cluster.world.service.pods.exist() && cannot_leave_service(cluster))
+}
+
+/// Whether what a path loses now, and until it has recovered, may exceed the run without agents.
+/// `losses.rs` has promise 4's own exception, for a member that fails while another is withdrawn.
+pub fn loss(cluster: &Cluster, path: Path) -> bool {
+    let must_stop = |one: &Member| one.stop.is_some_and(|stop| stop.kind != HoldKind::Command);
+    let is_beyond = |balancer: &RunningBalancer| {
+        let spec = &balancer.spec;
+        // The handoff restarts the apiserver under a balancer that still has it.
+        let keeps_member = is_hidden(cluster, spec)
+            || hides_its_fall(spec)
+            || (awaits_service(spec) && !spec.moves_on());
+        let hands_off = |one: &Member| one.stop.is_some() || (one.has_command && is_starting(one));
+        // A stop was asked for, so the gate closes although it costs clients. It may not follow.
+        let is_asked = |one: &Member| one.stop.is_some() || one.has_command;
+        let is_bounced = |one: usize| {
+            let is_refused = cluster.members[one]
+                .gate
+                .refuses(balancer.source, cluster.now);
+            is_refused && bounces(cluster, balancer, one)
+        };
+        (keeps_member && running(cluster).any(hands_off))
+            || (defeats_pulses(cluster, spec) && running(cluster).any(is_asked))
+            || balancer.listed.iter().any(is_bounced)
+            || hides_its_members(spec)
+            || is_severed_unseen(cluster, balancer)
+            || forgets_a_drain(cluster, balancer)
+            || lags(cluster, balancer)
+            || admits_a_closed_port(cluster, spec)
+            || admits_late(cluster, balancer)
+            || is_misread(cluster)
+    };
+    has_dead_agent(cluster)
+        || (has_silent_peer(cluster) && running(cluster).any(must_stop))
+        || matches!(path, Path::Balancer(index) if is_beyond(&cluster.balancers[index]))
+}
+
+/// Gives the run without agents the same luck: when each next check comes. It also gets the same
+/// kubelets, which back off from a crash after a handoff as they would after any other restart.
+pub fn even_out(with: &Cluster, without: &mut Cluster) {
+    for (theirs, ours) in with.balancers.iter().zip(&mut without.balancers) {
+        for (theirs, ours) in theirs.servers.iter().zip(&mut ours.servers) {
+            if (theirs.is_up, theirs.is_timing_out) == (ours.is_up, ours.is_timing_out) {
+                ours.next_check = theirs.next_check;
+            }
+        }
+        ours.due = with.now;
+    }
+    for (theirs, ours) in with.members.iter().zip(&mut without.members) {
+        let (theirs, ours) = (&theirs.apiserver, &mut ours.apiserver);
+        if theirs.exits > ours.exits {
+            (ours.exits, ours.last_exit) = (theirs.exits, theirs.last_exit);
+        }
+    }
+}

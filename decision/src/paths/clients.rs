@@ -1,0 +1,86 @@
+//! Judges which rows bring clients, and so need another member before this one may withdraw.
+
+use std::net::IpAddr;
+
+use super::{Checked, Path, PathInputs, Paths, Role};
+use crate::PathStanding;
+use crate::peers::Peers;
+use crate::timers::TableTimer;
+
+/// A path that must keep a member.
+#[derive(Clone, Copy)]
+pub struct Cover {
+    pub source: IpAddr,
+    /// It is all that is behind the endpoint, so it has each peer that a canary reaches.
+    pub is_sole: bool,
+}
+
+impl Paths {
+    /// Whether all that comes from this source is a balancer's, rather than a prober's or a Pod's.
+    pub(super) fn is_balancer(&self, source: IpAddr, now: &PathInputs) -> bool {
+        let mut proxies = self.rows.iter().filter(|path| path.is_endpoint());
+        let mut hearsay = now.peers_paths().filter(|path| path.is_endpoint);
+        now.names(source)
+            || self.canaries.endpoint.contains(&source)
+            || proxies.any(|path| path.known.source == source)
+            || hearsay.any(|path| path.source == source)
+    }
+
+    /// Whether canaries speak for this row. A balancer that keeps its clients' addresses shows only
+    /// in its checks, so it is taken to be the checker if there is just one.
+    pub(super) fn is_behind_endpoint(&self, path: &Path) -> bool {
+        let is_only_checker = path.has_monitor() && self.checkers().count() == 1;
+        path.is_endpoint()
+            || (self.canaries.passthrough && path.known.role == Role::Checker && is_only_checker)
+    }
+
+    pub(super) fn has_looked(&self) -> bool {
+        self.timers.ran_out(TableTimer::Look)
+    }
+
+    /// The paths that bring clients. With `in_doubt`, also those that may: a checker that has not
+    /// been watched for long, and one that has just fallen silent.
+    pub fn needing_cover(&self, peers: &Peers, in_doubt: bool) -> impl Iterator<Item = Cover> {
+        let brings_clients = move |path: &&Path| match (path.known.role, path.monitor()) {
+            _ if path.known.source.is_loopback() || !(in_doubt || path.is_active()) => false,
+            (Role::Endpoint, _) => true,
+            // A Node's connections may all be its Pods', and so may what looks like a TLS check.
+            (role, checked) if path.known.is_node == Some(true) => {
+                role == Role::Clients && !matches!(checked, Some(Checked::ApiPortOverTls(1..)))
+            }
+            (Role::Clients, _) | (_, Some(Checked::ApiPortOnly)) => true,
+            // Clients that keep their addresses do not show, nor do those that come through a member.
+            (Role::Checker, _) => {
+                (in_doubt && !self.has_looked())
+                    || self.canaries.passthrough
+                    || peers.is_member(path.known.source)
+            }
+        };
+        let proxies = self.rows.iter().filter(|path| path.is_endpoint()).count();
+        let has_one_balancer = self.canaries.endpoint.len() == 1
+            && proxies + usize::from(self.canaries.passthrough) == 1;
+        let rows = self.checkers().filter(brings_clients);
+        rows.map(move |path| Cover {
+            source: path.known.source,
+            is_sole: has_one_balancer && self.is_behind_endpoint(path),
+        })
+    }
+
+    /// Whether another host checks this member.
+    pub fn is_checked(&self) -> bool {
+        self.checkers().any(|path| !path.known.source.is_loopback())
+    }
+
+    /// What this member tells its peers.
+    pub fn standing(&self) -> Vec<PathStanding> {
+        let rows = self.lasting().filter(|path| !path.has_stopped_checking());
+        let rows = rows.filter(|path| !path.known.source.is_loopback());
+        rows.map(|path| PathStanding {
+            source: path.known.source,
+            is_admitted: path.rising.is_none(),
+            is_endpoint: path.is_endpoint(),
+            is_gated: path.is_for_the_gate(),
+        })
+        .collect()
+    }
+}

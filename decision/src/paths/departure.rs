@@ -1,0 +1,96 @@
+//! What has been seen of one path since the member began to fail its check.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+use super::pulse::Pulse;
+use crate::timers::{PathTimer, Timers};
+
+/// How the agent knows that a path has let go.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum LetGo {
+    /// Canaries, or the balancer itself, showed it.
+    Seen,
+    /// Its time has passed, and nothing showed otherwise.
+    Assumed,
+}
+
+/// What canaries last showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Finding {
+    /// One came this way, and the misses since may be chance.
+    Came,
+    /// So many have missed the member that it must be out.
+    Missed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Departure {
+    /// Stays until something shows that the path has the member again.
+    pub let_go: Option<LetGo>,
+    /// The time since a check or a connection really failed, up to the path's own time.
+    pub failing_for: Option<Duration>,
+    pub timers: Timers<PathTimer>,
+    pub canaries: Option<Finding>,
+    /// Failed checks in a row, where their count may end the wait.
+    pub counted: u32,
+    /// It is trusted, and its last check said `DOWN`.
+    pub says_down: bool,
+    /// It checks both ports, and failing the agent's was not enough.
+    pub needs_gate: bool,
+    pub pulse: Option<Pulse>,
+    pub trials: u8,
+}
+
+impl Departure {
+    pub fn see_failure(&mut self) {
+        self.failing_for.get_or_insert_default();
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failing_for.is_some()
+    }
+
+    /// Something shows that the path has the member, which stands for `time`.
+    pub fn contradict(&mut self, time: Duration) {
+        if self.let_go.take().is_some() {
+            // The balancer has taken the member back, so the old proof is void.
+            self.canaries.take_if(|last| *last == Finding::Missed);
+            self.says_down = false;
+        }
+        self.timers.extend(PathTimer::InPool, time);
+    }
+
+    pub fn is_contradicted(&self) -> bool {
+        self.timers.is_running(PathTimer::InPool)
+            || self.timers.is_running(PathTimer::SaysUp)
+            || self.canaries == Some(Finding::Came)
+    }
+
+    /// Not even proof ends the wait while this holds.
+    pub fn is_vetoed(&self) -> bool {
+        self.timers.is_running(PathTimer::Clients) || self.timers.is_running(PathTimer::SaysUp)
+    }
+
+    /// HAProxy says `DOWN` of one server, and may still send canaries to the member as a backup.
+    pub fn is_down(&self) -> bool {
+        self.says_down && self.canaries != Some(Finding::Came)
+    }
+}

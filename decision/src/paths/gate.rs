@@ -1,0 +1,216 @@
+//! Decides what makes each path let go, and how the gate refuses it. The gate starts harmless, and
+//! refuses more only as far as that is known to cost no client.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::{Checked, Need, Path, PathInputs, Paths, Pods, Retry, Role, Stuck};
+use crate::peer::Peer;
+use crate::timers::TableTimer;
+use crate::{Pool, Stage};
+
+/// A trial can delay one client by a second, so there are only a few.
+const TRIALS: u8 = 8;
+
+/// What makes a path let go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Means {
+    /// The agent fails its check.
+    Check,
+    /// The gate refuses it.
+    Gate,
+    /// The gate refuses it, once the Service has let go.
+    GateAfterService,
+    /// It makes no check, so only if a trial shows that it goes on to another member.
+    GateIfItRetries,
+    /// The agent has not watched for long enough to tell.
+    Unknown,
+    None(Stuck),
+}
+
+impl Means {
+    fn use_gate(self) -> bool {
+        matches!(self, Self::Gate | Self::GateIfItRetries)
+    }
+
+    pub(super) fn exist(self) -> bool {
+        !matches!(self, Self::None(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closure {
+    Open,
+    /// Closing might cost a client, so it is done only for a stop.
+    AwaitsStop,
+    Pulse,
+    Solid,
+}
+
+impl Path {
+    pub(super) fn means(&self, now: &PathInputs) -> Means {
+        let source = self.known.source;
+        if self.checks_agent() {
+            Means::Check
+        } else if now.policy.gate_lease.is_none() {
+            Means::None(Stuck::NotChecked)
+        } else if now.peers.is_member(source) {
+            Means::None(Stuck::OnAMember)
+        } else if !now.may_refuse(source) {
+            Means::None(Stuck::NotChecked)
+        } else if self.is_on_a_node(now) && now.pods != Pods::HaveStopped {
+            // Canaries prove that the endpoint has the member, so that is never overlooked.
+            match now.pods {
+                Pods::KeepComing if self.is_endpoint() => Means::None(Stuck::NotChecked),
+                _ => Means::GateAfterService,
+            }
+        } else if self.checks_api_port()
+            || self.moves_on()
+            || self.is_node_proxy(now)
+            || now.names(source)
+        {
+            Means::Gate
+        } else if self.may_be_tried() {
+            Means::GateIfItRetries
+        } else {
+            Means::None(Stuck::NotChecked)
+        }
+    }
+
+    /// Whether a client that the gate refuses is known to be sent to another member.
+    fn moves_on(&self) -> bool {
+        self.known.retry == Some(Retry::Elsewhere)
+    }
+
+    /// Whether Pods may come from its address.
+    fn is_on_a_node(&self, now: &PathInputs) -> bool {
+        let presumed = now.policy.balancer.node_proxies && !self.is_endpoint();
+        self.known.is_node.unwrap_or(presumed)
+            && !now.names(self.known.source)
+            && self.monitor() != Some(Checked::ApiPortOnly)
+    }
+
+    /// The operator has said that the proxy on each Node goes on to another member.
+    fn is_node_proxy(&self, now: &PathInputs) -> bool {
+        now.policy.balancer.node_proxies && self.is_on_a_node(now)
+    }
+
+    fn may_be_tried(&self) -> bool {
+        self.is_endpoint() && self.known.retry.is_none() && self.departure.trials < TRIALS
+    }
+}
+
+impl Paths {
+    /// Whether every known monitor checks the agent, so that the gate refuses nobody.
+    pub fn need_no_gate(&self) -> bool {
+        self.is_checked() && self.lasting().all(Path::checks_agent)
+    }
+
+    pub(super) fn closure(&self, path: &Path, now: &PathInputs) -> Closure {
+        let Some(need) = now.need.filter(|_| self.has_turn(path, now)) else {
+            return Closure::Open;
+        };
+        let (departure, is_named) = (&path.departure, now.names(path.known.source));
+        let is_overdue = self.timers.ran_out(TableTimer::Overdue) && departure.is_contradicted();
+        let pulse = departure.pulse.as_ref();
+        // One that has shown no client is not worth a second attempt.
+        let is_idle = path.known.role == Role::Checker;
+        let pulses_fail =
+            pulse.is_some_and(|pulse| pulse.has_failed() || (is_idle && pulse.has_had_setback()));
+        let pulses_are_harmless = match path.known.retry {
+            Some(Retry::Later) => pulse.is_some_and(|pulse| !pulse.meets_retries()),
+            Some(Retry::Never) => false,
+            Some(Retry::Elsewhere) | None => is_named,
+        };
+        match need {
+            Need::Joining if path.is_for_the_gate() || path.means(now).use_gate() => Closure::Solid,
+            Need::Joining => Closure::Open,
+            _ if path.means(now) != Means::Gate => Closure::Open,
+            _ if self.refusal_is_free(path, now) => Closure::Solid,
+            // It does not let go, so refusing it any longer could only cost clients.
+            _ if is_overdue && !is_named => Closure::Open,
+            // Refused clients lose no more than they would in the stop that is coming.
+            Need::Stop if pulses_fail => Closure::Solid,
+            Need::Mark if pulses_fail || !pulses_are_harmless => Closure::AwaitsStop,
+            Need::Stop | Need::Mark => Closure::Pulse,
+        }
+    }
+
+    /// Whether it sends no client from its address, or takes a refused one elsewhere.
+    fn refusal_is_free(&self, path: &Path, now: &PathInputs) -> bool {
+        let is_passthrough = now.policy.balancer.passthrough || self.canaries.passthrough;
+        // Beside the balancer's one checker, another source may be a proxy.
+        let only_checks = path.known.role == Role::Checker
+            && path.known.is_node != Some(true)
+            && (self.has_looked() || self.checkers().count() == 1);
+        path.departure.let_go.is_some()
+            || path.moves_on()
+            || path.is_node_proxy(now)
+            // Only the operator's word gives the gate a source with no monitor.
+            || matches!(path.monitor(), None | Some(Checked::ApiPortOnly))
+            || (is_passthrough && (only_checks || now.names(path.known.source)))
+    }
+
+    /// A withdrawn member has asked its peers. An unready one refuses a path only while that has
+    /// another member. Gates take turns, or a client's retries could all be refused, and among the
+    /// unready the lower name gets a head start.
+    fn has_turn(&self, path: &Path, now: &PathInputs) -> bool {
+        if now.state.is_withdrawn() || !now.peers.have_all_answered() {
+            return true;
+        }
+        let (source, mut peers) = (Some(path.known.source), now.peers.all.values());
+        if now.need == Some(Need::Joining) {
+            return peers.any(|peer| !peer.is_unknown_to(source));
+        }
+        let goes_first = |peer: &Peer| {
+            let is_before = peer
+                .standing()
+                .is_some_and(|peer| peer.member < now.policy.member);
+            peer.judge(now.peer_inputs).1 == Stage::Leaving
+                || (peer.is_failing() && is_before && !self.endpoint.has_had_time())
+        };
+        let is_in = |peer: &Peer| peer.judge(now.peer_inputs).0 == Pool::In && peer.is_in(source);
+        peers.clone().any(is_in) && (path.departure.has_failed() || !peers.any(goes_first))
+    }
+
+    /// Whom the gate refuses at this moment.
+    pub fn refused(&self, now: &PathInputs) -> Vec<IpNet> {
+        let Some(need) = now.need else {
+            return Vec::new();
+        };
+        let is_closed = |path: &&Path| match (self.closure(path, now), &path.departure.pulse) {
+            (Closure::Pulse, Some(pulse)) => pulse.window().0,
+            (closure, _) => closure == Closure::Solid,
+        };
+        let (closed, open): (Vec<_>, Vec<_>) = self.rows.iter().partition(is_closed);
+        // A range may hold checkers that have not been learnt.
+        let mut refused = now.policy.balancer.checkers.clone();
+        refused.retain(|range| !open.iter().any(|path| range.contains(&path.known.source)));
+        // A member that joins must fail its first check, long before it could learn the checker.
+        let hearsay = now.peers_paths();
+        let hearsay = hearsay.filter(|path| path.is_gated && need == Need::Joining);
+        let sources = closed.iter().map(|path| path.known.source);
+        for source in sources.chain(hearsay.map(|path| path.source)) {
+            if now.may_refuse(source) && !refused.iter().any(|range| range.contains(&source)) {
+                refused.push(source.into());
+            }
+        }
+        refused
+    }
+
+    /// The time until a window opens or closes.
+    pub(super) fn next_pulse(&self, path: &Path, now: &PathInputs) -> Option<Duration> {
+        let pulse = path.departure.pulse.as_ref()?;
+        (self.closure(path, now) == Closure::Pulse).then(|| pulse.window().1)
+    }
+
+    /// Whether a trial could show that the gate may refuse this path more freely.
+    pub(super) fn needs_trial(&self, path: &Path, now: &PathInputs) -> bool {
+        matches!(now.need, Some(Need::Mark | Need::Stop))
+            && path.may_be_tried()
+            && path.departure.let_go.is_none()
+            && path.means(now).use_gate()
+            && self.closure(path, now) != Closure::Solid
+    }
+}

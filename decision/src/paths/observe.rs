@@ -1,0 +1,351 @@
+//! Enters each piece of evidence into the table.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::checks::LONGEST_GAP;
+use super::departure::Finding;
+use super::path::in_millis;
+use super::pulse::Pulse;
+use super::{
+    CanaryResults, Check, CheckKind, Checked, Concern, Evidence, Known, Landing, PATHS, Path,
+    PathInputs, Paths, Retry, Role, Route, ServerState,
+};
+use crate::Policy;
+use crate::timers::{PathTimer, TableTimer};
+
+/// After its last failed check, a balancer may still be opening a connection.
+const LAST_CONNECTIONS: Duration = Duration::from_millis(250);
+/// Clients must have stayed away this long before even proof ends the wait.
+const CLIENT_PAUSE: Duration = Duration::from_millis(750);
+/// The pause after a trial that told nothing. It doubles, since nginx rests a member for 10 s.
+const TRIAL_PAUSE: Duration = Duration::from_millis(250);
+
+impl Paths {
+    pub fn observe(&mut self, evidence: &Evidence, now: &PathInputs) {
+        let progress = self.progress();
+        match *evidence {
+            Evidence::Check(check) => self.see_check(check, now),
+            Evidence::Canaries(ref results) => self.see_canaries(results, now),
+            Evidence::Connected(source) => self.update(source, now, |path| {
+                path.known.role = path.known.role.max(Role::Clients);
+            }),
+            Evidence::Accepted {
+                source,
+                count,
+                within,
+            } => {
+                if let Some(source) = source {
+                    self.update(source, now, |path| path.see_accepted(count, within));
+                }
+                self.see_stranger(source, now);
+            }
+            Evidence::Refused { source, count } => {
+                self.update(source, now, |path| path.see_refusals(count));
+            }
+            Evidence::AnyConnection { quiet } => {
+                if self.is_leaving() && now.state.let_go().is_none() {
+                    let departure = &mut self.endpoint.departure;
+                    departure.let_go = None;
+                    departure.timers.start(PathTimer::Clients, quiet);
+                }
+            }
+            Evidence::IsNode(source, is_node) => {
+                self.update(source, now, |path| path.known.is_node = Some(is_node));
+            }
+            Evidence::Endpoint(ref addresses) => {
+                self.canaries.endpoint.clone_from(addresses);
+                self.canaries.work &= !addresses.is_empty();
+            }
+            Evidence::Trial(source, retry) => self.update(source, now, |one| one.see_trial(retry)),
+        }
+        let is_counting = matches!(evidence, Evidence::Check(check)
+            if check.reported == Some(ServerState::Falling));
+        if is_counting || self.progress() > progress {
+            self.timers.stop(TableTimer::Overdue);
+        }
+    }
+
+    /// Grows when a balancer's count of failed checks begins, and when it ends.
+    fn progress(&self) -> usize {
+        let departures = self.lasting().map(|path| &path.departure);
+        let steps = departures.flat_map(|one| [one.has_failed(), one.says_down]);
+        steps.filter(|is_taken| *is_taken).count()
+    }
+
+    /// Only a check or a canary gives a stranger a row.
+    fn update(&mut self, source: IpAddr, now: &PathInputs, change: impl FnOnce(&mut Path)) {
+        if self.position(source).is_some() || self.is_balancer(source, now) {
+            self.row(source, now).map(change);
+        }
+    }
+
+    fn position(&self, source: IpAddr) -> Option<usize> {
+        self.rows.iter().position(|one| one.known.source == source)
+    }
+
+    /// Adds the row if it is new. `None` if the table is full.
+    fn row(&mut self, source: IpAddr, now: &PathInputs) -> Option<&mut Path> {
+        if let Some(index) = self.position(source) {
+            return self.rows.get_mut(index);
+        }
+        if self.rows.len() >= PATHS {
+            // A flood of new sources never pushes out a monitor or a proxy.
+            self.rows.remove(self.rows.iter().position(Path::is_stray)?);
+        }
+        if self.is_balancer(source, now) {
+            self.await_checks();
+        }
+        self.rows.push(Path::new(Known::new(source), self.timing));
+        self.rows.last_mut()
+    }
+
+    /// A balancer that has just turned up is not blamed before its first checks are due.
+    fn await_checks(&mut self) {
+        (self.timers).extend(TableTimer::Watch, self.timing.interval * 5 / 2);
+    }
+
+    /// The balancer may have moved to an address that has no row, which canaries will tell.
+    fn see_stranger(&mut self, source: Option<IpAddr>, now: &PathInputs) {
+        let is_settled = now.state.let_go().is_some();
+        let row = source.and_then(|source| self.position(source));
+        // Its TLS checks come before its clients, and canaries that are sent then would miss.
+        let only_checks = |path: &Path| is_settled && path.known.role == Role::Checker;
+        if row.is_some_and(|row| self.rows[row].has_monitor() || only_checks(&self.rows[row]))
+            || source.is_some_and(|source| self.is_balancer(source, now))
+        {
+            return;
+        }
+        let is_news = !self.timers.is_running(TableTimer::Strangers);
+        (self.timers).start(TableTimer::Strangers, self.timing.detection_time());
+        if is_news && is_settled && self.canaries.work {
+            self.refresh(now);
+        }
+    }
+
+    fn see_check(&mut self, check: Check, now: &PathInputs) {
+        // A client that connects at a steady rate must not shorten what the last agent measured.
+        let is_new = self.timers.is_running(TableTimer::Watch);
+        let least = self.measured.filter(|_| is_new).unwrap_or_default() * 9 / 10;
+        let Some(path) = self.row(check.source, now) else {
+            return;
+        };
+        path.learn(check, least);
+        match check.kind {
+            _ if now.is_passing => {
+                if path.is_trusted(now.policy) && check.reported == Some(ServerState::Up) {
+                    path.rising = None;
+                    self.endpoint.rising = None;
+                }
+            }
+            CheckKind::Answered(_) => path.see_failed_check(check.reported, now.policy),
+            _ => path.see_passed_check(check.age),
+        }
+    }
+
+    fn see_canaries(&mut self, results: &CanaryResults, now: &PathInputs) {
+        (self.canaries).take(results, now.state.is_withdrawn(), &now.policy.timeouts);
+        let has_clients = |path: &Path| path.departure.timers.is_running(PathTimer::Clients);
+        let gate_was_hit = results.refused > 0 && self.rows.iter().any(has_clients);
+        let is_closer = self.misses.take(results, gate_was_hit, self.odds(now));
+        if now.is_passing {
+            self.misses.reset();
+        }
+        // One batch may miss the member by chance. That will do only where a check is failing.
+        let has_missed = results.here() == 0 && results.elsewhere().count() > 1;
+        let is_expected = self.can_fail_a_check(now) && !self.timers.ran_out(TableTimer::Overdue);
+        let have_stopped =
+            self.misses.are_no_chance() || (is_expected && (has_missed || !self.canaries.work));
+        let finding = self.misses.are_proof().then_some(Finding::Missed);
+        let mut is_unsettled = is_closer && finding.is_none();
+        for path in self.all_mut() {
+            if have_stopped || path.departure.canaries != Some(Finding::Came) {
+                path.departure.canaries = finding;
+            } else {
+                is_unsettled |= has_missed && !gate_was_hit;
+            }
+        }
+        if is_unsettled && !now.is_passing && now.concern != Concern::None {
+            self.canaries.hurry();
+        }
+        for landing in &results.landings {
+            if let Landing::Here(route) = landing {
+                self.see_canary(*route, now);
+            }
+        }
+    }
+
+    fn see_canary(&mut self, route: Option<Route>, now: &PathInputs) {
+        if now.is_passing {
+            self.endpoint.rising = None;
+        }
+        let path = match route {
+            Some(Route::Proxy(source)) => self.proxy(source, now),
+            Some(Route::Passthrough) | None => None,
+        };
+        let path = path.map_or(&mut self.endpoint, |index| &mut self.rows[index]);
+        if now.is_passing {
+            path.rising = None;
+        } else {
+            let departure = &mut path.departure;
+            departure.contradict(now.policy.timeouts.canary_evidence);
+            departure.canaries = Some(Finding::Came);
+        }
+    }
+
+    /// Notes that a canary came through this source, and returns the index of its row.
+    fn proxy(&mut self, source: IpAddr, now: &PathInputs) -> Option<usize> {
+        let path = self.row(source, now)?;
+        let was_stray = path.is_stray();
+        path.known.role = Role::Endpoint;
+        if !path.is_active() {
+            path.known.monitor = None;
+        }
+        path.see_use();
+        if was_stray {
+            self.await_checks();
+        }
+        self.position(source)
+    }
+}
+
+impl Path {
+    /// `least` is the shortest interval that TLS connections may show.
+    fn learn(&mut self, check: Check, least: Duration) {
+        let is_monitors = self.checks.record(check);
+        match self.checks.monitor() {
+            Some((Checked::ApiPortOverTls(1..), period)) if period < least => {}
+            Some((checked, period)) => {
+                // Rounded, and kept through jitter, since each change is stored.
+                let new = in_millis(period).saturating_add(25) / 50 * 50;
+                let old = self.known.monitor.map(|(_, old)| old);
+                let old = old.filter(|old| old.abs_diff(new) <= new / 10);
+                self.known.monitor = Some((checked, old.unwrap_or(new)));
+            }
+            // They were a client's after all.
+            None if matches!(self.monitor(), Some(Checked::ApiPortOverTls(1..))) => {
+                self.known.monitor = None;
+            }
+            None => {}
+        }
+        if is_monitors || self.is_stray() {
+            self.renew();
+        }
+    }
+
+    fn see_failed_check(&mut self, reported: Option<ServerState>, policy: &Policy) {
+        if self.departure.needs_gate {
+            return;
+        }
+        let (balancer, timing) = (&policy.balancer, self.timing);
+        let is_believed = self.is_trusted(policy) && self.checks.is_one_monitors(timing.interval);
+        // A count of failures means something only beside a fall that somebody gave.
+        let is_counted = !balancer.checkers.is_empty() || balancer.monitor.fall.is_some();
+        let departure = &mut self.departure;
+        departure.see_failure();
+        departure.says_down = is_believed && reported == Some(ServerState::Down);
+        departure.counted =
+            u32::from(is_believed && is_counted) * departure.counted.saturating_add(1);
+        if departure.counted >= timing.fall {
+            let nearly = (timing.time_after_first_failure()).saturating_sub(LAST_CONNECTIONS);
+            departure.failing_for = departure.failing_for.max(Some(nearly));
+        }
+        match reported {
+            Some(ServerState::Up | ServerState::Falling) => {
+                (departure.timers).start(PathTimer::SaysUp, timing.interval * 3 / 2);
+                departure.contradict(Duration::ZERO);
+            }
+            Some(_) => departure
+                .timers
+                .shorten(PathTimer::SaysUp, LAST_CONNECTIONS),
+            None => {}
+        }
+    }
+
+    /// Something that came `age` ago got through to the API port.
+    fn see_passed_check(&mut self, age: Duration) {
+        let Some(series) = self.checks.on_api_port() else {
+            return;
+        };
+        if series.since_last() != Some(age) {
+            return;
+        }
+        let (has_monitor, checks_agent) = (self.has_monitor(), self.checks_agent());
+        let departure = &mut self.departure;
+        let is_setback = if let Some(pulse) = &mut departure.pulse {
+            pulse.see_pass(age)
+        } else {
+            departure.pulse = Pulse::new(series, self.timing.interval).filter(|_| has_monitor);
+            true
+        };
+        // One that is reported late may have come before the first refusal.
+        if is_setback && !checks_agent && departure.failing_for.is_none_or(|time| time > age) {
+            (departure.let_go, departure.failing_for) = (None, None);
+        }
+    }
+
+    fn see_refusals(&mut self, count: u32) {
+        self.departure.see_failure();
+        self.checks.see_refusal();
+        if let Some(pulse) = &mut self.departure.pulse {
+            pulse.see_refusal();
+        }
+        // A proxy that makes no check may try this member for ever, and go on to the next each time.
+        let Some(checked) = self.monitor() else {
+            return;
+        };
+        self.renew();
+        if checked != Checked::ApiPortOnly {
+            // HAProxy may check a failing member faster than a healthy one.
+            self.see_connections(count, self.timing.interval / 4);
+        }
+    }
+
+    fn see_accepted(&mut self, count: u32, within: Duration) {
+        self.see_use();
+        if self.checks.on_api_port().is_some_and(|one| !one.is_tls()) && !self.checks_agent() {
+            return self.see_clients();
+        }
+        // A TLS check is one connection in each interval, and one poll may gather several.
+        let cost = self.timing.interval * 3 / 4;
+        let earlier_checks = in_millis(within) / in_millis(cost).max(1);
+        self.see_connections(count.saturating_sub(earlier_checks), cost);
+    }
+
+    /// With no monitor, only its connections show that a path is still there.
+    fn see_use(&mut self) {
+        if !self.has_monitor() {
+            self.timers.start(PathTimer::Active, LONGEST_GAP);
+            self.renew();
+        }
+    }
+
+    /// Connections are clients' once there are more than checks could explain. `cost` is the least
+    /// time between two checks.
+    fn see_connections(&mut self, count: u32, cost: Duration) {
+        let limit = self.timing.interval * 5 / 4;
+        self.load += cost * count.min(1000);
+        if self.load > limit {
+            // Drain one slot, so that the next check does not overflow it.
+            self.load = limit.saturating_sub(cost);
+            self.see_clients();
+        }
+    }
+
+    fn see_clients(&mut self) {
+        self.known.role = self.known.role.max(Role::Clients);
+        let departure = &mut self.departure;
+        if !departure.timers.ran_out(PathTimer::Doubt) {
+            departure.timers.start(PathTimer::Clients, CLIENT_PAUSE);
+            departure.contradict(self.timing.interval.max(CLIENT_PAUSE * 4));
+        }
+    }
+
+    fn see_trial(&mut self, retry: Option<Retry>) {
+        self.known.retry = retry;
+        let departure = &mut self.departure;
+        let pause = TRIAL_PAUSE * (1 << departure.trials.min(4));
+        departure.timers.start(PathTimer::Trial, pause);
+        departure.trials = departure.trials.saturating_add(1);
+    }
+}

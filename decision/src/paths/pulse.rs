@@ -1,0 +1,136 @@
+//! Closes the gate only around each expected check, for a proxy that may not send a refused client
+//! to another member. HAProxy tries the same member again after a second, and finds the gate open.
+
+use std::time::Duration;
+
+use super::CheckKind;
+use super::checks::Series;
+use super::path::in_millis;
+
+/// HAProxy's pause before it tries the same member again.
+const RETRY: Duration = Duration::from_secs(1);
+/// How far a window reaches to each side of an expected check, at first. Each check that slips past
+/// doubles that, twice at most, so that a retry never falls into the same window.
+const REACH: Duration = Duration::from_millis(100);
+const WIDENINGS: u32 = 2;
+/// A TLS check is dated by its end, which is noticed at most this long after its start.
+const TLS_LAG: Duration = Duration::from_millis(150);
+/// Pulses are given up after so many checks have passed between them, and one for each widening.
+const SETBACKS: u32 = 4;
+
+/// A *beat* is an expected check. Beat 0 is the one after the last that passed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pulse {
+    period: Duration,
+    lag: Duration,
+    /// The time since the last check that passed.
+    since: Duration,
+    /// A window that had begun by then is skipped, since its check may have passed unseen.
+    begun_at: Duration,
+    widenings: u32,
+    /// The gate has refused something since the last check passed.
+    has_refused: bool,
+    setbacks: u32,
+}
+
+impl Pulse {
+    /// `None` until this agent has seen a check. `stored` is the interval that the last one knew.
+    pub fn new(series: &Series, stored: Duration) -> Option<Self> {
+        let period = series.period.unwrap_or(stored);
+        let is_seen_late = matches!(series.kind, CheckKind::Tls { .. });
+        Some(Self {
+            period,
+            lag: TLS_LAG.min(period / 4) * u32::from(is_seen_late),
+            since: series.since_last()?,
+            begun_at: series.since_last()?,
+            widenings: 0,
+            has_refused: false,
+            setbacks: 0,
+        })
+    }
+
+    fn reach(&self) -> Duration {
+        REACH.min(self.period / 12) * (1 << self.widenings)
+    }
+
+    /// The first beat whose window has not ended by `time`.
+    fn beat_at(&self, time: Duration) -> u32 {
+        let beats = time.saturating_sub(self.reach()).as_nanos() / self.period.as_nanos().max(1);
+        beats.try_into().unwrap_or(u32::MAX - 1)
+    }
+
+    /// How far `time` is from the nearest beat.
+    fn offset(&self, time: Duration) -> Duration {
+        let past = Duration::from_nanos_u128(time.as_nanos() % self.period.as_nanos().max(1));
+        past.min(self.period.saturating_sub(past))
+    }
+
+    /// Whether a client that one window refuses would meet another with its retry.
+    pub fn meets_retries(&self) -> bool {
+        self.offset(RETRY) < self.reach() * 2 + self.lag
+    }
+
+    /// How long a refused client may go on trying.
+    pub fn retries_take(&self) -> Duration {
+        self.reach() * 2 + RETRY * if self.meets_retries() { 3 } else { 1 }
+    }
+
+    /// Windows have had several chances, and the balancer has kept the member or taken it back.
+    pub fn has_failed(&self) -> bool {
+        self.setbacks >= SETBACKS + self.widenings
+            || (self.meets_retries() && self.since > self.period + RETRY * 9)
+    }
+
+    pub fn has_had_setback(&self) -> bool {
+        self.setbacks > 0
+    }
+
+    /// Where retries meet windows, one in four of those that a client can meet is left open, so none
+    /// is refused four times. Three checks in a row still fail, and no two in a row pass.
+    fn is_left_open(&self, beat: u32) -> bool {
+        let per_retry = (in_millis(RETRY * 9 / 8) / in_millis(self.period).max(1)).max(1);
+        self.meets_retries() && beat / per_retry % 4 == [3, 1, 2][(beat % per_retry % 3) as usize]
+    }
+
+    /// Whether the gate is closed, and the time until that may change.
+    pub fn window(&self) -> (bool, Duration) {
+        let beat = self.beat_at(self.since);
+        let time = self.period * (beat + 1);
+        let start = time.saturating_sub(self.reach() + self.lag);
+        let is_within = self.since >= start;
+        let next = if is_within {
+            time + self.reach()
+        } else {
+            start
+        };
+        let is_closed = is_within && start >= self.begun_at && !self.is_left_open(beat);
+        (is_closed, next.saturating_sub(self.since))
+    }
+
+    pub fn see_refusal(&mut self) {
+        self.has_refused = true;
+    }
+
+    /// A check passed `age` ago. Says whether the balancer's count of failures begins again.
+    pub fn see_pass(&mut self, age: Duration) -> bool {
+        let time = self.since.saturating_sub(age);
+        let is_near = self.offset(time) <= (self.period / 8).max(self.reach() * 2).max(self.lag);
+        let nearest = self.beat_at(time.saturating_sub(self.period / 4));
+        if self.has_refused && is_near && self.is_left_open(nearest) {
+            return false;
+        }
+        // On a busy host the check or the gate can be late by any amount. Where retries meet
+        // windows, wider ones are risked only for what is plainly jitter.
+        let is_jitter = is_near && self.offset(time) > self.reach();
+        if is_jitter || (self.has_refused && !self.meets_retries()) {
+            self.widenings = WIDENINGS.min(self.widenings + 1);
+        }
+        self.setbacks += u32::from(self.has_refused);
+        (self.since, self.begun_at, self.has_refused) = (age, Duration::ZERO, false);
+        true
+    }
+
+    pub fn advance(&mut self, elapsed: Duration) {
+        self.since = self.since.saturating_add(elapsed);
+    }
+}
