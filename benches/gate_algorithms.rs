@@ -1,80 +1,187 @@
-//! How many new connections fail while HAProxy has yet to notice a closed gate, by algorithm.
+//! What ten cordons and ten held stops cost behind HAProxy's defaults, with `--gate` and no other
+//! setting: a TCP check every 2 s, three retries, and no redispatch. The apiservers are stand-ins,
+//! and the cases run side by side.
 //!
-//! Arguments name the rows to run: `roundrobin`, `leastconn`, `source` and `no-redispatch`.
+//! Arguments name the cases to run. One case alone prints its figures as JSON.
 
 #![allow(
     clippy::unwrap_used,
     reason = "a panic is how the lab reports a failure"
 )]
 
-use std::fs;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
-use lab::{Agent, BalancerBuilder, Lab, Member, Monitor, Timing, has_settled};
+use lab::stand_in::{Requests, Served, StandIn, StandIns, knows_a_checker};
+use lab::{API_PORT, Agent, BALANCER_V4, Balancer, Targets, wait_until};
+use serde_json::{Value, json};
 
-const ROWS: [&str; 4] = ["roundrobin", "leastconn", "source", "no-redispatch"];
+/// With `unreachable`, the members cannot connect to the balancer, so no canary gets through.
+const CASES: [&str; 8] = [
+    "roundrobin",
+    "roundrobin-unreachable",
+    "leastconn",
+    "leastconn-unreachable",
+    "source",
+    "source-unreachable",
+    "retries-0",
+    "retries-0-no-agent",
+];
+const ROUNDS: usize = 10;
+/// Eight cases share the machine with the polling.
+const POLL: Duration = Duration::from_millis(200);
+const RATE: u32 = 150;
+/// A member that is still in the pool this long after a cordon has chosen to stay.
+const CORDON: Duration = Duration::from_secs(10);
 
-fn balancer(lab: &Lab, row: &str) -> BalancerBuilder {
-    let builder = lab.balancer(Monitor::Tcp).timing(Timing::USUAL);
-    match row {
-        "no-redispatch" => builder.without_redispatch(),
-        algorithm => builder.balance(algorithm),
+struct Run {
+    balancer: Balancer,
+    /// Empty in the case with no agent.
+    agents: Vec<Agent>,
+    old_logs: String,
+}
+
+impl Run {
+    fn has(&self, member: &StandIn) -> bool {
+        self.balancer.pool().contains(&member.name)
+    }
+
+    /// Waits until the pool is whole, and this member's agent has found the monitor.
+    fn prepare(&self, index: usize) {
+        wait_until("a whole pool and a checker", || {
+            sleep(POLL);
+            let knows = |agent: &Agent| agent.status()["gate"]["checkers"] != json!([]);
+            self.balancer.pool().len() == 3 && self.agents.get(index).is_none_or(knows)
+        });
+    }
+
+    /// Says whether the member left the pool.
+    fn cordon(&self, index: usize, member: &StandIn) -> bool {
+        self.prepare(index);
+        let end = Instant::now() + CORDON;
+        member.set_cordon(true);
+        while self.has(member) && Instant::now() < end {
+            sleep(POLL);
+        }
+        let has_left = !self.has(member);
+        member.set_cordon(false);
+        has_left
+    }
+
+    /// Replaces the member as Cluster API does, and says how long its guard held the stop.
+    fn stop(&mut self, index: usize, member: &StandIn) -> Duration {
+        self.prepare(index);
+        let began = Instant::now();
+        if let Some(agent) = self.agents.get(index) {
+            member.evict_guard(agent, &[]).wait().ok();
+            agent.kill();
+            self.old_logs += &agent.log();
+        }
+        let held = began.elapsed();
+        member.power_off();
+        wait_until("HAProxy to drop the member", || !self.has(member));
+        member.power_on();
+        if let Some(agent) = self.agents.get_mut(index) {
+            *agent = member.agent().args(&["--gate"]).start();
+        }
+        held
+    }
+
+    /// Ends the requests once the last member is back, and shows what led to the first failure.
+    fn count(&self, requests: Requests) -> Value {
+        self.prepare(2);
+        let all = requests.finish();
+        let failed: Vec<&Served> = all.iter().filter(|one| one.by.is_err()).collect();
+        if let Some(first) = failed.first() {
+            let at = jiff::Timestamp::now() - first.began.elapsed();
+            eprintln!("the first failure began at {at}: {:?}", first.by);
+            let logs =
+                (self.agents.iter()).fold(self.old_logs.clone(), |all, one| all + &one.log());
+            let near = (at - CORDON).to_string()..(at + CORDON).to_string();
+            let mut lines: Vec<_> = logs.lines().map(String::from).collect();
+            lines.retain(|line| near.contains(line));
+            lines.sort();
+            eprintln!("{}", lines.join("\n"));
+        }
+        json!({"failed": failed.len(), "sent": all.len()})
     }
 }
 
-/// Under Cluster API a member withdraws only once, so no agent may profit from an earlier drain.
-fn new_agent(member: &Member) -> Agent {
-    member.agent().without_timing().args(&["--gate"]).start()
-}
+fn run(case: &str) -> Value {
+    let lab = StandIns::start(3);
+    lab.set_reach(!case.ends_with("-unreachable"));
+    let setting = match case.split('-').next().unwrap() {
+        "retries" => "retries 0".to_owned(),
+        algorithm => format!("balance {algorithm}"),
+    };
+    let has_agents = !case.ends_with("-no-agent");
+    let mut run = Run {
+        old_logs: String::new(),
+        agents: if has_agents {
+            lab.agents(&["--gate"])
+        } else {
+            Vec::new()
+        },
+        balancer: Balancer::from_config(&lab.haproxy(&format!("{setting}\ndefault-server check"))),
+    };
+    for agent in &run.agents {
+        wait_until("an agent to settle", || {
+            sleep(POLL);
+            knows_a_checker(&agent.status())
+        });
+    }
+    let clients = Requests::crowd();
+    let requests = || Requests::start(&clients, (BALANCER_V4, API_PORT), RATE);
+    // cp3 stays, so that no round waits for the member of the last one to be counted on again.
+    let members = || lab.members[..2].iter().enumerate().cycle().take(ROUNDS);
 
-fn remove(agent: &Agent) {
-    agent.cli(&["resume"]).ok();
-    agent.wait_status("an open gate", |status| status["gate"]["closed"] == false);
-    agent.kill();
-    fs::remove_dir_all(&agent.state_dir).unwrap();
-}
+    let during = requests();
+    let cordoned = members().filter(|(index, member)| has_agents && run.cordon(*index, member));
+    let (left, cordons) = (cordoned.count(), run.count(during));
 
-fn run(lab: &Lab, row: &str, drain: &[&str], count: usize) -> String {
-    let balancer = balancer(lab, row).start();
-    // The member that the one client's first connection goes to, so that `source` meets its gate.
-    // No agent runs yet, since its canaries would be counted too.
-    lab.traffic(50).wait_more(1);
-    let unused = |index: &usize| balancer.server(&lab.members[*index].name)["lbtot"] == "0";
-    let mut order = [0, 1, 2];
-    order.sort_by_key(unused);
-    let agents: Vec<_> = lab.members.iter().map(new_agent).collect();
-    for agent in &agents {
-        agent.wait_status("that it has found the balancer", has_settled);
-    }
-
-    let traffic = lab.traffic(150);
-    for index in &order[..count] {
-        agents[*index].cli(drain).ok();
-    }
-    for index in &order[..count] {
-        agents[*index].wait_phase("drained");
-        let name = &lab.members[*index].name;
-        assert!(!balancer.pool().contains(name), "{name} is in the pool");
-    }
-    let tally = traffic.finish();
-    if let Some(error) = tally.errors.first() {
-        eprintln!("{row}, {count} x {drain:?}: first failure at {error}");
-    }
-    agents.iter().for_each(remove);
-    format!("{} of {}", tally.failed, tally.sent)
+    let during = requests();
+    let holds = members().map(|(index, member)| run.stop(index, member));
+    let (hold, stops) = (holds.max().unwrap(), run.count(during));
+    json!({"cordons": cordons, "left": left, "stops": stops, "hold": hold.as_secs_f64()})
 }
 
 fn main() {
-    let wants = lab::wanted_cases(&ROWS);
-    lab::isolated_main(Duration::from_mins(20), || {
-        let lab = Lab::builder().members(3).start();
-        println!("| balance | one member | two at once | two in turn |\n|---|---|---|---|");
-        for row in ROWS.into_iter().filter(|row| wants(row)) {
-            let one = run(&lab, row, &["drain"], 1);
-            let at_once = run(&lab, row, &["drain", "--force"], 2);
-            let in_turn = run(&lab, row, &["drain"], 2);
-            println!("| {row} | {one} | {at_once} | {in_turn} |");
+    let wants = lab::wanted_cases(&CASES);
+    if let [case] = &lab::case_names().collect::<Vec<_>>()[..] {
+        return lab::isolated_main(Duration::from_mins(12), || println!("{}", run(case)));
+    }
+    let cases = CASES.into_iter().filter(|case| wants(case));
+    let cases: Vec<_> = cases.map(String::from).collect();
+    let results = lab::side_by_side(&cases, cases.len());
+    let rows = || cases.iter().zip(&results);
+
+    println!("| case | lost in cordons | left the pool | lost in stops | longest hold |");
+    println!("|---|---|---|---|---|");
+    for (case, result) in rows() {
+        let lost = |kind: &str| format!("{} of {}", result[kind]["failed"], result[kind]["sent"]);
+        let (cordons, stops, left) = (lost("cordons"), lost("stops"), &result["left"]);
+        let hold = result["hold"].as_f64().unwrap_or_default();
+        println!("| {case} | {cordons} | {left} of {ROUNDS} | {stops} | {hold:.1} s |");
+    }
+    let targets = Targets::default();
+    let lost = |result: &Value| result["stops"]["failed"].as_u64();
+    let unaided = rows().find(|(case, _)| case.ends_with("-no-agent"));
+    for (case, result) in rows().filter(|(case, _)| !case.ends_with("-no-agent")) {
+        let cordons = format!("{case}: cordons lose nothing");
+        targets.judge(&cordons, result["cordons"]["failed"] == 0);
+        if case != "retries-0" {
+            targets.judge(
+                &format!("{case}: stops lose nothing"),
+                lost(result) == Some(0),
+            );
+        } else if let Some((_, unaided)) = unaided {
+            let is_less = lost(result).is_some() && lost(result) < lost(unaided);
+            targets.judge(
+                &format!("{case}: stops lose less than with no agent"),
+                is_less,
+            );
         }
-    });
+    }
+    targets.conclude();
 }

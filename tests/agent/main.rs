@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod ahead;
+mod balancers;
 mod calm;
 mod chart;
 mod checkers;

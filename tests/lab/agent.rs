@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io};
@@ -56,15 +56,20 @@ pub struct AgentBuilder {
 
 impl AgentBuilder {
     pub(super) fn new(member: &Member) -> Self {
-        let state_dir = member.dir.join("state");
+        let kubeconfig = member.kubeconfig.clone();
+        Self::on(&member.name, &member.host, &member.dir, kubeconfig)
+    }
+
+    pub(super) fn on(name: &str, host: &Host, dir: &Path, kubeconfig: PathBuf) -> Self {
+        let state_dir = dir.join("state");
         fs::create_dir_all(&state_dir).unwrap();
         let builder = Self {
-            name: member.name.clone(),
-            host: member.host.clone(),
-            dir: member.dir.clone(),
+            name: name.to_owned(),
+            host: host.clone(),
+            dir: dir.to_owned(),
             address: (Ipv4Addr::LOCALHOST, AGENT_PORT).into(),
             defaults: vec![
-                ("--kubeconfig", member.kubeconfig.clone().into()),
+                ("--kubeconfig", kubeconfig.into()),
                 ("--state-dir", state_dir.clone().into()),
             ],
             state_dir,

@@ -1,11 +1,13 @@
 //! What the benchmarks share: their arguments, and how they print losses.
 
 use std::cell::RefCell;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::thread;
 
 use serde_json::Value;
 
-use super::Replacement;
+use super::{Replacement, program};
 
 /// Says whether the command line asks for one of `cases`. With no arguments, it asks for all.
 pub fn wanted_cases(cases: &[&str]) -> impl Fn(&str) -> bool + use<> {
@@ -86,4 +88,29 @@ pub fn each_case(cases: &[&str], run: impl FnOnce(&str)) {
     let wanted = cases.iter().filter(|case| is_wanted(case));
     let failed: Vec<_> = wanted.filter(fails).collect();
     assert!(failed.is_empty(), "these cases fell short: {failed:?}");
+}
+
+/// Runs this program again for each case, `at_once` at a time. Each run prints its result as one
+/// line of JSON, and a run that prints none gives `null`.
+pub fn side_by_side(cases: &[String], at_once: usize) -> Vec<Value> {
+    let waiting = Mutex::new(cases.iter().enumerate());
+    let results = Mutex::new(vec![Value::Null; cases.len()]);
+    let next = || waiting.lock().unwrap().next();
+    let work = || {
+        while let Some((index, case)) = next() {
+            // A session of its own gets each an equal share of the cores. It ends with this run.
+            let mut command = program("setpriv");
+            command.args(["--pdeathsig", "KILL", "setsid"]);
+            command.arg(std::env::current_exe().unwrap());
+            let output = command.arg(case).stderr(Stdio::inherit()).output().unwrap();
+            for line in String::from_utf8_lossy(&output.stdout).lines() {
+                match serde_json::from_str(line) {
+                    Ok(result @ Value::Object(_)) => results.lock().unwrap()[index] = result,
+                    _ => eprintln!("{case}: {line}"),
+                }
+            }
+        }
+    };
+    thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(work))));
+    results.into_inner().unwrap()
 }

@@ -200,7 +200,7 @@ impl Member {
     }
 }
 
-fn kubelet_conf(node: &str, server: &str, ca_pem: &str, pem: &Path) -> String {
+pub(super) fn kubelet_conf(node: &str, server: &str, ca_pem: &str, pem: &Path) -> String {
     let (ca, pem) = (BASE64_STANDARD.encode(ca_pem), pem.display());
     format!(
         "apiVersion: v1

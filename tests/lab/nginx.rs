@@ -6,7 +6,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::{API_PORT, Host, Process, scratch, wait_until};
 
 pub fn node_proxy(host: &Host, members: &[SocketAddr]) -> Process {
-    let (dir, listen) = (scratch("nginx"), (Ipv4Addr::LOCALHOST, API_PORT));
+    stream_proxy(host, (Ipv4Addr::LOCALHOST, API_PORT).into(), members)
+}
+
+/// The same at any address.
+pub fn stream_proxy(host: &Host, listen: SocketAddr, members: &[SocketAddr]) -> Process {
+    let dir = scratch("nginx");
     let servers: Vec<_> = members.iter().map(|one| format!("server {one};")).collect();
     let (module, servers) = (
         std::env::var("DRAINWARD_TEST_NGINX_STREAM"),
@@ -18,7 +23,7 @@ pub fn node_proxy(host: &Host, members: &[SocketAddr]) -> Process {
          daemon off; master_process off; user root; pid pid; events {{}}
          stream {{
            upstream api {{ least_conn; {servers} }}
-           server {{ listen 127.0.0.1:{API_PORT}; proxy_pass api;
+           server {{ listen {listen}; proxy_pass api;
                      proxy_timeout 10m; proxy_connect_timeout 1s; }}
          }}"
     );
