@@ -106,7 +106,7 @@ fn checkers_are_learnt_from_their_interval_kept_while_closed_and_followed_when_t
         run(program("ip").args(["address", "add", "192.0.2.2/32", "dev", device]));
         run(program("ip").args(route).args([device, "src", "192.0.2.2"]));
         wait_checkers(&agent, &["192.0.2.2/32"]);
-        agent.cli(&["drain"]).ok();
+        agent.cli(&["drain", "--wait"]).ok();
         balancer.wait_pool(&[]);
     });
 }
