@@ -5,7 +5,7 @@
 # Relative paths are relative to this file. Check it with: drainward config check FILE
 
 # --- The balancer. The agent finds all of this out by itself where it can.
-# The cluster's endpoint, for canaries. If not given, from the ConfigMap kube-public/cluster-info.
+# The cluster's endpoint, for canaries. If not given, from the ConfigMap cluster-info or kubeadm-config.
 # endpoint: https://api.example.com:6443
 # The least that is waited for when there is no evidence. The interval is otherwise measured.
 # check-interval: 10s
