@@ -121,7 +121,8 @@ impl Paths {
         let pulses_are_harmless = match path.known.retry {
             Some(Retry::Later) => pulse.is_some_and(|pulse| !pulse.meets_retries()),
             Some(Retry::Never) => false,
-            Some(Retry::Elsewhere) | None => is_named,
+            // A trial comes first. Once pulses have taken this member out, it may show a false delay.
+            Some(Retry::Elsewhere) | None => is_named && !path.may_be_tried(),
         };
         match need {
             Need::Joining if path.is_for_the_gate() || path.means(now).use_gate() => Closure::Solid,
