@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, API_PORT, Agent, Cli, Lab, Timing, stays, wait_until};
+use crate::lab::{self, API_PORT, Agent, Api, Cli, Lab, Timing, stays, wait_until};
 use crate::support::{
     SECOND, assert_has, causes, keeps_failing, lone, open_connection, passes, serving, transitions,
     wait_marks,
@@ -99,12 +99,17 @@ fn the_hold_annotation_is_answered_when_drained_and_at_its_deadline() {
     lab::isolated(|| {
         let lab = Lab::start();
         let member = lab.member("cp1");
+        // From the endpoint's address, these requests would be clients of a balancer that stays.
+        let api = Api::new(
+            &member.host,
+            &[member.address(API_PORT)],
+            member.apiserver.admin(),
+        );
         let set = |annotations: Value| {
-            lab.api
-                .patch_node("cp1", &json!({"metadata": {"annotations": annotations}}))
+            api.patch_node("cp1", &json!({"metadata": {"annotations": annotations}}))
         };
         let answer = || {
-            let all = lab.api.get(&member.node_path())["metadata"]["annotations"].take();
+            let all = api.get(&member.node_path())["metadata"]["annotations"].take();
             json!([all["drainward.io/phase"], all["drainward.io/released"]])
         };
         let wait_answer = |wanted: Value| wait_until(&wanted.to_string(), || answer() == wanted);

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use serde_json::json;
+
 use crate::lab::{self, Lab, Monitor, WAIT_LIMIT, stays};
 use crate::support::{
     SECOND, all_agents, assert_none_failed, balancer_with_fallback, keeps_failing, wait_all_in,
@@ -48,7 +50,12 @@ fn withdrawn_members_return_when_the_last_serving_one_dies() {
         agents[2].restart();
         lab.member("cp1").delete_node();
         agents[0].wait_phase("drained");
-        agents[1].cli(&["drain", "--wait"]).ok();
+        let hold = json!({"metadata": {"annotations": {"drainward.io/hold": "reboot"}}});
+        lab.api.patch_node("cp2", &hold);
+        lab::wait_until("the hold's release", || {
+            let node = lab.api.get(&lab.member("cp2").node_path());
+            node["metadata"]["annotations"]["drainward.io/released"] == "reboot"
+        });
         agents[1].restart();
         last.apiserver.kill();
         agents[1].wait_status("all peers out", |status| {

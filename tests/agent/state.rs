@@ -71,6 +71,12 @@ fn a_state_file_of_version_1_opens_whole() {
         expected["node"]["marks"].as_array_mut().unwrap().pop();
         expected["boot"] = written["boot"].clone();
         expected["ready"] = false.into();
+        // Each checker becomes a path, which keeps the interval that the agent was told.
+        let paths = written["paths"].as_array().unwrap();
+        let sources: Value = paths.iter().map(|path| path["source"].clone()).collect();
+        assert_eq!(sources, expected["checkers"]);
+        expected["paths"] = written["paths"].clone();
+        expected["check_interval_ms"] = 500.into();
         assert_eq!(written, expected);
     });
 }

@@ -106,6 +106,8 @@ fn the_agents_deletable(rig: &Rig) {
         "--checker=192.0.2.1",
     ];
     let agent = serving(lone(member).args(&flags));
+    // Nothing is assumed of a checker that brings clients until a check has failed.
+    let _balancer = rig.lab.balancer(lab::Monitor::Http).start();
     let _open = open_connection(&rig.lab, TcpStream::connect(member.address(API_PORT)));
     rig.assert_denied("api", &["status 500"]);
     wait_marks(&agent, &["pod-drain"]);
