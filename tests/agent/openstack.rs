@@ -17,6 +17,8 @@ pub fn a_stop_fails_no_request(provider: Provider) {
     let counts = requests.during(Step::Stop);
     println!("{counts:?}\n{hold}");
     assert!(!hold.released_in_pool && hold.was_seen(), "{hold}");
+    // The benchmark has the tight bound.
+    assert!(hold.length < 40 * SECOND, "{hold}");
     let errors = &requests.report["errors"];
     assert_eq!(counts.map(|count| count.failed), [0; 3], "{errors}");
     assert!(counts.iter().all(|count| count.total > 0), "{counts:?}");

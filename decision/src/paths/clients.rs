@@ -20,8 +20,10 @@ impl Paths {
     pub(super) fn is_balancer(&self, source: IpAddr, now: &PathInputs) -> bool {
         let mut proxies = self.rows.iter().filter(|path| path.is_endpoint());
         let mut hearsay = now.peers_paths().filter(|path| path.is_endpoint);
+        // OVN gives the endpoint's address only to a member's own canaries, and is no proxy.
+        let is_endpoint = self.canaries.endpoint.contains(&source) && !self.canaries.passthrough;
         now.names(source)
-            || self.canaries.endpoint.contains(&source)
+            || is_endpoint
             || proxies.any(|path| path.known.source == source)
             || hearsay.any(|path| path.source == source)
     }
