@@ -103,6 +103,10 @@ fn drop_and_take_back(
 ) -> Duration {
     balancer.wait_pool(&["cp1", "cp2", "cp3"]);
     lab.api.cordon("cp1");
+    // The gate closes only after its trial, which a client can spoil.
+    agent.wait_status("the gate's trial, if there is a gate", |status| {
+        status["gate"].is_null() || status["paths"][0]["retry"].is_string()
+    });
     let cordoned = Instant::now();
     balancer.wait_pool(&["cp2", "cp3"]);
     let took = cordoned.elapsed();

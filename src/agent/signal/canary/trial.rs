@@ -93,9 +93,9 @@ async fn trial(parts: &Parts, source: IpAddr, addresses: &[SocketAddr]) -> Optio
     };
     let sockets = kernel::ask(move || listeners::connections(address).map(flight::fresh));
     let came_here = canary.is_among(&sockets.await.ok()?);
-    Some(if took < AT_ONCE && !came_here {
-        Retry::Elsewhere
-    } else {
-        Retry::Later
-    })
+    if took >= AT_ONCE {
+        return Some(Retry::Later);
+    }
+    // One that came here with no pause may not have been refused, and so shows nothing.
+    (!came_here).then_some(Retry::Elsewhere)
 }
