@@ -168,7 +168,7 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
             &["not drained by the deadline", "handing-off"],
         );
         assert!(works(&mut connection));
-        let _later = balancers();
+        let _later = pods();
         drop(connection);
         agent.cli(&["drain", "--wait"]).ok();
         agent.cli(&["resume"]).ok();
