@@ -26,7 +26,7 @@ pub enum HandoffStep {
     /// For a stop that needs the handoff, or for the signalled apiserver to move its clients.
     Waiting,
     Inspecting,
-    /// The signal waits for a kubelet's back-off to end.
+    /// The signal waits for a kubelet's back-off to end, or for Pods to stop coming.
     Inspected(Inspection),
     Signalling(Target),
     Resetting,
@@ -35,10 +35,24 @@ pub enum HandoffStep {
 /// How the apiserver's process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Inspection {
-    /// It has a grace period for watches. Without one they keep it for a minute, and then break.
+    /// It has a grace period for watches. Without one they keep it until they are reset.
     pub ends_watches: bool,
+    /// How long it goes on serving after SIGTERM.
+    pub shutdown_delay: Duration,
     /// It is in a container, so a kubelet restarts it.
     pub is_in_container: bool,
+}
+
+/// The member's place in the `kubernetes` Service.
+#[derive(Clone, Copy)]
+pub enum ServiceAtSignal {
+    /// No policy would keep the restarted apiserver out.
+    TakesItBack,
+    /// Only the signal can remove it.
+    Listed,
+    /// Pods may come for this long yet.
+    Leaving(Duration),
+    Left,
 }
 
 /// Why the handoff resets connections instead of restarting the apiserver.
@@ -107,15 +121,28 @@ impl Restarts {
         self.signalled != Signalled::No
     }
 
-    /// Whom to signal now, or `None` to wait for a kubelet's back-off.
+    pub fn has_restarted(&self) -> bool {
+        self.in_this_drain > 0
+    }
+
+    /// Whom to signal now, or `None` to wait.
     pub fn choose(
         &self,
         apiserver: Inspection,
+        service: ServiceAtSignal,
         timers: &Timers<Timer>,
     ) -> Result<Option<Target>, NoRestart> {
         let back_off = timers.left(Timer::BackOff).unwrap_or_default();
-        if !apiserver.ends_watches {
+        let protects_pods = match service {
+            ServiceAtSignal::TakesItBack => false,
+            ServiceAtSignal::Listed => !apiserver.shutdown_delay.is_zero(),
+            ServiceAtSignal::Leaving(_) | ServiceAtSignal::Left => true,
+        };
+        if !apiserver.ends_watches && !protects_pods {
             Err(NoRestart::KeepsWatches)
+        } else if matches!(service, ServiceAtSignal::Leaving(time) if time > apiserver.shutdown_delay)
+        {
+            Ok(None)
         } else if self.in_this_drain >= MOST_IN_A_DRAIN {
             Err(NoRestart::TooOften)
         } else if !apiserver.is_in_container || self.recent == 0 {
@@ -175,10 +202,12 @@ impl Restarts {
 
 #[cfg(test)]
 mod tests {
+    use super::ServiceAtSignal::Left;
     use super::*;
 
     const IN_A_POD: Inspection = Inspection {
         ends_watches: true,
+        shutdown_delay: Duration::ZERO,
         is_in_container: true,
     };
 
@@ -190,27 +219,27 @@ mod tests {
             restarts.record_signal(&mut timers);
             restarts.follow(false, &timers);
             assert_eq!(
-                restarts.choose(IN_A_POD, &timers) == Err(NoRestart::BackOff),
+                restarts.choose(IN_A_POD, Left, &timers) == Err(NoRestart::BackOff),
                 wait > 60
             );
             timers.advance(second * (wait - 1));
-            assert_eq!(restarts.choose(IN_A_POD, &timers), Ok(None));
+            assert_eq!(restarts.choose(IN_A_POD, Left, &timers), Ok(None));
             timers.advance(second);
             assert_eq!(
-                restarts.choose(IN_A_POD, &timers),
+                restarts.choose(IN_A_POD, Left, &timers),
                 Ok(Some(Target::Sandbox))
             );
         }
         let mut next_timers = Timers::default();
         let next_agent = Restarts::remembering(&restarts.memory(), &mut next_timers);
         assert_eq!(
-            next_agent.choose(IN_A_POD, &next_timers),
+            next_agent.choose(IN_A_POD, Left, &next_timers),
             Ok(Some(Target::Sandbox))
         );
         timers.advance(second * 570);
         restarts.follow(false, &timers);
         assert_eq!(
-            restarts.choose(IN_A_POD, &timers),
+            restarts.choose(IN_A_POD, Left, &timers),
             Ok(Some(Target::Apiserver))
         );
     }
@@ -227,7 +256,10 @@ mod tests {
     fn each_apiserver_gets_one_signal_and_each_drain_three() {
         let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
         for _ in 0..3 {
-            assert_ne!(restarts.choose(IN_A_POD, &timers), Err(NoRestart::TooOften));
+            assert_ne!(
+                restarts.choose(IN_A_POD, Left, &timers),
+                Err(NoRestart::TooOften)
+            );
             restarts.record_signal(&mut timers);
             for probe in [Probe::Ready, Probe::ShuttingDown, Probe::Failed] {
                 restarts.see_probe(probe);
@@ -236,6 +268,9 @@ mod tests {
             restarts.see_probe(Probe::Ready);
             assert!(!restarts.has_signalled());
         }
-        assert_eq!(restarts.choose(IN_A_POD, &timers), Err(NoRestart::TooOften));
+        assert_eq!(
+            restarts.choose(IN_A_POD, Left, &timers),
+            Err(NoRestart::TooOften)
+        );
     }
 }

@@ -52,6 +52,6 @@ pub use policy::{BalancerPolicy, HandoffPolicy, Method, Policy, Timeouts};
 pub use readiness::Probe;
 pub use roster::{Roster, RosterProblem};
 pub use shedding::{Restraint, Shed};
-pub use snapshot::{PeerView, ServiceView, Snapshot};
+pub use snapshot::{Leave, PeerView, ServiceView, Snapshot};
 pub use sources::Sources;
 pub use standing::{Mode, PathStanding, Pool, Stage, Standing, Stop};

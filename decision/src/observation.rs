@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::{
-    Answer, Drain, Evidence, Files, HoldKind, Inspection, Object, Probe, Reading, Reset, Roster,
-    Target,
+    Answer, Drain, Evidence, Files, HoldKind, Inspection, Leave, Object, Probe, Reading, Reset,
+    Roster, Target,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
@@ -48,6 +48,10 @@ pub enum Observation {
     ResetEnded(Reset),
     /// Whether the cluster has the Service policy.
     ServicePolicy(bool),
+    /// Whether this member may remove itself from the Service, and if so, when that costs least.
+    RightToLeave(Option<Leave>),
+    /// It has just done so, as [`crate::Unlist::leaves`] orders.
+    LeftService,
     /// The cluster's endpoint, if it floats between the members and is on this host now.
     HoldsAddress(Option<SocketAddr>),
     Roster(Roster),

@@ -109,6 +109,8 @@ impl Reset {
 pub struct Unlist {
     pub this_member: bool,
     pub peers: BTreeSet<IpAddr>,
+    /// Also remove this member from the Service now, unless it is the last.
+    pub leaves: bool,
 }
 
 /// What to look at, and how often.

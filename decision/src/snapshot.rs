@@ -53,6 +53,18 @@ pub struct ServiceView {
     /// Whether the cluster has the Service policy. `None` until it has been asked.
     pub has_policy: Option<bool>,
     pub is_listed: bool,
+    /// `None` unless it may remove itself.
+    pub leave: Option<Leave>,
+}
+
+/// When a member that is about to stop removes itself from the Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Leave {
+    /// As it withdraws, so that kube-proxy and the balancer catch up side by side.
+    First,
+    /// Once the balancer has let go. Cilium takes only a listed address for an apiserver's, so an
+    /// unlisted member may be unable to reach the webhooks that its clients' requests need.
+    Last,
 }
 
 /// How another member was judged.

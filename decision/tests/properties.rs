@@ -190,8 +190,10 @@ fn roster() -> impl Strategy<Value = Roster> {
 
 /// What the agent reports of an order, whether or not it was given.
 fn report() -> impl Strategy<Value = Observation> {
-    let inspection = any::<(bool, bool)>().prop_map(|(ends_watches, is_in_container)| Inspection {
+    let inspection = any::<(bool, bool, bool)>();
+    let inspection = inspection.prop_map(|(ends_watches, has_delay, is_in_container)| Inspection {
         ends_watches,
+        shutdown_delay: Duration::from_secs(5) * has_delay.into(),
         is_in_container,
     });
     let target = select(vec![Target::Apiserver, Target::Sandbox, Target::KubeVip]);
@@ -217,6 +219,10 @@ fn event() -> impl Strategy<Value = Event> {
         Observation::AnotherCluster,
         Observation::ServicePolicy(true),
         Observation::ServicePolicy(false),
+        Observation::RightToLeave(Some(Leave::First)),
+        Observation::RightToLeave(Some(Leave::Last)),
+        Observation::RightToLeave(None),
+        Observation::LeftService,
         Observation::HoldsAddress(Some(FLOATING)),
         Observation::HoldsAddress(None),
         Observation::WellPeers(PEERS.into()),

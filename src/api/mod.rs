@@ -11,6 +11,7 @@ mod kubeconfig;
 pub mod kubectl;
 mod lease;
 mod reload;
+pub mod service;
 mod target;
 mod verifier;
 

@@ -9,7 +9,7 @@ use super::host::{APISERVER, Host, STATIC_POD};
 use super::manifest::{DELAY_FLAG, Manifest};
 use super::service::{self, STOP_LIMIT, Unlisted};
 use super::turn::Turn;
-use super::{Fallible, say, wait_for};
+use super::{Fallible, right, say, wait_for};
 use crate::api::Credentials;
 use crate::base::kernel::listeners;
 use crate::base::kernel::process::{ApiserverProcess, flag};
@@ -58,6 +58,10 @@ impl<'a> Member<'a> {
 
     /// Writes the static Pod, and returns when the agent that answers is `program`.
     pub fn start_agent(&mut self, pod: Option<&str>, program: &[u8]) -> Fallible<()> {
+        let address = self.manifest()?.1.advertised();
+        wait_for("the API", POD_LIMIT, || {
+            right::grant(&self.admin, &self.node, address)
+        })?;
         // A first agent takes nothing away, so all members may start theirs at once.
         let replaces = self.agent.status().is_some();
         if replaces {

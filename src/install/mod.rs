@@ -13,6 +13,7 @@ mod image;
 mod manifest;
 mod member;
 mod plan;
+mod right;
 mod runtime;
 mod service;
 mod settings;

@@ -47,7 +47,10 @@ impl fmt::Display for Step {
                     "replace the agent while another member serves: {STATIC_POD}"
                 )
             }
-            Self::StartAgent { .. } => write!(f, "start the agent: {STATIC_POD}"),
+            Self::StartAgent { .. } => write!(
+                f,
+                "start the agent, with the right to leave the Service: {STATIC_POD}"
+            ),
             Self::PatchApiserver => {
                 write!(
                     f,

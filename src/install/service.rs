@@ -9,13 +9,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::admin::Admin;
 use super::fence::Fence;
+pub use crate::api::service::SLICE;
+use crate::api::service::{ENDPOINTS, without};
 
-pub const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
-const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes";
 /// For every apiserver to load the fence, and then for kube-proxy to catch up.
 const BEHIND_FENCE: Duration = Duration::from_secs(8);
 const PERIOD: Duration = Duration::from_secs(10);
@@ -32,33 +32,13 @@ pub fn others(slice: &Value, ip: Option<IpAddr>) -> Vec<&Value> {
     endpoints.filter(|one| address(one) != ip).collect()
 }
 
-/// Returns whether it was listed. The last endpoint always stays.
-fn unlist(admin: &Admin, ip: IpAddr) -> bool {
-    let Ok(Some(slice)) = admin.get(SLICE) else {
-        return false;
-    };
-    let rest = others(&slice, Some(ip));
-    let is_listed = !rest.is_empty() && rest.len() < others(&slice, None).len();
-    if is_listed {
-        let version = &slice["metadata"]["resourceVersion"];
-        let patch = json!({"metadata": {"resourceVersion": version}, "endpoints": rest});
-        let _ = admin.send(&Method::PATCH, SLICE, &patch);
-    }
-    is_listed
-}
-
-/// The apiservers copy the Endpoints to the slice, and only the Endpoints are behind the fence.
-fn remove_from_endpoints(admin: &Admin, ip: IpAddr) -> Option<()> {
-    let mut endpoints = admin.get(ENDPOINTS).ok()??;
-    let addresses = endpoints
-        .pointer_mut("/subsets/0/addresses")?
-        .as_array_mut()?;
-    let before = addresses.len();
-    addresses.retain(|address| address["ip"] != ip.to_string());
-    if (1..before).contains(&addresses.len()) {
-        admin.send(&Method::PUT, ENDPOINTS, &endpoints).ok()?;
-    }
-    Some(())
+/// Returns whether it was listed in the object at `path`.
+fn unlist(admin: &Admin, path: &str, ip: IpAddr) -> bool {
+    let object = admin.get(path).ok().flatten();
+    let change = object.and_then(|object| without(&object, ip));
+    change
+        .inspect(|change| drop(admin.send(&Method::PATCH, path, change)))
+        .is_some()
 }
 
 /// When in the period to stop, from the times at which it was listed again. That is early in the
@@ -82,7 +62,7 @@ impl<'a> Unlisted<'a> {
     pub fn begin(admin: &'a Admin, ip: IpAddr) -> Self {
         let fence = Fence::raise(admin, ip);
         let this = Self { admin, ip, fence };
-        unlist(admin, ip);
+        unlist(admin, SLICE, ip);
         let began = Instant::now();
         if this.fence.is_some() {
             this.keep_out(BEHIND_FENCE, || false);
@@ -98,10 +78,11 @@ impl<'a> Unlisted<'a> {
         while began.elapsed() <= limit && !is_over() {
             sleep(POLL);
             let now = began.elapsed();
+            // Only the Endpoints are behind the fence.
             if self.fence.is_some() {
-                remove_from_endpoints(self.admin, self.ip);
+                unlist(self.admin, ENDPOINTS, self.ip);
             }
-            listings.extend(unlist(self.admin, self.ip).then_some(now));
+            listings.extend(unlist(self.admin, SLICE, self.ip).then_some(now));
         }
         listings
     }

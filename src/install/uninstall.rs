@@ -42,7 +42,8 @@ const STATE_FILES: [&str; 5] = [
 const DELETE_OBJECTS: &str = "\
     kubectl delete --ignore-not-found --namespace kube-system deployment drainward-guard\n    \
     kubectl delete --ignore-not-found \\\n      \
-    validatingadmissionpolicybinding,validatingadmissionpolicy,clusterrolebinding,clusterrole drainward-service";
+    clusterrole,clusterrolebinding,validatingadmissionpolicybinding,validatingadmissionpolicy \\\n      \
+    drainward-service drainward-leave";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
@@ -66,7 +67,7 @@ impl fmt::Display for Step {
             Self::StopAgent => write!(f, "stop the agent: {STATIC_POD}"),
             Self::RemoveTraces => write!(
                 f,
-                "remove the gate, and the agent's annotations on the Node"
+                "remove the gate, the agent's annotations on the Node, and its right to leave the Service"
             ),
             Self::RemoveImage(name) => write!(f, "remove the image {name}"),
             Self::Remove(path) => write!(f, "remove {}", path.display()),
@@ -222,6 +223,7 @@ fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
     let change = json!({"metadata": {"annotations": removed}});
     let path = format!("/api/v1/nodes/{}", member.node);
     wait_for("the API", POD_LIMIT, || {
+        super::right::revoke(&member.admin, &member.node)?;
         member.admin.send(&Method::PATCH, &path, &change)
     })?;
     Ok(())

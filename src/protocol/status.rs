@@ -68,6 +68,9 @@ pub struct ServiceStatus {
     pub policy: Option<bool>,
     /// The Endpoints were last seen to list the member.
     pub listed: bool,
+    /// It has the right to remove itself.
+    #[serde(default)]
+    pub may_leave: bool,
 }
 
 /// What the agent has found out about the balancer.
@@ -202,6 +205,7 @@ impl Status {
             service: ServiceStatus {
                 policy: snapshot.service.has_policy,
                 listed: snapshot.service.is_listed,
+                may_leave: snapshot.service.leave.is_some(),
             },
             peers: (snapshot.peers.as_ref()).map(|peers| peers.iter().map(Into::into).collect()),
             holds: holds.collect(),

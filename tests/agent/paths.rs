@@ -64,6 +64,46 @@ fn pods_and_the_clients_of_a_nodes_nginx_lose_nothing_though_the_apiserver_resta
 }
 
 #[test]
+fn with_no_flag_on_the_apiserver_a_member_that_leaves_the_service_first_costs_pods_no_request() {
+    lab::isolated(|| {
+        // With no balancer to wait for, only the margin is between the write and the signal.
+        let flags = ["--check-interval=500ms", "--check-timeout=500ms"];
+        let site = Protected::as_by_the_label(Lab::builder().members(2), &flags);
+        site.wait_whole();
+        site.agents[0].wait_status("its right", |status| status["service"]["may_leave"] == true);
+        site.relay.set_lag(2 * SECOND);
+        let pods = site.pods(&LIGHT);
+
+        let first = site.members[0].apiserver.pid();
+        site.drain(0, || false);
+        let apiserver = &site.members[0].apiserver;
+        wait_until("the next apiserver", || {
+            apiserver.is_ready() && apiserver.pid() != first
+        });
+        // As when a peer joins: one write adds this member along with another change.
+        let second = apiserver.pid();
+        let ips = [
+            site.members[0].ip,
+            site.members[1].ip,
+            [192, 0, 2, 99].into(),
+        ];
+        let path = "/api/v1/namespaces/default/endpoints/kubernetes";
+        let report = pods.finish();
+        let mut subsets = site.lab.api.get(path)["subsets"].clone();
+        subsets[0]["addresses"] = ips.iter().map(|ip| json!({"ip": ip})).collect();
+        site.lab.api.patch(path, &json!({"subsets": subsets}));
+        wait_until("it to be drained again", || {
+            !site.is_listed(0) && site.agents[0].phase() == "drained"
+        });
+        assert_eq!(apiserver.pid(), second);
+
+        let failed = ["new_connections", "writes"].map(|kind| &report[kind]["failed"]);
+        assert_eq!(failed, [0; 2], "{}", report["errors"]);
+        assert!(report["watches"]["total"].as_u64() > Some(6), "{report}");
+    });
+}
+
+#[test]
 fn keepalived_moves_the_address_first_and_no_client_is_left_hanging() {
     lab::isolated(|| {
         let (hold, cut_off) = Floating::start(2, false).retire_holder();

@@ -5,12 +5,21 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::lab::{self, Lab, stays, wait_until};
+use crate::lab::{self, API_PORT, Api, Lab, stays, wait_until};
 
 const OWN: &str = "192.0.2.11";
 const PEER: &str = "192.0.2.12";
 const NEW: &str = "192.0.2.13";
 const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes";
+const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+
+fn slice(addresses: &[&str]) -> Value {
+    let endpoints: Vec<_> = addresses
+        .iter()
+        .map(|ip| json!({"addresses": [ip]}))
+        .collect();
+    json!({"addressType": "IPv4", "endpoints": endpoints, "ports": [{"name": "https", "port": 6443}]})
+}
 
 fn listing(addresses: &[&str]) -> Value {
     let addresses: Vec<_> = addresses.iter().map(|ip| json!({"ip": ip})).collect();
@@ -90,5 +99,77 @@ fn it_refuses_only_a_write_that_does_nothing_but_add_members_whose_request_is_cu
             Duration::from_secs(1),
             || allows(&[OWN]),
         );
+    });
+}
+
+#[test]
+fn a_worker_cannot_change_the_service_and_a_member_can_only_remove_its_own_address() {
+    lab::isolated(|| {
+        let builder = Lab::builder().stopped("cp1");
+        let lab = builder
+            .apiserver_flag("--endpoint-reconciler-type=none")
+            .start();
+        let member = lab.member("cp1");
+        member.apiserver.start();
+        lab.apply_service_policy_for(&lab.members);
+        let as_node = |name: &str| {
+            let identity = lab
+                .ca
+                .client(&format!("system:node:{name}"), "system:nodes");
+            Api::new(
+                &lab.client,
+                &[member.address(API_PORT)],
+                lab.ca.tls(Some(&identity)),
+            )
+        };
+        let (own, worker) = (as_node("cp1"), as_node("worker"));
+        for (path, listing) in [(ENDPOINTS, listing as fn(&[&str]) -> Value), (SLICE, slice)] {
+            let mut object = listing(&[OWN, PEER, NEW]);
+            object["metadata"] = json!({"name": "kubernetes"});
+            lab.api.create(path.rsplit_once('/').unwrap().0, &object);
+            let write = |api: &Api, patch: &Value| {
+                api.request("PATCH", &format!("{path}?dryRun=All"), patch)
+            };
+            let refuses = |patch: &Value, why: &str| {
+                let (code, body) = write(&own, patch);
+                assert!(code == 422 && body.contains(why), "{patch}: {code} {body}");
+            };
+            wait_until("the policy to be in force", || {
+                write(&own, &listing(&[OWN])).0 == 422
+            });
+            let leaving = listing(&[PEER, NEW]);
+            let (code, body) = write(&own, &leaving);
+            assert_eq!(code, 200, "{body}");
+            assert_eq!(write(&worker, &leaving).0, 403);
+            assert_eq!(own.request("DELETE", path, &Value::Null).0, 403);
+
+            refuses(&listing(&[OWN, PEER]), "its own address");
+            refuses(&listing(&[PEER]), "its own address");
+            refuses(
+                &listing(&[PEER, NEW, "192.0.2.66"]),
+                "only remove addresses",
+            );
+            let other_port = leaving.to_string().replace("6443", "443");
+            refuses(&other_port.parse().unwrap(), "only remove addresses");
+            let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "1"});
+            for metadata in [
+                json!({"labels": {"a": "b"}}),
+                json!({"ownerReferences": [owner]}),
+            ] {
+                refuses(&json!({"metadata": metadata}), "only remove addresses");
+            }
+            let mut second_subset = listing(&[OWN, PEER, NEW]);
+            if let Some(subsets) = second_subset
+                .get_mut("subsets")
+                .and_then(Value::as_array_mut)
+            {
+                subsets.push(json!({"addresses": [{"ip": "192.0.2.66"}], "ports": [{"name": "b", "port": 1}]}));
+                refuses(&second_subset, "only remove addresses");
+            }
+
+            // An administrator, like an apiserver, is not judged by it.
+            lab.api.patch(path, &listing(&[OWN]));
+            refuses(&listing(&[]), "kubernetes Service");
+        }
     });
 }

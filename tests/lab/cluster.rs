@@ -97,15 +97,26 @@ impl Lab {
         path
     }
 
-    /// Applies `drainward manifest service-policy`.
-    pub fn apply_service_policy(&self) {
-        let manifest = run(drainward().args(["manifest", "service-policy"]));
+    /// Applies `drainward manifest service-policy`, with the right to leave for these members.
+    pub fn apply_service_policy_for(&self, members: &[Member]) {
+        let rights = (members.iter()).map(|one| format!("--may-leave={}={}", one.name, one.ip));
+        let manifest = run(drainward()
+            .args(["manifest", "service-policy"])
+            .args(rights));
         for object in serde_saphyr::from_multiple::<Value>(&manifest).unwrap() {
             let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap());
             let plural = format!("{kind}s").to_lowercase().replace("ys", "ies");
-            self.api
-                .create(&format!("/apis/{version}/{plural}"), &object);
+            let scope = match object["metadata"]["namespace"].as_str() {
+                Some(namespace) => format!("{version}/namespaces/{namespace}"),
+                None => version.to_owned(),
+            };
+            self.api.create(&format!("/apis/{scope}/{plural}"), &object);
         }
+    }
+
+    /// With it alone, a member leaves the Service only at SIGTERM.
+    pub fn apply_service_policy(&self) {
+        self.apply_service_policy_for(&[]);
     }
 
     /// Waits until Endpoints `default/kubernetes` lists every member whose apiserver runs.

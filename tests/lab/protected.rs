@@ -28,8 +28,19 @@ pub struct Protected {
 impl Protected {
     /// The agents get these flags, and no number.
     pub fn start(builder: LabBuilder, flags: &[&str]) -> Self {
-        let mut lab = builder.patched().start();
+        let lab = builder.patched().start();
         lab.apply_service_policy();
+        Self::on(lab, flags)
+    }
+
+    /// The apiservers get no flag, and the members may leave the Service.
+    pub fn as_by_the_label(builder: LabBuilder, flags: &[&str]) -> Self {
+        let lab = builder.start();
+        lab.apply_service_policy_for(&lab.members);
+        Self::on(lab, flags)
+    }
+
+    fn on(mut lab: Lab, flags: &[&str]) -> Self {
         let members: Vec<_> = lab.members.drain(..).map(Arc::new).collect();
         let relayed = SocketAddr::from((BALANCER_V4, RELAY_PORT));
         let relay = Relay::start(relayed, members.last().unwrap().address(API_PORT));

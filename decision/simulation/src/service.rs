@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use drainward_decision::Leave;
+
 use crate::apiserver::Process;
 use crate::network::MOST_MEMBERS;
-use crate::{Cluster, Event, Members, NEVER, Path, Time};
+use crate::{Cluster, Event, Members, NEVER, Path, Service, Time};
 
 /// An apiserver's entry in the Endpoints outlives it by this much at most.
 const DELISTED_AFTER: Time = 25_000;
@@ -33,6 +35,17 @@ impl RunningService {
             routed: listed,
             ..Self::default()
         }
+    }
+}
+
+impl Service {
+    pub fn leave(self) -> Option<Leave> {
+        let when = if self.has_cilium {
+            Leave::Last
+        } else {
+            Leave::First
+        };
+        (self.has_policy && self.may_leave).then_some(when)
     }
 }
 

@@ -57,8 +57,13 @@ pub struct Apiservers {
 /// The `kubernetes` Service.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Service {
     pub has_policy: bool,
+    /// With the policy, each member may remove itself.
+    pub may_leave: bool,
+    /// An unlisted member cannot reach webhooks, so it leaves as late as it can.
+    pub has_cilium: bool,
     /// How long kube-proxy takes to follow the Endpoints.
     pub lag: Time,
     /// The Endpoints list the balancer, as those of a hosted control plane do.
@@ -232,6 +237,8 @@ impl Default for Service {
     fn default() -> Self {
         Self {
             has_policy: false,
+            may_leave: false,
+            has_cilium: false,
             lag: 1000,
             lists_balancer: false,
             pods: Clients::default(),

@@ -62,8 +62,10 @@ impl Decision {
         else {
             return None;
         };
-        let is_needed = if self.must_leave_service() {
-            // A released stop may take a while, and the Service can list the member meanwhile.
+        // A released stop may take a while, and the Service can list the member meanwhile.
+        let is_needed = if self.can_leave_service() {
+            (self.stop_is_coming() || self.released) && connections > 0
+        } else if self.must_leave_service() {
             self.stop_is_coming() || self.released
         } else {
             self.stop_is_coming() && connections > 0
@@ -81,15 +83,29 @@ impl Decision {
             Waiting if self.policy.handoff.method == Method::Reset => Resetting,
             Waiting | Inspecting | Inspected(_) if self.readiness.is_stopping() => Waiting,
             Waiting if self.timers.ran_out(Timer::Signal) => return Err(NoRestart::SignalIgnored),
+            // Only Pods of a brief relisting are left, and an operator may be at work on the host.
+            Waiting
+                if self.can_leave_service()
+                    && !self.restarts.has_signalled()
+                    && (!self.stop_is_coming() || self.restarts.has_restarted()) =>
+            {
+                if self.awaits_service() {
+                    Waiting
+                } else {
+                    Resetting
+                }
+            }
             // In `Signalling`, the apiserver was replaced before the signal could be sent.
             Waiting | Signalling(_) if !self.restarts.has_signalled() => Inspecting,
-            Inspected(apiserver) => match self.restarts.choose(apiserver, &self.timers)? {
-                Some(target) => {
-                    self.restarts.record_signal(&mut self.timers);
-                    Signalling(target)
+            Inspected(apiserver) => {
+                match (self.restarts).choose(apiserver, self.service_at_signal(), &self.timers)? {
+                    Some(target) => {
+                        self.restarts.record_signal(&mut self.timers);
+                        Signalling(target)
+                    }
+                    None => step,
                 }
-                None => step,
-            },
+            }
             same => same,
         })
     }

@@ -143,7 +143,7 @@ impl Decision {
             holds: Holds::default(),
             service: ServiceView {
                 has_policy: memory.service_policy.then_some(true),
-                is_listed: false,
+                ..ServiceView::default()
             },
             address: Address::Elsewhere,
             streams: Streams::MayRemain,
@@ -275,6 +275,8 @@ impl Decision {
             Observation::Resetting(reset) => self.see_reset_begin(&reset),
             Observation::ResetEnded(reset) => self.see_reset_end(&reset),
             Observation::ServicePolicy(is_there) => self.service.has_policy = Some(is_there),
+            Observation::RightToLeave(leave) => self.service.leave = leave,
+            Observation::LeftService => self.see_leaving(),
             Observation::HoldsAddress(address) => self.see_address(address),
             Observation::Roster(roster) => self.see_roster(&roster),
             Observation::WellPeers(well) => self.shedding.see_well_peers(well, &mut self.timers),

@@ -1,17 +1,19 @@
 //! Judges whether the `kubernetes` Service still sends Pods to this member, and orders who is kept
 //! out of it.
 //!
-//! An apiserver leaves the Service at SIGTERM, and lists itself again once it has restarted. Only
-//! the Service policy keeps it out, so only with that policy does a drain wait for the Service.
+//! A member leaves the Service by a write, or with no right to do that, at SIGTERM. The apiservers
+//! then try to list it again. Only the Service policy keeps it out, so only with that policy does
+//! a drain wait for the Service.
 
 use std::time::Duration;
 
 use super::Decision;
+use crate::handoff::ServiceAtSignal;
 use crate::paths::Pods;
 use crate::peer::{Peer, PeerInputs};
-use crate::roster::RosterInputs;
+use crate::roster::{Listing, RosterInputs};
 use crate::timers::{PeerTimer, Timer};
-use crate::{Cause, Probe, Roster, Stage, Unlist};
+use crate::{Cause, Leave, Pool, Probe, Roster, Stage, Unlist};
 
 /// How long a withdrawn peer is kept out after its last answer. The apiservers go on listing a dead
 /// one until its lease in etcd ends, after 15 s.
@@ -49,6 +51,32 @@ impl Decision {
         self.service.is_listed = is_listed;
     }
 
+    /// The write may have found it in the slice alone, which the roster does not show.
+    pub(super) fn see_leaving(&mut self) {
+        self.service.is_listed = true;
+        self.see_listing(false);
+    }
+
+    /// It has the right to leave by a write, and Pods would still have a member that works.
+    pub(super) fn can_leave_service(&self) -> bool {
+        let takes_pods = |peer: &Peer| {
+            let (pool, stage) = peer.judge(self.peer_inputs());
+            peer.listing == Listing::Listed && pool != Pool::Out && stage == Stage::Staying
+        };
+        self.service.leave.is_some()
+            && self.can_be_kept_out_of_service()
+            && self.peers.all.values().any(takes_pods)
+    }
+
+    /// A bare mark may be taken back, so it leaves only for a stop.
+    pub(super) fn leaves_service(&self) -> bool {
+        let is_time = self.service.leave == Some(Leave::First) || self.state.let_go().is_some();
+        is_time
+            && self.is_out()
+            && (self.stop_is_coming() || self.must_stop())
+            && self.can_leave_service()
+    }
+
     /// A member that stops could not take its request back, and the Service may need that peer then.
     pub(super) fn can_unlist_peers(&self) -> bool {
         self.service.has_policy == Some(true) && !self.is_shadow() && !self.must_stop()
@@ -70,16 +98,33 @@ impl Decision {
         self.service.is_listed || self.timers.is_running(Timer::ServiceMargin)
     }
 
-    /// An apiserver that cannot be restarted never leaves the Service, so that is not waited for.
-    /// One that hangs leaves when its lease in etcd ends.
+    fn has_way_out_of_service(&self) -> bool {
+        self.restarts.failure.is_none() || self.can_leave_service()
+    }
+
+    /// A member with no way out of the Service does not wait for it. An apiserver that hangs leaves
+    /// when its lease in etcd ends.
     pub(super) fn awaits_service(&self) -> bool {
         let will_leave =
-            self.restarts.failure.is_none() || self.readiness.last == Some(Probe::NoAnswer);
+            self.has_way_out_of_service() || self.readiness.last == Some(Probe::NoAnswer);
         self.is_kept_out_of_service() && will_leave && self.may_get_pods()
     }
 
     pub(super) fn must_leave_service(&self) -> bool {
         self.awaits_service() && self.service.is_listed
+    }
+
+    /// What a signal to the apiserver would find.
+    pub(super) fn service_at_signal(&self) -> ServiceAtSignal {
+        if !self.is_kept_out_of_service() {
+            ServiceAtSignal::TakesItBack
+        } else if self.service.is_listed && !self.can_leave_service() {
+            ServiceAtSignal::Listed
+        } else if self.may_get_pods() {
+            ServiceAtSignal::Leaving(self.policy.handoff.service_margin)
+        } else {
+            ServiceAtSignal::Left
+        }
     }
 
     /// A node's proxy and its Pods come from one address, and only the proxy tries another member.
@@ -101,7 +146,7 @@ impl Decision {
     pub(super) fn pods(&self) -> Pods {
         if (self.is_kept_out_of_service() || self.is_restarting()) && !self.may_get_pods() {
             Pods::HaveStopped
-        } else if self.can_be_kept_out_of_service() && self.restarts.failure.is_none() {
+        } else if self.can_be_kept_out_of_service() && self.has_way_out_of_service() {
             Pods::ComeUntilHandoff
         } else {
             Pods::KeepComing
@@ -116,6 +161,7 @@ impl Decision {
         Unlist {
             this_member: self.is_kept_out_of_service(),
             peers: withdrawn.map(|(agent, _)| agent.ip()).collect(),
+            leaves: self.leaves_service() && self.may_get_pods(),
         }
     }
 }

@@ -172,7 +172,7 @@ impl Decision {
     }
 
     fn endpoints_interval(&self) -> Duration {
-        let stop_depends_on_it = self.state.let_go().is_some()
+        let stop_depends_on_it = (self.state.let_go().is_some() || self.leaves_service())
             && self.is_kept_out_of_service()
             && (self.must_stop() || !self.holds.all().is_empty());
         let is_in_doubt =

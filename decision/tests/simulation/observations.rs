@@ -1,7 +1,7 @@
 //! The rarer observations, and a test that the simulation can send every kind.
 
 use drainward_decision::{EvidenceKind, ObservationKind, Phase, Release};
-use drainward_simulation::{Agents, Clients, Floating, World};
+use drainward_simulation::{Agents, Clients, Floating};
 use strum::VariantArray;
 
 use super::Action::*;
@@ -56,10 +56,10 @@ fn every_kind_of_observation_is_sent() {
         has_kube_vip: true,
         clients: Clients::default(),
     };
-    let mut cluster = start(World {
-        floating: Some(floating),
-        ..GATE.world()
-    });
+    let mut world = GATE.world();
+    world.floating = Some(floating);
+    (world.service.has_policy, world.service.may_leave) = (true, true);
+    let mut cluster = start(world);
     for action in [
         FailReadyz(1, true),
         FailReadyz(1, false),

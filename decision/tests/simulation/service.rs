@@ -100,3 +100,72 @@ fn a_member_that_is_resumed_is_listed_again() {
     cluster.run_until(15, |cluster| cluster.is_listed(0));
     cluster.assert_unharmed();
 }
+
+/// The members may leave by a write, and their apiservers have no flag.
+fn with_no_flags() -> World {
+    let mut world = with_pods(true);
+    world.service.may_leave = true;
+    (
+        world.apiservers.ends_watches,
+        world.apiservers.shutdown_delay,
+    ) = (false, 0);
+    world
+}
+
+#[test]
+fn a_member_that_may_leave_protects_pods_with_no_flag_however_quick_its_balancer_is() {
+    for (may_leave, interval) in [(true, 500), (true, 10_000), (false, 500)] {
+        let mut world = with_no_flags();
+        world.service.may_leave = may_leave;
+        world.balancers[0].monitor.interval = interval;
+        let mut cluster = start(world);
+        cluster.act(Replace(0));
+        cluster.finish_stops();
+        cluster.run(30);
+        assert_eq!(cluster.release(0), Some(Release::Drained));
+        assert_eq!(cluster.lost() == 0, may_leave, "{}", cluster.describe());
+        assert_eq!(sigterms(&cluster), usize::from(may_leave));
+    }
+}
+
+#[test]
+fn it_leaves_as_it_withdraws_for_a_stop_but_under_cilium_only_after_the_balancer_has_let_go() {
+    for has_cilium in [false, true] {
+        let mut world = with_no_flags();
+        world.service.has_cilium = has_cilium;
+        let mut cluster = start(world);
+        cluster.act(Drain(0, 90));
+        cluster.run_until(30, |cluster| !cluster.is_listed(0));
+        assert_eq!(cluster.pool().contains(&0), !has_cilium);
+        cluster.finish_stops();
+        cluster.assert_unharmed();
+    }
+}
+
+#[test]
+fn a_bare_cordon_and_a_deferred_withdrawal_leave_the_member_listed() {
+    let mut cluster = start(with_no_flags());
+    cluster.act(Cordon(0));
+    cluster.act(Cordon(1));
+    cluster.run(30);
+    cluster.act(Drain(2, 30));
+    cluster.run(20);
+    assert_eq!(cluster.agent(2).phase, Phase::Serving);
+    assert!((0..3).all(|member| cluster.is_listed(member)));
+}
+
+#[test]
+fn a_relisting_of_a_member_that_may_leave_restarts_nothing() {
+    let mut cluster = start(with_no_flags());
+    cluster.act(Drain(0, 90));
+    cluster.finish_stops();
+    for _ in 0..4 {
+        cluster.run(30);
+        cluster.act(Relist(0));
+        cluster.run_until(1, |cluster| cluster.agent(0).phase == Phase::HandingOff);
+        cluster.run_until(10, |cluster| cluster.agent(0).phase == Phase::Drained);
+        assert!(!cluster.pool_of(Path::Service).has(0));
+    }
+    assert_eq!((sigterms(&cluster), cluster.sessions_on(0)), (1, 0));
+    cluster.assert_unharmed();
+}

@@ -64,6 +64,63 @@ spec:
       matchExpressions:
         - { key: node-role.kubernetes.io/control-plane, operator: Exists }
 ---
+# A member that is about to stop removes itself from the Service. RBAC cannot say "remove only", so
+# this policy does: a kubelet's credential may drop its own addresses, but not the last one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drainward-leave
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", discovery.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [endpoints, endpointslices]
+        resourceNames: [kubernetes]
+  matchConditions:
+    # So it can never block an apiserver.
+    - name: kubelet
+      expression: request.userInfo.?username.orValue('').startsWith('system:node:')
+  variables:
+    # Each is the old object's, then the new one's. The slice has no subsets.
+    - name: holders
+      expression: '[dyn(oldObject), dyn(object)].map(one, has(one.subsets) ? one.subsets[0] : one)'
+    - name: listed
+      expression: variables.holders.map(one, one.?endpoints.orValue(one.?addresses.orValue([])))
+    - name: removed
+      expression: >-
+        variables.listed[0].filter(one, !(one in variables.listed[1]))
+        .map(one, has(one.ip) ? one.ip : one.addresses[0])
+  validations:
+    - message: a member may only remove addresses from the kubernetes Service
+      expression: >-
+        variables.listed[1].all(one, one in variables.listed[0]) &&
+        size(dyn(object).?subsets.orValue([])) == size(dyn(oldObject).?subsets.orValue([])) &&
+        size(dyn(object).?subsets.orValue([])) <= 1 &&
+        variables.holders[0].?ports == variables.holders[1].?ports &&
+        variables.holders[0].?notReadyAddresses == variables.holders[1].?notReadyAddresses &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+    - message: the last address stays in the kubernetes Service
+      expression: size(variables.listed[1]) > 0
+    # Each member has a Role that names its addresses.
+    - message: a member may only remove its own address from the kubernetes Service
+      expression: >-
+        variables.removed.all(ip, authorizer.group('drainward.io').resource('addresses')
+        .namespace(request.namespace).name(ip).check('remove').allowed())
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drainward-leave
+spec:
+  policyName: drainward-leave
+  validationActions: [Deny]
+---
 # An agent has its kubelet's credential. This lets it see that the policy is there.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -82,3 +139,14 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drainward-service }
 subjects:
   - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes" }
+---
+# Only members are bound to this, each by name. It comes and goes with the policy that limits it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainward-leave
+rules:
+  - apiGroups: ["", discovery.k8s.io]
+    resources: [endpoints, endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get, patch]

@@ -11,6 +11,7 @@ use crate::agent::Parts;
 use crate::api::{Failure, dial};
 use crate::base::kernel::process::{ApiserverProcess, WATCH_GRACE_FLAG, ends_its_watches};
 use crate::config::{Config, Handoff};
+use crate::decision::ServiceView;
 use crate::protocol::status::Status;
 
 /// The findings when no agent answers.
@@ -115,7 +116,12 @@ pub fn check_capabilities(
     }
 }
 
-pub fn shutdown_flags(arguments: Option<&[String]>, is_static_pod: bool) -> Problem {
+pub fn shutdown_flags(
+    arguments: Option<&[String]>,
+    service: ServiceView,
+    is_static_pod: bool,
+) -> Problem {
+    let fix = hold_checks::fix_for_flag(&format!("{WATCH_GRACE_FLAG}=5s"), is_static_pod);
     match arguments {
         None => Check::ShutdownFlags.unknown(
             "neither the apiserver's process nor its Pod can be seen",
@@ -124,11 +130,15 @@ pub fn shutdown_flags(arguments: Option<&[String]>, is_static_pod: bool) -> Prob
         Some(arguments) if ends_its_watches(arguments) => {
             Check::ShutdownFlags.ok("the apiserver ends its watches when it stops")
         }
+        Some(_) if service.leave.is_some() => Check::ShutdownFlags.warning(
+            format!("the apiserver runs without {WATCH_GRACE_FLAG}, so a handoff waits 20 s and then resets its watches"),
+            &fix,
+        ),
         Some(_) => Check::ShutdownFlags.fault(
             format!(
                 "the apiserver runs without {WATCH_GRACE_FLAG}, so its watches break when it stops"
             ),
-            &hold_checks::fix_for_flag(&format!("{WATCH_GRACE_FLAG}=5s"), is_static_pod),
+            &fix,
         ),
     }
 }

@@ -12,7 +12,7 @@ pub(super) mod periodic;
 mod service;
 pub(super) mod unheld_drain;
 
-use super::report;
+use super::{report, signal};
 use crate::agent::Parts;
 use crate::base::kernel::{self, process::ApiserverProcess};
 use crate::protocol::problem::{Check, Problem};
@@ -29,12 +29,13 @@ pub struct Examination {
 
 pub(super) async fn examine(parts: &Parts) -> Examination {
     let (config, status) = (&parts.config, report::status(parts));
-    let (before, address) = (parts.decision.snapshot(), parts.local.address().await);
-    let ((mut findings, pods), reach, peers, has_policy, floating, process) = tokio::join!(
+    let address = parts.local.address().await;
+    let ((mut findings, pods), reach, peers, _, floating, process) = tokio::join!(
         access::examine(parts, &status),
         host::ports_and_tls(parts),
         peers::examine(config, &status),
-        service::has_policy(parts, &before),
+        // The policy may have been applied a moment ago.
+        signal::service::refresh(parts),
         balancer::floating(parts),
         kernel::ask(move || ApiserverProcess::listening_on(address)),
     );
@@ -50,8 +51,8 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     let (holds, held) = hold_checks::examine(config, &status, detection, pods);
     let is_static_pod = held.restart.is_some();
     findings.extend(holds);
-    findings.push(host::shutdown_flags(arguments, is_static_pod));
-    let service = service::examine(config, has_policy, arguments, is_static_pod);
+    findings.push(host::shutdown_flags(arguments, now.service, is_static_pod));
+    let service = service::examine(config, now.service, arguments, is_static_pod);
     findings.extend(service);
 
     let quiet = parts.checks.quiet_for();

@@ -1,36 +1,17 @@
 //! Whether Pods, which reach the apiserver through the `kubernetes` Service, are protected.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
-
 use super::{Check, Problem, hold_checks};
-use crate::agent::Parts;
-use crate::agent::signal::service;
-use crate::base::kernel::process::flag;
-use crate::base::text::duration;
+use crate::base::kernel::process::{DELAY_FLAG, shutdown_delay};
 use crate::config::{Config, Handoff};
-use crate::decision::{Probe, Snapshot};
+use crate::decision::ServiceView;
 use crate::protocol::problem::APPLY_CLUSTER_OBJECTS;
 
 const CHECK: Check = Check::Service;
-const DELAY_FLAG: &str = "--shutdown-delay-duration";
-const TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Asks again, since the policy may have been applied a moment ago.
-pub async fn has_policy(parts: &Parts, now: &Snapshot) -> Option<bool> {
-    // An apiserver that is still starting refuses what it will allow later.
-    if parts.config.pod.is_some() || now.last_probe != Some(Probe::Ready) {
-        return now.service.has_policy;
-    }
-    let answer = timeout(TIMEOUT, service::ask(parts)).await;
-    answer.ok().flatten().or(now.service.has_policy)
-}
 
 /// One finding for each thing that is missing, since their fixes differ.
 pub fn examine(
     config: &Config,
-    has_policy: Option<bool>,
+    service: ServiceView,
     arguments: Option<&[String]>,
     is_static_pod: bool,
 ) -> Vec<Problem> {
@@ -43,7 +24,10 @@ pub fn examine(
         let why = "only a restart takes an apiserver out of the kubernetes Service";
         return vec![unprotected(why, "set handoff to restart")];
     }
-    let policy = match has_policy {
+    if service.leave.is_some() {
+        return vec![CHECK.ok("the member leaves the kubernetes Service before it stops")];
+    }
+    let policy = match service.has_policy {
         Some(true) => None,
         Some(false) => Some(unprotected(
             "the cluster has no Service policy (the admission policy drainward-service, with its \
@@ -56,10 +40,12 @@ pub fn examine(
         )),
     };
     let wanted = format!("{DELAY_FLAG}={}", config.service_margin);
-    let delay = match arguments.map(|all| flag(all, DELAY_FLAG).and_then(duration)) {
-        Some(Some(delay)) if !delay.is_zero() => None,
+    let delay = match arguments.map(shutdown_delay) {
+        Some(delay) if !delay.is_zero() => None,
         Some(_) => Some(unprotected(
-            &format!("the apiserver runs without {DELAY_FLAG}"),
+            &format!(
+                "the apiserver runs without {DELAY_FLAG}, and the agent may not remove it from the Service"
+            ),
             &hold_checks::fix_for_flag(&wanted, is_static_pod),
         )),
         None => Some(CHECK.unknown(

@@ -4,6 +4,7 @@ pub mod annotations;
 pub mod events;
 pub mod gate;
 pub mod journal;
+pub mod leaving;
 pub mod logind;
 pub mod process;
 pub mod resetter;

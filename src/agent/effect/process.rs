@@ -4,7 +4,7 @@ use std::io;
 
 use crate::agent::Parts;
 use crate::base::kernel;
-use crate::base::kernel::process::{ApiserverProcess, Process, ends_its_watches};
+use crate::base::kernel::process::{ApiserverProcess, Process, ends_its_watches, shutdown_delay};
 use crate::decision::{Inspection, Observation, ProcessOrder, Snapshot, Target};
 use crate::service::Topic;
 
@@ -17,6 +17,7 @@ pub async fn obey(parts: &Parts) {
             ProcessOrder::Inspect => {
                 let found = kernel::ask(apiserver).await.map(|apiserver| Inspection {
                     ends_watches: ends_its_watches(&apiserver.arguments),
+                    shutdown_delay: shutdown_delay(&apiserver.arguments),
                     is_in_container: apiserver.is_in_container,
                 });
                 Observation::Inspected(found.map_err(|error| error.to_string()))
@@ -56,9 +57,12 @@ pub fn notice(now: &Snapshot) -> Option<String> {
         .no_restart
         .as_ref()
         .filter(|_| now.phase.is_withdrawn())?;
+    let effect = match now.service.leave {
+        Some(_) => "",
+        None => ", which leaves it in the kubernetes Service",
+    };
     Some(format!(
-        "the apiserver is not restarted, since {why}; resetting its connections instead, which \
-         leaves it in the kubernetes Service"
+        "the apiserver is not restarted, since {why}; resetting its connections instead{effect}"
     ))
 }
 

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::connections::own_addresses;
 use crate::agent::Parts;
 use crate::agent::handle::yield_to_checks;
+use crate::api::service::ENDPOINTS;
 use crate::api::{Connection, first_answer};
 use crate::base::kernel;
 use crate::config::MEMBERS;
@@ -17,7 +18,6 @@ use crate::decision::{Observation, Roster, RosterProblem, Snapshot};
 use crate::protocol::problem::Problem;
 use crate::service::Topic;
 
-const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes";
 const TIMEOUT: Duration = Duration::from_secs(2);
 const KNOWN_STAND: &str = "the members already known stand, and --peer can name them";
 

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use procfs::ProcError;
 use procfs::process::{FDTarget, Process as Entry};
@@ -14,6 +15,7 @@ use crate::base::text::one_line;
 
 /// Without it, watches keep a stopping apiserver for a minute and then break.
 pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
+pub const DELAY_FLAG: &str = "--shutdown-delay-duration";
 const NAME: &str = "kube-apiserver";
 const PTRACE: &str = "CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it";
 
@@ -195,6 +197,11 @@ pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
         "" => arguments.get(index + 1).map(String::as_str),
         rest => rest.strip_prefix('='),
     })
+}
+
+pub fn shutdown_delay(arguments: &[String]) -> Duration {
+    let delay = flag(arguments, DELAY_FLAG).and_then(crate::base::text::duration);
+    delay.unwrap_or_default()
 }
 
 pub fn ends_its_watches(arguments: &[String]) -> bool {

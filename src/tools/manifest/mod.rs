@@ -4,6 +4,7 @@ mod haproxy;
 mod hook_and_guard;
 mod needs;
 mod quote;
+mod service_policy;
 mod static_pod;
 mod systemd;
 
@@ -16,9 +17,8 @@ use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
 pub use hook_and_guard::patch as kubeadm_patch;
 pub use needs::{check_state_dir, flags, for_a_node};
+pub use service_policy::{SERVICE_POLICY, right_to_leave};
 pub use static_pod::render as static_pod;
-
-pub const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
 
 /// The name that `scripts/image` gives. No public registry is asked for it.
 pub const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));
@@ -35,6 +35,9 @@ pub struct ManifestArgs {
     /// With guard and cluster: how many members there are [default: as many as are known, else 3]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
     pub members: Option<usize>,
+    /// With service-policy and cluster: let this member leave the Service; `install` does so itself
+    #[arg(long, value_name = "NODE=ADDRESS", value_parser = service_policy::member)]
+    may_leave: Vec<service_policy::Member>,
     /// A YAML file of settings, which become flags in the output
     #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
     pub config: Option<OsString>,
@@ -85,9 +88,10 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
     let named = Some(config.peer.len()).filter(|count| *count > 0);
     let members = options.members.or(named).unwrap_or(3);
     let guard = || hook_and_guard::guard(&config, &options.image, members);
+    let policy = || service_policy::render(&options.may_leave);
     Ok(match options.kind {
-        ManifestKind::Cluster => format!("{}---\n{SERVICE_POLICY}", guard()),
-        ManifestKind::ServicePolicy => SERVICE_POLICY.into(),
+        ManifestKind::Cluster => format!("{}---\n{}", guard(), policy()),
+        ManifestKind::ServicePolicy => policy(),
         ManifestKind::StaticPod => static_pod::render(&config, &options.image),
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),
         ManifestKind::KubeadmPatch => hook_and_guard::patch(&config),

@@ -1,6 +1,7 @@
 //! Obeys the decision's orders, and reports what happened.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use drainward_decision::{Count, Inspection, Observation, Pace, ProcessOrder, Reset, Target};
 use ipnet::IpNet;
@@ -80,6 +81,12 @@ impl Agent {
             member.node.unlists =
                 (peers.chain(unlist.this_member.then_some(self.member))).collect();
         }
+        let rest = cluster.service.listed.less(Members::only(self.member));
+        if unlist.leaves && !member.is_blind && rest != cluster.service.listed && !rest.is_empty() {
+            cluster.write_endpoints(rest);
+            self.tell(cluster.now, Observation::LeftService);
+            return cluster.now;
+        }
         if let Some(order) = self.snapshot.orders.process {
             self.signal(order, cluster);
         }
@@ -113,6 +120,7 @@ impl Agent {
         let observation = match order {
             ProcessOrder::Inspect => Observation::Inspected(apiserver.map(|()| Inspection {
                 ends_watches: cluster.world.apiservers.ends_watches,
+                shutdown_delay: Duration::from_millis(cluster.world.apiservers.shutdown_delay),
                 is_in_container: true,
             })),
             ProcessOrder::Signal(Target::KubeVip) => {

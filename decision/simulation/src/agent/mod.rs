@@ -182,8 +182,9 @@ impl Cluster {
             agent.find_endpoint(self);
         }
         self.members[index].agent = Some(agent);
-        let has_policy = self.world.service.has_policy;
-        self.tell(index, Observation::ServicePolicy(has_policy));
+        let service = self.world.service;
+        self.tell(index, Observation::ServicePolicy(service.has_policy));
+        self.tell(index, Observation::RightToLeave(service.leave()));
         self.show_node(index);
         self.open_hold(index);
     }

@@ -45,6 +45,7 @@ fn any_one_fault_with_every_kind_of_observation() {
         Prestop,
         PodStops,
         Relist,
+        MayLeave,
         Alias,
         Stall,
         AddressComes,

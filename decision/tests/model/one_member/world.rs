@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use drainward_decision::{
     Answer, BalancerPolicy, Blocker, Cause, Content, Decision, Drain, Files, HandoffPolicy,
-    HoldKind, Inspection, Memory, Monitor, Object, Observation, ObservationKind, Phase, Policy,
-    Probe, ProcessOrder, Reading, Release, Reset, Revision, Roster, Snapshot, Target, Timeouts,
+    HoldKind, Inspection, Leave, Memory, Monitor, Object, Observation, ObservationKind, Phase,
+    Policy, Probe, ProcessOrder, Reading, Release, Reset, Revision, Roster, Snapshot, Target,
+    Timeouts,
 };
 
 use super::{
@@ -91,6 +92,7 @@ pub enum Fault {
     PodStops,
     /// Another apiserver's write lists this one, in spite of the policy.
     Relist,
+    MayLeave,
     /// The peer's address leaves the Endpoints, and turns out to lead to this member.
     Alias,
     /// The agent is frozen for as long as a hold lasts.
@@ -375,6 +377,10 @@ impl<'a> Step<'a> {
                 probe: world.apiserver.probe(),
                 took: Duration::ZERO,
             },
+            Job::Endpoints if orders.unlist.leaves && world.listing != Listing::Unlisted => {
+                world.listing = Listing::Unlisted;
+                Observation::LeftService
+            }
             Job::Endpoints => {
                 if world.listing == Listing::JustListed {
                     world.listing = Listing::Listed;
@@ -418,6 +424,7 @@ impl<'a> Step<'a> {
             ProcessOrder::Inspect => {
                 let inspection = Inspection {
                     ends_watches: true,
+                    shutdown_delay: Duration::MAX,
                     is_in_container: true,
                 };
                 Observation::Inspected(outcome.map(|()| inspection))
@@ -554,6 +561,7 @@ impl<'a> Step<'a> {
             },
             Fault::GateLapsed => Observation::GateLapsed,
             Fault::GateLeaked => Observation::GateLeaked,
+            Fault::MayLeave => Observation::RightToLeave(Some(Leave::First)),
             _ => return None,
         })
     }
