@@ -3,6 +3,7 @@
 //! Each agent keeps a report in an annotation on its Node, and writes it only when it changes. An
 //! old report says nothing of whether its agent lives, so this asks each agent for a new one.
 
+mod cilium;
 mod judge;
 mod survey;
 #[cfg(test)]
@@ -60,7 +61,13 @@ async fn last_verdict(options: &ClusterArgs) -> Result<Verdict, String> {
     loop {
         let survey = survey::take(config.clone(), options.timeout.0).await;
         let now = jiff::Timestamp::now();
-        let verdict = survey.map(|nodes| judge::judge(&nodes, now, options.max_withdrawn));
+        let mut verdict = survey.map(|nodes| judge::judge(&nodes, now, options.max_withdrawn));
+        if let Ok(verdict) = &mut verdict
+            && let Some(warning) = cilium::examine(config.clone()).await
+        {
+            verdict.problems.add(None, &warning);
+            verdict.level = verdict.level.max(Level::Warning);
+        }
         let passes = (verdict.as_ref()).is_ok_and(|one| exit_code(one, options.strict) == 0);
         if passes || Instant::now() >= deadline {
             return verdict;
