@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::doctor::{periodic, unheld_drain};
-use super::effect::{annotations, leaving, logind, process, resetter, unlisting};
+use super::effect::{annotations, guard, leaving, logind, process, resetter, unlisting};
 use super::ports::Ports;
 use super::report::publisher;
 use super::{Parts, signal};
@@ -39,6 +39,7 @@ pub fn start(parts: &'static Parts, bound: Ports) -> JoinSet<()> {
     tasks.spawn(process::report(parts));
     tasks.spawn(unlisting::run(parts));
     tasks.spawn(leaving::run(parts));
+    tasks.spawn(guard::run(parts));
     tasks.spawn(resetter::run(parts));
     tasks.spawn(annotations::run(parts));
     if parts.config.logind {

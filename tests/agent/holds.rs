@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::kubelet::{self, PODS};
 use crate::lab::{self, API_PORT, Agent, Api, Cli, Lab, Timing, stays, wait_until};
 use crate::support::{
     SECOND, assert_has, causes, keeps_failing, lone, open_connection, passes, serving, transitions,
@@ -74,9 +75,16 @@ fn a_guard_holds_a_marked_members_drain_and_never_marks() {
         evicted_guard(&agent, &[]).wait().ok();
         assert_eq!(transitions(&agent), ["serving"]);
 
+        // No kubelet runs, so only the agent can delete the evicted Pod.
+        let pod = format!("{PODS}/drainward-guard-cp1");
+        kubelet::show(&lab, lab.member("cp1"), "drainward-guard");
+        lab.api.delete(&pod);
         let (started, guard) = (Instant::now(), evicted_guard(&agent, &[]));
         lab.api.cordon("cp1");
+        agent.wait_phase("withdrawing");
+        assert!(lab.api.find(&pod).is_some());
         ends_after(guard, started, 4 * SECOND, 0);
+        wait_until("the guard's Pod to go", || lab.api.find(&pod).is_none());
         assert_eq!(causes(&agent.status()), ["cordon"]);
         assert_eq!(agent.phase(), "drained");
         lab.api.uncordon("cp1");

@@ -217,7 +217,7 @@ async fn pods(
     Some(pods)
 }
 
-async fn guards(connection: &mut Connection, node: &Name) -> Result<Vec<Pod>, Failure> {
+pub async fn guards(connection: &mut Connection, node: &Name) -> Result<Vec<Pod>, Failure> {
     // From the apiserver's cache, since etcd would have to read every Pod.
     let guards = (ListParams::default().match_any())
         .fields(&format!("spec.nodeName={node}"))

@@ -17,6 +17,7 @@ use crate::agent::Parts;
 use crate::base::kernel::{self, process::ApiserverProcess};
 use crate::protocol::problem::{Check, Problem};
 use crate::protocol::report::StopsHeld;
+pub(super) use access::guards;
 pub use host::without_agent;
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod events;
 pub mod gate;
+pub mod guard;
 pub mod journal;
 pub mod leaving;
 pub mod logind;
