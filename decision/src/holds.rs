@@ -18,7 +18,7 @@ pub enum HoldKind {
     /// `drain --wait`. When it times out, its caller gets an error and stops nothing.
     Command,
     /// The apiserver's preStop hook, which also marks the member. It waits only until the balancer
-    /// has let go, since the SIGTERM that follows does the handoff.
+    /// and the Service have let go, since the SIGTERM that follows does the handoff.
     Prestop { listener: Option<u32> },
     /// The guard. It is evicted right after a cordon, which the agent may not have seen yet.
     Guard,
@@ -31,7 +31,7 @@ pub enum HoldKind {
 #[strum(serialize_all = "kebab-case")]
 pub enum Release {
     Drained,
-    /// The balancer has let go, which is all that the preStop hook waits for.
+    /// No new client comes, which is all that the preStop hook waits for.
     LetGo,
     Deadline,
     /// Shadow mode holds nothing.
@@ -70,6 +70,8 @@ pub struct HoldInputs {
     pub is_marked: Option<bool>,
     /// Canaries that were sent for the waiting stop are not back yet.
     pub awaits_canaries: bool,
+    /// The member is leaving the Service by a write, and Pods may still come.
+    pub awaits_pods: bool,
     /// Why a preStop hook has nothing to gain by waiting.
     pub hook_is_useless: Option<Release>,
 }
@@ -143,7 +145,7 @@ impl Holds {
             let release = match (now.phase, now.hook_is_useless) {
                 _ if now.shadow => Release::Shadow,
                 (Phase::Drained, _) if is_sure => Release::Drained,
-                (Phase::HandingOff, _) if is_sure && is_hook => Release::LetGo,
+                (Phase::HandingOff, _) if is_sure && is_hook && !now.awaits_pods => Release::LetGo,
                 _ if !now.is_marked.unwrap_or(hold.kind == HoldKind::Guard) => Release::Unmarked,
                 (_, Some(why)) if is_hook => why,
                 _ if is_over => Release::Deadline,

@@ -174,6 +174,7 @@ impl Decision {
             shadow: self.is_shadow(),
             is_marked: (!self.guard_awaits_node()).then(|| self.marks.any()),
             awaits_canaries: self.paths.canaries.is_awaited(),
+            awaits_pods: self.is_leaving_service(),
             hook_is_useless,
         }
     }

@@ -77,6 +77,10 @@ impl Decision {
             && self.can_leave_service()
     }
 
+    pub(super) fn is_leaving_service(&self) -> bool {
+        self.leaves_service() && self.may_get_pods()
+    }
+
     /// A member that stops could not take its request back, and the Service may need that peer then.
     pub(super) fn can_unlist_peers(&self) -> bool {
         self.service.has_policy == Some(true) && !self.is_shadow() && !self.must_stop()
@@ -161,7 +165,7 @@ impl Decision {
         Unlist {
             this_member: self.is_kept_out_of_service(),
             peers: withdrawn.map(|(agent, _)| agent.ip()).collect(),
-            leaves: self.leaves_service() && self.may_get_pods(),
+            leaves: self.is_leaving_service(),
         }
     }
 }

@@ -169,3 +169,16 @@ fn a_relisting_of_a_member_that_may_leave_restarts_nothing() {
     assert_eq!((sigterms(&cluster), cluster.sessions_on(0)), (1, 0));
     cluster.assert_unharmed();
 }
+
+#[test]
+fn the_hook_of_a_member_that_may_leave_waits_for_pods_behind_a_quick_balancer() {
+    let mut world = with_no_flags();
+    world.apiservers.ends_watches = true;
+    world.balancers[0].monitor.interval = 500;
+    let mut cluster = start(world);
+    cluster.act(ChangeManifest(0));
+    cluster.finish_stops();
+    cluster.run(30);
+    assert_eq!(sigterms(&cluster), 1);
+    cluster.assert_unharmed();
+}
