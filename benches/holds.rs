@@ -89,7 +89,7 @@ fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
     targets.at_most(
         "hold, less the balancer's time",
         longest.beyond_balancer,
-        7.0,
+        3.0,
         " s",
     );
 }

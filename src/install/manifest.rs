@@ -147,6 +147,14 @@ impl Manifest {
         user.is_none_or(|user| user == 0)
     }
 
+    /// Whether its image's tag shows Kubernetes 1.30 or later, which the Service policy needs.
+    pub fn takes_policies(&self) -> bool {
+        let tag = self.container()["image"]
+            .as_str()
+            .and_then(|image| image.split(":v1.").nth(1));
+        tag.and_then(|tag| tag.split('.').next()?.parse().ok()) >= Some(30)
+    }
+
     pub fn is_patched(&self) -> bool {
         (items(&self.pod["spec"]["volumes"]).iter()).any(|volume| volume["name"] == NAME)
     }

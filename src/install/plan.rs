@@ -10,7 +10,7 @@ use super::image::Image;
 use super::manifest::{Manifest, parse_yaml};
 use super::{Fallible, settings};
 use crate::config::{Config, ConfigError};
-use crate::tools::manifest::{IMAGE, kubeadm_patch, static_pod};
+use crate::tools::manifest::{IMAGE, kubeadm_patch, shutdown_delay, static_pod};
 
 /// What runs on the host.
 #[derive(Default)]
@@ -64,7 +64,10 @@ impl fmt::Display for Step {
 
 /// The patch for this apiserver, and the text of kubeadm's file.
 pub fn patch(config: &Config, apiserver: Option<&Manifest>) -> Result<(Manifest, String), String> {
-    let text = kubeadm_patch(config);
+    // Before kubeadm there is no API in which to grant the right to leave.
+    let may_leave = apiserver.is_some_and(Manifest::takes_policies);
+    let own = apiserver.and_then(Manifest::own_delay).unwrap_or_default();
+    let text = kubeadm_patch(config, shutdown_delay(config, may_leave).max(own));
     let patch = Manifest::parse(&text)?;
     if apiserver.is_none_or(Manifest::runs_as_root) {
         return Ok((patch, text));

@@ -254,6 +254,28 @@ fn other_hosts_and_other_agents_are_refused() {
 }
 
 #[test]
+fn the_delay_is_short_only_where_the_member_can_leave_the_service_first() {
+    for (field, delay) in [
+        (
+            "image: mirror.example:5000/kube-apiserver:v1.34.3",
+            "1500ms",
+        ),
+        ("image: kube-apiserver:v1.29.15", "5s"),
+        ("image: kube-apiserver@sha256:0", "5s"),
+        (
+            "image: kube-apiserver:v1.34.3\n    args: [--shutdown-delay-duration=3s]",
+            "3s",
+        ),
+    ] {
+        let text = patched(&with(field)).unwrap().text().unwrap();
+        assert!(
+            text.contains(&format!("--shutdown-delay-duration={delay}\n")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn the_patch_keeps_what_others_added_and_comes_out_byte_for_byte() {
     for text in [
         KUBEADMS.into(),

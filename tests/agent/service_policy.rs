@@ -111,7 +111,8 @@ fn a_worker_cannot_change_the_service_and_a_member_can_only_remove_its_own_addre
             .start();
         let member = lab.member("cp1");
         member.apiserver.start();
-        lab.apply_service_policy_for(&lab.members);
+        lab.apply_service_policy();
+        lab.allow_leaving(member);
         let as_node = |name: &str| {
             let identity = lab
                 .ca

@@ -97,26 +97,28 @@ impl Lab {
         path
     }
 
-    /// Applies `drainward manifest service-policy`, with the right to leave for these members.
-    pub fn apply_service_policy_for(&self, members: &[Member]) {
-        let rights = (members.iter()).map(|one| format!("--may-leave={}={}", one.name, one.ip));
-        let manifest = run(drainward()
-            .args(["manifest", "service-policy"])
-            .args(rights));
-        for object in serde_saphyr::from_multiple::<Value>(&manifest).unwrap() {
+    /// Applies `drainward manifest service-policy`. With it alone, a member leaves the Service only
+    /// at SIGTERM.
+    pub fn apply_service_policy(&self) {
+        self.create_all(&service_policy(&[]));
+    }
+
+    /// Grants the right that `install` does.
+    pub fn allow_leaving(&self, member: &Member) {
+        let mut right = service_policy(&[may_leave(&member.name, member.ip)]);
+        self.create_all(&right.split_off(service_policy(&[]).len()));
+    }
+
+    fn create_all(&self, objects: &[Value]) {
+        for object in objects {
             let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap());
             let plural = format!("{kind}s").to_lowercase().replace("ys", "ies");
             let scope = match object["metadata"]["namespace"].as_str() {
                 Some(namespace) => format!("{version}/namespaces/{namespace}"),
                 None => version.to_owned(),
             };
-            self.api.create(&format!("/apis/{scope}/{plural}"), &object);
+            self.api.create(&format!("/apis/{scope}/{plural}"), object);
         }
-    }
-
-    /// With it alone, a member leaves the Service only at SIGTERM.
-    pub fn apply_service_policy(&self) {
-        self.apply_service_policy_for(&[]);
     }
 
     /// Waits until Endpoints `default/kubernetes` lists every member whose apiserver runs.
@@ -127,6 +129,16 @@ impl Lab {
             running.all(|member| listed.contains(&member.ip.to_string()))
         });
     }
+}
+
+fn service_policy(flags: &[String]) -> Vec<Value> {
+    let manifest = run(drainward().args(["manifest", "service-policy"]).args(flags));
+    serde_saphyr::from_multiple(&manifest).unwrap()
+}
+
+/// The flag of `drainward manifest`.
+pub fn may_leave(node: &str, address: IpAddr) -> String {
+    format!("--may-leave={node}={address}")
 }
 
 pub struct LabBuilder {
@@ -187,8 +199,17 @@ impl LabBuilder {
 
     /// Gives the apiservers the flags of `drainward manifest kubeadm-patch`. They do nothing until
     /// an apiserver is signalled.
-    pub fn patched(mut self) -> Self {
-        let patch = run(drainward().args(["manifest", "kubeadm-patch"]));
+    pub fn patched(self) -> Self {
+        self.patched_with(&[])
+    }
+
+    /// With the short delay that `install` gives, for members that may leave the Service.
+    pub fn patched_by_install(self) -> Self {
+        self.patched_with(&[may_leave("any", crate::BALANCER_V4.into())])
+    }
+
+    fn patched_with(mut self, flags: &[String]) -> Self {
+        let patch = run(drainward().args(["manifest", "kubeadm-patch"]).args(flags));
         let words = patch.split([' ', '"', '\'', ',', '\n', ']']);
         let flags = words.filter(|word| word.starts_with("--shutdown-") && word.contains('='));
         self.apiserver_flags.extend(flags.map(String::from));

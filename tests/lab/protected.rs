@@ -26,21 +26,25 @@ pub struct Protected {
 }
 
 impl Protected {
-    /// The agents get these flags, and no number.
+    /// As `install` leaves them. The agents get these flags, and no number.
     pub fn start(builder: LabBuilder, flags: &[&str]) -> Self {
-        let lab = builder.patched().start();
-        lab.apply_service_policy();
-        Self::on(lab, flags)
+        Self::as_by_the_label(builder.patched_by_install(), flags)
     }
 
     /// The apiservers get no flag, and the members may leave the Service.
     pub fn as_by_the_label(builder: LabBuilder, flags: &[&str]) -> Self {
         let lab = builder.start();
-        lab.apply_service_policy_for(&lab.members);
+        lab.members.iter().for_each(|one| lab.allow_leaving(one));
         Self::on(lab, flags)
     }
 
+    /// The members leave the Service only at SIGTERM.
+    pub fn with_no_right_to_leave(builder: LabBuilder, flags: &[&str]) -> Self {
+        Self::on(builder.patched().start(), flags)
+    }
+
     fn on(mut lab: Lab, flags: &[&str]) -> Self {
+        lab.apply_service_policy();
         let members: Vec<_> = lab.members.drain(..).map(Arc::new).collect();
         let relayed = SocketAddr::from((BALANCER_V4, RELAY_PORT));
         let relay = Relay::start(relayed, members.last().unwrap().address(API_PORT));

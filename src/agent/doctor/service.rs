@@ -41,7 +41,14 @@ pub fn examine(
     };
     let wanted = format!("{DELAY_FLAG}={}", config.service_margin);
     let delay = match arguments.map(shutdown_delay) {
-        Some(delay) if !delay.is_zero() => None,
+        Some(delay) if delay >= config.service_margin.0 => None,
+        // With no policy, the finding above has the same fix.
+        Some(delay) if !delay.is_zero() => policy.is_none().then(|| {
+            let detail = format!(
+                "the agent may not remove the member from the Service, and {DELAY_FLAG} is shorter than service-margin"
+            );
+            CHECK.warning(detail, "run `drainward install` here, and `drainward manifest cluster | kubectl apply -f -`")
+        }),
         Some(_) => Some(unprotected(
             &format!(
                 "the apiserver runs without {DELAY_FLAG}, and the agent may not remove it from the Service"

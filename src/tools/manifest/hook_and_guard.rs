@@ -13,6 +13,9 @@ const RESTART: Duration = Duration::from_mins(1);
 /// kubeadm rolls an upgrade back unless the new apiserver runs within 5 minutes of the change of
 /// its manifest. This leaves 90 s for it to start.
 const MAX_GRACE: Duration = Duration::from_secs(210);
+/// A member that leaves the Service first needs a delay only for a SIGTERM that no hook held. This
+/// covers a kube-proxy that keeps up: it writes its rules once a second.
+const SHORT_DELAY: Duration = Duration::from_millis(1500);
 
 fn seconds(time: Duration) -> u128 {
     time.as_millis().div_ceil(1000)
@@ -33,12 +36,22 @@ pub fn patch_warning(config: &Config) -> Option<String> {
     })
 }
 
-pub fn patch(config: &Config) -> String {
+/// How long the apiserver is to serve after SIGTERM. Every hold lasts that much longer.
+pub fn shutdown_delay(config: &Config, may_leave: bool) -> Duration {
+    let margin = config.service_margin.0;
+    if may_leave {
+        margin.min(SHORT_DELAY)
+    } else {
+        margin
+    }
+}
+
+pub fn patch(config: &Config, delay: Duration) -> String {
     // When several members must stop at once, this one may have to wait for one turn: until
     // another has withdrawn, restarted and been admitted to the pool again.
     let turn = config.detection_time() + RESTART + config.rise_time();
     let grace = seconds((turn + withdrawal(config)).min(MAX_GRACE));
-    let (state, delay) = (yaml_path(&config.state_dir), time(config.service_margin.0));
+    let (state, delay) = (yaml_path(&config.state_dir), time(delay));
     // Unlike a container's arguments, a hook's are not expanded.
     let program = yaml_path(&needs::hook_folder(config).join("drainward"));
     let state_flag = yaml(&format!("--state-dir={}", config.state_dir.display()));

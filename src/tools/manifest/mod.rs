@@ -15,7 +15,7 @@ use clap::{Args, ValueEnum};
 
 use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
-pub use hook_and_guard::patch as kubeadm_patch;
+pub use hook_and_guard::{patch as kubeadm_patch, shutdown_delay};
 pub use needs::{check_state_dir, flags, for_a_node};
 pub use service_policy::{SERVICE_POLICY, right_to_leave};
 pub use static_pod::render as static_pod;
@@ -35,7 +35,7 @@ pub struct ManifestArgs {
     /// With guard and cluster: how many members there are [default: as many as are known, else 3]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
     pub members: Option<usize>,
-    /// With service-policy and cluster: let this member leave the Service; `install` does so itself
+    /// Let this member leave the Service first, as `install` does. It also shortens kubeadm-patch's delay
     #[arg(long, value_name = "NODE=ADDRESS", value_parser = service_policy::member)]
     may_leave: Vec<service_policy::Member>,
     /// A YAML file of settings, which become flags in the output
@@ -94,7 +94,10 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
         ManifestKind::ServicePolicy => policy(),
         ManifestKind::StaticPod => static_pod::render(&config, &options.image),
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),
-        ManifestKind::KubeadmPatch => hook_and_guard::patch(&config),
+        ManifestKind::KubeadmPatch => kubeadm_patch(
+            &config,
+            shutdown_delay(&config, !options.may_leave.is_empty()),
+        ),
         ManifestKind::Systemd => systemd::render(&config),
         ManifestKind::Guard => guard(),
         ManifestKind::Haproxy => haproxy::render(&config),

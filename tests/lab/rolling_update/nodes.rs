@@ -195,6 +195,10 @@ fn manifest(kind: &str, flags: &[String]) -> String {
     run(drainward().args(["manifest", kind]).args(flags))
 }
 
+fn right(machine: &Machine) -> String {
+    crate::cluster::may_leave(&machine.name, machine.host.v4.into())
+}
+
 impl Cluster for KubeadmNodes {
     fn members(&self) -> Vec<Machine> {
         self.members.clone()
@@ -211,7 +215,8 @@ impl Cluster for KubeadmNodes {
                 .system
                 .write(STATIC_POD, static_pod);
         }
-        self.apply(&self.members[0], &manifest("cluster", &[]));
+        let rights: Vec<_> = self.members.iter().map(right).collect();
+        self.apply(&self.members[0], &manifest("cluster", &rights));
         self.members
             .iter()
             .for_each(|member| self.wait_for_guard(member));
@@ -233,7 +238,10 @@ impl Cluster for KubeadmNodes {
         // until an apiserver is signalled.
         if !self.is_bare {
             node.runtime.import(&Kubeadm::image());
-            patch("kube-apiserver-drainward", &manifest("kubeadm-patch", &[]));
+            patch(
+                "kube-apiserver-drainward",
+                &manifest("kubeadm-patch", &[right(&machine)]),
+            );
         }
         if let Some(static_pod) = &self.static_pod {
             node.system.write(STATIC_POD, static_pod);
@@ -246,6 +254,9 @@ impl Cluster for KubeadmNodes {
         let (name, node) = (&machine.name, &self.nodes[&machine.name]);
         self.copy_keys(machine);
         node.kubeadm("join", &kubeadm_config::join_as_member(&machine.host));
+        if self.static_pod.is_some() {
+            self.apply(machine, &manifest("service-policy", &[right(machine)]));
+        }
         self.start_proxy(name, &machine.host);
         self.wait_ready(&["node", name]);
         for component in COMPONENTS.into_iter().chain(["etcd"]) {

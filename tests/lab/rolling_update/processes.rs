@@ -47,7 +47,7 @@ impl Processes {
 
     fn start_with(balancer: &dyn LoadBalancer, in_full: bool) -> Self {
         let builder = Lab::builder().members(3).stacked_etcd().endpoint(VIP);
-        let mut lab = builder.patched().start();
+        let mut lab = builder.patched_by_install().start();
         let members = std::mem::take(&mut lab.members);
         for member in &members {
             balancer.add(&member.name, &member.host);
@@ -131,6 +131,7 @@ impl Cluster for Processes {
             self.lab.apply_service_policy();
         }
         for running in &mut self.members {
+            self.lab.allow_leaving(&running.member);
             let agent = running.agent.insert(start_agent(&running.member, flags));
             running.guard = Some(start_guard(agent));
         }
@@ -155,6 +156,9 @@ impl Cluster for Processes {
         member.apiserver.start();
         self.lab.api.set_server(member.address(API_PORT));
         member.create_node();
+        if agent.is_some() {
+            self.lab.allow_leaving(&member);
+        }
         self.keep_running(member, agent);
     }
 
