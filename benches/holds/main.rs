@@ -6,21 +6,25 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
+mod watches;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
 use lab::{
-    Balancer, Lab, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for,
-    wait_until,
+    Balancer, Lab, LoadBalancer, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT,
+    wait_for, wait_until,
 };
 
-const CASES: [&str; 7] = [
+const CASES: [&str; 8] = [
     "haproxy",
     "amphora",
     "ovn",
     "recipe",
     "five-members",
     "tenfold-load",
+    "watches",
     "fixed-delay",
 ];
 /// Both paths together then have ten times the default load of `drainward measure`.
@@ -77,7 +81,7 @@ fn drain_and_resume(
 }
 
 /// With the gate, behind a TCP monitor of 2 s x 3.
-fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
+fn start(provider: Provider, members: u8) -> (Box<dyn LoadBalancer>, Protected) {
     let balancer = provider.start(Timing::USUAL);
     let site = Protected::start(Lab::builder().members(members).endpoint(VIP), &["--gate"]);
     for member in &site.members {
@@ -85,6 +89,11 @@ fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
     }
     balancer.wait_pool(&site.names());
     site.wait_checkers();
+    (balancer, site)
+}
+
+fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
+    let (balancer, site) = start(provider, members);
     let longest = drain_and_resume(targets, &site, load, |name| balancer.has_in_pool(name));
     targets.at_most(
         "hold, less the balancer's time",
@@ -92,6 +101,51 @@ fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
         3.0,
         " s",
     );
+}
+
+/// One member is drained with a few watches, and then another with thousands.
+fn with_many_watches(targets: &Targets) {
+    let (balancer, site) = start(Provider::Haproxy, 3);
+    site.wait_whole();
+    let clients = site.clients(&site.lab.client, &[]);
+    let beyond_balancer = |index: usize| {
+        let hold = site.drain(index, || balancer.has_in_pool(&site.members[index].name));
+        println!("  {hold}");
+        hold.length.as_secs_f64() - hold.balancer_time().unwrap().as_secs_f64()
+    };
+    let few = beyond_balancer(1);
+    site.uncordon(1);
+    site.wait_back(1);
+    let (counts, is_over) = (watches::start(&site), AtomicBool::new(false));
+    let (many, unready) = std::thread::scope(|scope| {
+        let unready = scope.spawn(|| {
+            let mut count = 0_u32;
+            while !is_over.load(Relaxed) {
+                let others = site.members[1..].iter();
+                count += others
+                    .map(|one| u32::from(!one.apiserver.is_ready()))
+                    .sum::<u32>();
+                std::thread::sleep(Duration::from_millis(250));
+            }
+            count
+        });
+        let many = beyond_balancer(0);
+        counts.wait_until_all_run();
+        is_over.store(true, Relaxed);
+        (many, unready.join().unwrap())
+    });
+    let (resumed, relists) = (counts.resumed.load(Relaxed), counts.relists.load(Relaxed));
+    println!(
+        "  of {} watches, {resumed} were begun again, with {relists} relists",
+        watches::COUNT
+    );
+    assert!(
+        resumed >= watches::COUNT,
+        "some watches were on another member"
+    );
+    targets.at_most("the hold's growth", many - few, 5.0, " s");
+    targets.at_most("failed probes of the others", unready.into(), 0.0, "");
+    targets.none_failed("the balancer's clients", &clients.finish());
 }
 
 fn behind_the_recipe(targets: &Targets) {
@@ -129,6 +183,7 @@ fn main() {
                 "ovn" => behind(targets, Provider::Ovn, 3, &[]),
                 "five-members" => behind(targets, Provider::Haproxy, 5, &[]),
                 "tenfold-load" => behind(targets, Provider::Haproxy, 3, &TENFOLD),
+                "watches" => with_many_watches(targets),
                 "recipe" => behind_the_recipe(targets),
                 _ => with_a_fixed_delay(),
             }
