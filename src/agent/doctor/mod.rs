@@ -31,7 +31,7 @@ pub struct Examination {
 pub(super) async fn examine(parts: &Parts) -> Examination {
     let (config, status) = (&parts.config, report::status(parts));
     let address = parts.local.address().await;
-    let ((mut findings, pods), reach, peers, _, floating, process) = tokio::join!(
+    let ((mut findings, pods), reach, peers, was_asked, floating, process) = tokio::join!(
         access::examine(parts, &status),
         host::ports_and_tls(parts),
         peers::examine(config, &status),
@@ -53,7 +53,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     let is_static_pod = held.restart.is_some();
     findings.extend(holds);
     findings.push(host::shutdown_flags(arguments, now.service, is_static_pod));
-    let service = service::examine(config, now.service, arguments, is_static_pod);
+    let service = service::examine(config, (now.service, was_asked), arguments, is_static_pod);
     findings.extend(service);
 
     let quiet = parts.checks.quiet_for();

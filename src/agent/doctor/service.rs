@@ -11,7 +11,7 @@ const CHECK: Check = Check::Service;
 /// One finding for each thing that is missing, since their fixes differ.
 pub fn examine(
     config: &Config,
-    service: ServiceView,
+    (service, was_asked): (ServiceView, bool),
     arguments: Option<&[String]>,
     is_static_pod: bool,
 ) -> Vec<Problem> {
@@ -42,8 +42,8 @@ pub fn examine(
     let wanted = format!("{DELAY_FLAG}={}", config.service_margin);
     let delay = match arguments.map(shutdown_delay) {
         Some(delay) if delay >= config.service_margin.0 => None,
-        // With no policy, the finding above has the same fix.
-        Some(delay) if !delay.is_zero() => policy.is_none().then(|| {
+        // The right is not stored, so only a fresh answer shows that it is missing.
+        Some(delay) if !delay.is_zero() => (was_asked && policy.is_none()).then(|| {
             let detail = format!(
                 "the agent may not remove the member from the Service, and {DELAY_FLAG} is shorter than service-margin"
             );

@@ -14,6 +14,8 @@ use crate::support::{SECOND, assert_has};
 
 const GRACE: &str = "--shutdown-watch-termination-grace-period=5s";
 const DELAY: &str = "--shutdown-delay-duration=1s";
+const RIGHT: &str =
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/drainward-leave:cp1";
 
 /// Waits until the findings above `unknown` are exactly these, each with words of its own.
 #[track_caller]
@@ -149,7 +151,8 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
         let lab = Lab::builder().members(2).apiserver_flag(GRACE);
         let lab = lab.apiserver_flag(DELAY).start();
         let (member, peer) = (lab.member("cp1"), lab.member("cp2"));
-        let (good, peers_agent) = (member.agent(), peer.agent().start());
+        let good = member.agent().args(&["--service-margin=1s"]);
+        let peers_agent = peer.agent().start();
         let with = |args: &[&str]| good.clone().args(args).start();
         let balancer = lab.balancer(Monitor::Http).start();
         run(drainward().arg("copy-to").arg(member.dir.join("state/bin")));
@@ -228,11 +231,15 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
             &[("capabilities", "fault", "CAP_NET_ADMIN; it cannot restart")],
         );
 
-        let agent = with(&[]);
+        let agent = member.agent().start();
+        finds(&agent, &[("service", "warning", "may not remove")]);
+        lab.allow_leaving(member);
         member.apiserver.restart(&[
             "--shutdown-watch-termination-grace-period=0s",
             "--shutdown-delay-duration=0s",
         ]);
+        finds(&agent, &[("shutdown-flags", "warning", "resets its")]);
+        lab.api.delete(RIGHT);
         let breaks = ("shutdown-flags", "fault", "its watches break");
         let abrupt = ("service", "fault", "without --shutdown-delay-duration");
         finds(&agent, &[breaks, abrupt]);

@@ -26,6 +26,7 @@ impl Scene {
         let agents = all_agents(&lab, &[]);
         for member in &lab.members {
             run(drainward().arg("copy-to").arg(member.dir.join("state/bin")));
+            lab.allow_leaving(member);
             kubelet::mirror(&lab, member, |_| {});
             kubelet::show(&lab, member, "drainward");
         }
