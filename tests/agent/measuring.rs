@@ -1,6 +1,6 @@
 //! `drainward measure` itself. What it counts in a rollout is tested with rollouts.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::{self, API_PORT, Balancer, Cli, Lab, drainward, measure, stop_measuring};
 use crate::support::assert_has;
@@ -141,7 +141,9 @@ listen api
         proxy.freeze();
         measuring.terminate();
         let outcome = measuring.wait();
-        assert_has(&outcome.stdout, &["no answer in time"]);
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+        assert_has(&report["failures"].to_string(), &["no answer in time"]);
+        assert!(report["longest_watch_gap_seconds"].as_f64() > Some(9.0));
         assert_has(&outcome.stderr, &["cannot clean up; run: kubectl delete"]);
         assert_eq!(outcome.code, Some(1));
     });

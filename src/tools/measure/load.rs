@@ -147,8 +147,9 @@ impl Load {
         let limit = if written { TIMEOUT } else { Duration::ZERO };
         if timeout(limit, watching).await.is_err() {
             let failure = Failure::Broken("a watch missed the last write".into());
-            let at = *lock(&alive);
-            lock(&self.report).count(Kind::Watch, at, false, Some(&failure));
+            let (at, mut report) = (*lock(&alive), lock(&self.report));
+            report.count(Kind::Watch, at, false, Some(&failure));
+            report.count_watch_gap(self.started.elapsed().saturating_sub(at));
         }
     }
 
@@ -157,6 +158,7 @@ impl Load {
         let lease = self.lease(index);
         let query = format!("?watch=true&fieldSelector=metadata.name={lease}");
         let call = self.call(Method::GET, &query, Value::Null);
+        let mut ended: Option<Instant> = None;
         loop {
             let mut retried = 0;
             let watch = async {
@@ -166,6 +168,9 @@ impl Load {
                     let frame = frame.map_err(|error| Failure::broken(&error))?;
                     line.extend(frame.into_data().unwrap_or_default());
                     *lock(alive) = self.started.elapsed();
+                    if let Some(ended) = ended.take() {
+                        lock(&self.report).count_watch_gap(ended.elapsed());
+                    }
                     if String::from_utf8_lossy(&line).contains(last) {
                         return Ok(true);
                     }
@@ -176,6 +181,7 @@ impl Load {
             };
             let (outcome, at) = (watch.await, *lock(alive));
             lock(&self.report).count(Kind::Watch, at, retried > 0, outcome.as_ref().err());
+            ended.get_or_insert_with(Instant::now);
             match outcome {
                 Ok(true) => return,
                 Ok(false) => sleep(Duration::from_millis(50)).await,

@@ -11,12 +11,27 @@ use crate::base::text::one_line;
 
 /// The most kinds of error that are listed.
 const ERRORS: usize = 20;
+/// The most failed requests that are listed one by one.
+const FAILURES: usize = 200;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize)]
 pub enum Kind {
+    #[serde(rename = "new_connections")]
     NewConnection,
+    #[serde(rename = "writes")]
     Write,
+    #[serde(rename = "watches")]
     Watch,
+}
+
+/// One failed request, to be matched with the servers' logs.
+#[derive(Clone, Serialize)]
+struct FailedRequest {
+    kind: Kind,
+    /// For a watch, when it last had an event.
+    began: jiff::Timestamp,
+    ended: jiff::Timestamp,
+    error: String,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -60,6 +75,9 @@ pub struct Report {
     #[serde(flatten)]
     pub whole: Tallies,
     errors: BTreeMap<String, u32>,
+    failures: Vec<FailedRequest>,
+    /// The longest time from the end of a watch to the first event of the next.
+    longest_watch_gap_seconds: f64,
     /// The Nodes that were Ready and then were not. Nothing, if they could not be listed.
     pub not_ready_nodes: Option<BTreeSet<String>>,
     /// When the timeline begins.
@@ -88,12 +106,25 @@ impl Report {
         for tallies in [&mut self.whole, &mut self.timeline[second]] {
             tallies.add(kind, retried, failure.is_some());
         }
-        let error = failure.map(ToString::to_string);
-        if let Some(error) =
-            error.filter(|error| self.errors.len() < ERRORS || self.errors.contains_key(error))
-        {
-            *self.errors.entry(error).or_default() += 1;
+        let Some(error) = failure.map(ToString::to_string) else {
+            return;
+        };
+        if self.errors.len() < ERRORS || self.errors.contains_key(&error) {
+            *self.errors.entry(error.clone()).or_default() += 1;
         }
+        if self.failures.len() < FAILURES {
+            self.failures.push(FailedRequest {
+                kind,
+                began: self.started + at,
+                ended: jiff::Timestamp::now(),
+                error,
+            });
+        }
+    }
+
+    pub(super) fn count_watch_gap(&mut self, gap: Duration) {
+        let seconds = (gap.as_secs_f64() * 1000.0).round() / 1000.0;
+        self.longest_watch_gap_seconds = self.longest_watch_gap_seconds.max(seconds);
     }
 
     pub fn has_losses(&self) -> bool {
@@ -124,5 +155,27 @@ impl fmt::Display for Report {
             writeln!(f, "Nodes that went NotReady: {names}")?;
         }
         (self.errors.iter()).try_for_each(|(error, count)| writeln!(f, "{count} x {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_failures_are_listed_with_their_times_and_all_are_counted() {
+        let mut report = Report::starting_now();
+        report.count(Kind::Watch, Duration::ZERO, false, None);
+        for second in 1..=300 {
+            let at = Duration::from_secs(second);
+            report.count(Kind::Write, at, false, Some(&Failure::TimedOut));
+        }
+        let json = serde_json::to_value(&report).unwrap();
+        let failures = json["failures"].as_array().unwrap();
+        assert_eq!((failures.len(), report.whole.writes.failed), (200, 300));
+        let began = report.started + Duration::from_secs(1);
+        assert_eq!(failures[0]["began"], began.to_string());
+        assert_eq!(failures[0]["kind"], "writes");
+        assert_eq!(failures[0]["error"], Failure::TimedOut.to_string());
     }
 }
