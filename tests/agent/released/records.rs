@@ -130,6 +130,12 @@ fn the_agent_offers_what_it_did() {
         let brief = r#"{"command":"wait","limit":{"secs":0,"nanos":1000000},"holder":"drain"}"#;
         facts.add_exchange(&agent, "deferred", brief);
         facts.add_exchange(&agent, "deferred", r#"{"command":"resume","force":true}"#);
+        // An unready member that needs its peer passes again once that is seen to fail.
+        drop(agent);
+        let agent = lone(member).args(&ports).start();
+        agent.wait_status("its peer to be asked", |now| {
+            now["phase"] == "serving" && now["peers"][0]["pool"].is_string()
+        });
         apiserver.answer("/readyz", Reply::Whole(500, "[-]shutdown failed".into()));
         agent.wait_phase("unready");
         facts.add_state(&agent, member, "unready");
