@@ -3,6 +3,8 @@
 //!
 //! Arguments pick cases:
 //! - `install`, run it again, and uninstall.
+//! - `upgrade` from the last release, with one member drained, and uninstall. It is left out unless
+//!   `DRAINWARD_TEST_RELEASED` names that release's static binary.
 //! - `cut-off`: kill an install, and run it again.
 //! - `side-port`: replace all agents while the balancer checks them, and have one replacement fail.
 //! - `by-hand`, only if it is named: leave the nodes to a person, and count what their clients lose.
@@ -16,7 +18,7 @@ mod haproxy;
 mod site;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
@@ -70,6 +72,29 @@ impl Site {
             let deleted = self.on(&self.members[0], &lines.collect::<Vec<_>>().join("\n"));
             assert!(deleted.ok().contains("deleted"));
         });
+    }
+
+    fn upgrade(&self, released: &Path) {
+        let original = self.read_all(APISERVER);
+        let copy = format!("install '{}' ./released", released.display());
+        self.on_all(&format!("{copy}; ./released install"));
+        self.protect();
+        let drained = &self.members[1];
+        self.on(drained, "drainward drain --wait").ok();
+        self.measure("upgrade", || {
+            self.on_all(&block("README.md", "chmod +x"));
+            self.protect();
+        });
+        for member in &self.members {
+            let status = member.agent_status().unwrap();
+            assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
+            assert_eq!(status["service"]["may_leave"], true);
+        }
+        assert_eq!(drained.agent_status().unwrap()["phase"], "drained");
+        self.haproxy.wait_pool(&["cp1", "cp3"]);
+        self.on(drained, "drainward resume --wait").ok();
+        self.uninstall();
+        assert_eq!(self.read_all(APISERVER), original);
     }
 
     /// One run is killed with the turn, just after it has replaced the apiserver's manifest.
@@ -127,7 +152,7 @@ impl Site {
 }
 
 fn main() {
-    let wants = lab::wanted_cases(&["install", "cut-off", "side-port", "by-hand"]);
+    let wants = lab::wanted_cases(&["install", "upgrade", "cut-off", "side-port", "by-hand"]);
     lab::isolated_main_as_root(Duration::from_hours(1), || {
         let site = Site::start();
         if lab::case_names().any(|name| name == "by-hand") {
@@ -135,6 +160,11 @@ fn main() {
         }
         if wants("install") {
             site.install_and_uninstall();
+        }
+        if let Some(released) = std::env::var_os("DRAINWARD_TEST_RELEASED")
+            && wants("upgrade")
+        {
+            site.upgrade(released.as_ref());
         }
         if wants("cut-off") {
             site.cut_off();
