@@ -20,7 +20,7 @@ fn by_gate_a_deletion_fails_no_request_with_the_hook_and_some_without() {
 }
 
 #[test]
-fn by_side_port_a_deletion_fails_no_request_with_the_pre_drain_hook_and_local_kubelets() {
+fn by_side_port_a_deletion_fails_no_request_with_the_pre_drain_hook() {
     lab::isolated_ahead(cluster_api::rollout::by_side_port);
 }
 

@@ -157,10 +157,15 @@ impl Balancer {
         command
     }
 
+    /// Without what the lab has added to it.
+    pub fn config(&self) -> String {
+        let file = fs::read_to_string(self.dir.join("haproxy.cfg")).unwrap();
+        file.split_once("expose-fd listeners\n").unwrap().1.into()
+    }
+
     /// Reloads with the same configuration.
     pub fn reload(&self) {
-        let file = fs::read_to_string(self.dir.join("haproxy.cfg")).unwrap();
-        self.reload_with(file.split_once("expose-fd listeners\n").unwrap().1);
+        self.reload_with(&self.config());
     }
 
     /// Saves the servers' states, and passes the listeners to a new process, so that no connection

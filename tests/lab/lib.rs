@@ -86,7 +86,7 @@ pub use protected::Protected;
 pub use provider::{LoadBalancer, Provider};
 pub use relay::Relay;
 pub use restarter::Restarter;
-pub use rollout::{Defence, Replacement, Rollout, measure, stop_measuring};
+pub use rollout::{Defence, Replacement, Rollout, Waiter, measure, stop_measuring};
 pub use stats::Stat;
 pub use timing::Timing;
 pub use traffic::{Tally, Traffic};

@@ -72,11 +72,11 @@ pub fn stop_measuring(running: Cli) -> (Value, Option<i32>) {
 }
 
 /// Waits until the condition that it is given holds.
-type Waiter<'a> = &'a mut dyn FnMut(&dyn Fn() -> bool);
+pub type Waiter<'a> = &'a mut dyn FnMut(&dyn Fn() -> bool);
 
 pub struct Rollout {
     agents: Vec<Agent>,
-    balancer: Balancer,
+    pub balancer: Balancer,
     pub lab: Lab,
     timing: Timing,
     /// More arguments for `drainward measure`.
@@ -175,19 +175,25 @@ impl Rollout {
     pub fn retire(&self, index: usize) -> Replacement {
         let agent = self.agents.get(index);
         let guard = agent.map(|agent| agent.spawn_cli(&["guard"]));
-        self.retire_after(index, |wait| {
+        let drain = |wait: Waiter<'_>| {
             self.lab.api.cordon(&self.lab.members[index].name);
             if let Some(guard) = guard {
                 guard.terminate();
                 wait(&|| !guard.is_running());
                 guard.wait().ok();
             }
-        })
+        };
+        self.retire_after(index, drain, || {})
     }
 
     /// `prelude` does all that comes before the removal of the etcd member. It is given the
-    /// means to wait for a hold to end.
-    pub fn retire_after(&self, index: usize, prelude: impl FnOnce(Waiter<'_>)) -> Replacement {
+    /// means to wait for a hold to end. `interlude` comes between that removal and the power-off.
+    pub fn retire_after(
+        &self,
+        index: usize,
+        prelude: impl FnOnce(Waiter<'_>),
+        interlude: impl FnOnce(),
+    ) -> Replacement {
         let (member, next) = (&self.lab.members[index], &self.lab.members[(index + 1) % 3]);
         let (measuring, id) = (self.begin(index), member.etcd.id());
         let signals = || {
@@ -209,6 +215,7 @@ impl Rollout {
             held = began.elapsed();
         });
         next.etcd.reconfigure(&["member", "remove", &id]);
+        interlude();
         sleep(MACHINE_DELETION);
         member.power_off();
         self.agents.get(index).inspect(|agent| agent.kill());
@@ -225,10 +232,11 @@ impl Rollout {
         replacement
     }
 
-    /// Deletes a retired member's Node, and brings up a new member at its address.
+    /// Deletes a retired member's Node, if that is left, and brings up a new member at its address.
     pub fn succeed(&self, index: usize) {
         let (member, next) = (&self.lab.members[index], &self.lab.members[(index + 1) % 3]);
-        next.api().delete(&member.node_path());
+        next.api()
+            .request("DELETE", &member.node_path(), &Value::Null);
         member.host.nft("flush ruleset");
         if let Some(agent) = self.agents.get(index) {
             std::fs::remove_dir_all(&agent.state_dir).unwrap();

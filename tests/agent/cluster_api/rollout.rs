@@ -14,5 +14,5 @@ pub fn by_gate() {
 
 pub fn by_side_port() {
     let cluster = Replacer::start(Defence::SidePort, Timing::SHORT, [&[PRE_DRAIN]; 3]);
-    assert_lost_nothing(&cluster.with_local_kubelets().retire(0));
+    assert_lost_nothing(&cluster.retire(0));
 }
