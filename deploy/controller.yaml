@@ -1,6 +1,6 @@
 # The controller, in the management cluster. Apply controller-rbac.yaml first.
-# While no replica runs, a Machine that has drainward's hook cannot be deleted. So before you
-# delete this, run `drainward controller remove-hooks`.
+# Deleting it removes the hooks and agents that the label brought. If you wrote a hook yourself, first
+# run `drainward controller remove-hooks`, or that Machine cannot be deleted.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +20,8 @@ spec:
     spec:
       serviceAccountName: drainward-controller
       priorityClassName: system-cluster-critical
-      terminationGracePeriodSeconds: 10
+      # For an uninstall. Otherwise it exits at once.
+      terminationGracePeriodSeconds: 60
       # Wherever Cluster API's own controllers may run.
       tolerations:
         - { key: node-role.kubernetes.io/control-plane, effect: NoSchedule }

@@ -36,13 +36,23 @@ guard:
 servicePolicy:
   enabled: false
 
-# For a Cluster API management cluster.
+# For a Cluster API management cluster. It protects each Cluster labelled drainward.io/protect=true.
 controller:
   enabled: false
   replicas: 2
   holdTimeout: 5m
   answerTimeout: 1m
-  # Serve the Machines of one namespace, with no right to any other's Secrets.
+  # The agents' image. If empty, the controller's own.
+  agentImage: ""
+  # A repository from which workload clusters pull that image, with the same tag or digest.
+  agentMirror: ""
+  # A pull secret in the release's namespace. It is copied to each protected cluster.
+  agentPullSecret: ""
+  # How many Clusters have their agents upgraded at a time.
+  waveSize: 3
+  # Deploy no agent: only hook Machines, and report.
+  hooksOnly: false
+  # Serve the Clusters of one namespace, with no right to any other's Secrets.
   watchNamespace: ""
   logFormat: text
   logLevel: info

@@ -268,6 +268,41 @@ tests:
               summary: "No controller serves drainward's hooks, so a Machine that has one cannot be deleted."
               runbook_url: docs/troubleshooting.md#drainwardcontrollerdown
 
+  - name: a Machine that joins is no news
+    interval: 1m
+    input_series:
+      - { series: 'drainward_controller_cluster_protected{name="a/joins"}', values: 0x20 1x20 }
+      - { series: 'drainward_controller_cluster_protected{name="a/shut"}', values: 0x40 }
+      - { series: 'drainward_controller_worsened_clusters', values: 0x20 1x20 }
+      - { series: 'drainward_controller_watching{instance="c1"}', values: 1x40 }
+      - { series: 'drainward_controller_watching_clusters{instance="c1"}', values: 1x18 0x22 }
+      - { series: 'drainward_controller_watching_clusters{instance="c2"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: DrainwardClusterUnprotected, eval_time: 20m, exp_alerts: [] }
+      - { alertname: DrainwardUpgradeStopped, eval_time: 20m, exp_alerts: [] }
+      - { alertname: DrainwardLabelIgnored, eval_time: 20m, exp_alerts: [] }
+      - alertname: DrainwardClusterUnprotected
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, name: a/shut }
+            exp_annotations:
+              summary: "A rollout of Cluster a/shut would not be safe."
+              runbook_url: docs/troubleshooting.md#drainwardclusterunprotected
+      - alertname: DrainwardUpgradeStopped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "The upgrade of the agents has stopped at a Cluster that got worse."
+              runbook_url: docs/troubleshooting.md#drainwardupgradestopped
+      - alertname: DrainwardLabelIgnored
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "The controller cannot follow the Clusters, so their conditions are stale."
+              runbook_url: docs/troubleshooting.md#drainwardlabelignored
+
   - name: a drained Machine is no news
     interval: 1m
     input_series:

@@ -119,8 +119,9 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     let polling = signal::files::start(parts, files)?;
     let mut tasks = tasks::start(parts, bound);
     tasks.spawn(events::post_all(parts, queue));
+    let gate = gate.map(|gate| gate.start(parts)).transpose()?;
     if let Some(gate) = gate {
-        tasks.spawn(gate.start(parts)?);
+        tasks.spawn(gate.follow(parts));
     }
     let record = async |memory: Memory, before: &Snapshot, now: &Snapshot| {
         // An announcement promises nothing, and the peers usually answer within milliseconds.
@@ -142,6 +143,9 @@ async fn serve(config: Config) -> Result<(), AgentError> {
     tracing::info!("stopping");
     // The ports close first, so that the next agent can have them once it has the lock.
     tasks.shutdown().await;
+    if let Some(gate) = gate {
+        gate.finish().await;
+    }
     store.close();
     parts.folder.release();
     outcome

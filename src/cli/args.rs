@@ -24,6 +24,8 @@ pub enum Cli {
     },
     /// Show whether the cluster is protected, from anywhere that kubectl works
     Cluster(crate::tools::cluster::ClusterArgs),
+    /// Show whether each Cluster is protected, from a Cluster API management cluster
+    Fleet(crate::controller::FleetArgs),
     /// Set drainward up on this kubeadm node, or upgrade it
     #[command(
         after_help = "The settings are those of `drainward run`, and are kept in \
@@ -98,7 +100,7 @@ pub enum Cli {
     },
     /// Count what clients of a balancer lose while you replace its members
     Measure(crate::tools::measure::Options),
-    /// Hold the deletion of Cluster API's Machines until their members are drained
+    /// Protect Cluster API's labelled Clusters, and hold their Machines' deletions
     Controller(crate::controller::ControllerArgs),
     /// Deny the forced deletion of a Pod while its finalizer probe fails
     Webhook(crate::webhook::WebhookArgs),

@@ -7,7 +7,7 @@ use clap::Command;
 const GROUPS: [(&str, &str); 4] = [
     (
         "Commands",
-        "install cluster status doctor drain resume uninstall",
+        "install cluster fleet status doctor drain resume uninstall",
     ),
     (
         "For scripts, and for installing by hand",

@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use clap::ArgMatches;
 
 use crate::base::terminal::{Outcome, print};
-use crate::config::{Config, given};
+use crate::config::{Config, ConfigError, given};
 use crate::install::SETTINGS;
 use crate::tools::manifest::{ManifestArgs, render};
 
 pub fn manifest(mut options: ManifestArgs, flags: &ArgMatches) -> Outcome {
+    let controller = ["drainward", "controller"].map(String::from).into_iter();
+    let controller = controller.chain(options.controller_flags.clone());
+    (super::args::command().try_get_matches_from(controller)).map_err(ConfigError::Flags)?;
     let installed = || Some(PathBuf::from(SETTINGS)).filter(|file| file.exists());
     let file = given(options.config.clone()).or_else(installed);
     let config = Config::load(file.as_deref(), flags)?;

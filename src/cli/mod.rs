@@ -88,6 +88,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         } => wait::guard(&agent.folder(), grace_period.0),
         Cli::Measure(options) => crate::tools::measure::run(&options),
         Cli::Cluster(options) => crate::tools::cluster::run(&options),
+        Cli::Fleet(options) => crate::controller::fleet(&options),
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
         Cli::WaitRollout(options) => crate::tools::wait_rollout::run(&options),

@@ -8,6 +8,8 @@ use kube::runtime::reflector::Store;
 use tokio_util::task::TaskTracker;
 
 use super::decision::{ClusterState, HoldLimits};
+use super::fleet::cluster::Cluster;
+use super::installation::Installation;
 use super::kubeconfig::WorkloadAccess;
 use super::machine::Machine;
 use super::management::Management;
@@ -18,6 +20,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Context {
     pub management: Management,
+    pub installation: Installation,
     pub limits: HoldLimits,
     pub metrics: ControllerMetrics,
     pub replica: Mutex<ReplicaState>,
@@ -44,7 +47,8 @@ impl Context {
     pub fn stand_by(&self) {
         let mut replica = crate::base::lock(&self.replica);
         (replica.leading, replica.machines) = (false, None);
-        replica.watch_problem = None;
+        (replica.watch_problem, replica.clusters) = (None, None);
+        self.installation.stand_by();
         crate::base::lock(&self.deletions).clear();
     }
 
@@ -60,6 +64,7 @@ pub struct ReplicaState {
     pub leading: bool,
     /// Set while the leader's watch works.
     pub machines: Option<Store<Machine>>,
+    pub clusters: Option<Store<Cluster>>,
     pub watch_problem: Option<String>,
     /// Whether the Lease has been read at all.
     pub has_read_lease: bool,

@@ -7,7 +7,6 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::config::Kubeconfig;
 
-use super::machine::Machine;
 use super::management::{Management, with_timeout};
 use crate::api::{Credential, Target, parse_kubeconfig};
 
@@ -17,12 +16,15 @@ pub struct WorkloadAccess {
     pub credential: Credential,
 }
 
-pub async fn read(management: &Management, machine: &Machine) -> Result<WorkloadAccess, String> {
-    if machine.cluster.is_empty() {
+pub async fn read(
+    management: &Management,
+    namespace: &str,
+    cluster: &str,
+) -> Result<WorkloadAccess, String> {
+    if cluster.is_empty() {
         return Err("the Machine's spec.clusterName is not a name".into());
     }
-    let namespace = machine.namespace();
-    let name = format!("{}-kubeconfig", machine.cluster);
+    let name = format!("{cluster}-kubeconfig");
     let origin = format!("Secret {namespace}/{name}");
     let secrets = Api::<Secret>::namespaced(management.client.clone(), namespace);
     let secret = with_timeout(secrets.get(&name)).await;

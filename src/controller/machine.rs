@@ -1,7 +1,8 @@
 //! The fields of a Machine that the controller uses, parsed from v1beta1 or v1beta2.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,6 +10,7 @@ use kube::Resource;
 use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::Deserialize;
 
+use super::fleet::OWNER;
 use crate::config::Name;
 use crate::protocol::annotations::HOLD;
 
@@ -36,10 +38,32 @@ pub type Version = &'static str;
 pub const VERSIONS: [Version; 2] = ["v1beta2", "v1beta1"];
 
 /// Which of our hooks is the first that Cluster API will meet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hook {
+    #[default]
     PreDrain,
     PreTerminate,
+}
+
+impl Hook {
+    pub fn annotation(self) -> &'static str {
+        match self {
+            Self::PreDrain => PRE_DRAIN,
+            Self::PreTerminate => PRE_TERMINATE,
+        }
+    }
+
+    /// Before Kubernetes 1.31, etcd's member is removed without waiting for a pre-terminate hook.
+    /// Pre-drain is slower, and works with every version.
+    fn fitting(version: &str) -> Self {
+        let mut numbers = version.trim_start_matches('v').split('.');
+        let mut next = || numbers.next()?.parse::<u32>().ok();
+        if next().zip(next()) >= Some((1, 31)) {
+            Self::PreTerminate
+        } else {
+            Self::PreDrain
+        }
+    }
 }
 
 /// How far Cluster API says that the deletion has come.
@@ -62,6 +86,12 @@ pub struct Machine {
     pub control_plane: bool,
     pub paused: bool,
     pub hook: Option<Hook>,
+    /// The label brought that hook, and not the user.
+    pub has_own_hook: bool,
+    /// The hook to add, for its version of Kubernetes.
+    pub fitting_hook: Hook,
+    /// As its infrastructure provider gives them.
+    pub addresses: Vec<IpAddr>,
     pub progress: DeletionProgress,
     /// The annotation that records our hold, not yet validated.
     pub hold: Option<String>,
@@ -131,37 +161,65 @@ impl Resource for Machine {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ApiMachine {
-    metadata: MachineMetadata,
+    metadata: Metadata,
     spec: MachineSpec,
     status: MachineStatus,
 }
 
-/// Not `ObjectMeta`, whose managed fields are most of a Machine.
+/// Not `ObjectMeta`, whose managed fields are most of an object.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct MachineMetadata {
+pub struct Metadata {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
     deletion_timestamp: Option<Time>,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Metadata {
+    pub fn is_paused(&self) -> bool {
+        self.annotations.contains_key(PAUSED) || self.annotations.contains_key(MOVED)
+    }
+}
+
+/// Only what names the object, since thousands are cached.
+impl From<Metadata> for ObjectMeta {
+    fn from(metadata: Metadata) -> Self {
+        Self {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            deletion_timestamp: metadata.deletion_timestamp,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct MachineSpec {
     cluster_name: String,
+    version: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct MachineStatus {
     node_ref: NodeRef,
+    addresses: Vec<MachineAddress>,
     conditions: Vec<MachineCondition>,
     /// Where v1beta1 has the newer conditions, from Cluster API 1.9 on.
     v1beta2: Option<Box<MachineStatus>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MachineAddress {
+    address: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -198,23 +256,25 @@ impl From<ApiMachine> for Machine {
         let newer = status.v1beta2.iter().flat_map(|newer| &newer.conditions);
         let conditions = status.conditions.iter().chain(newer);
         let has = |key| metadata.annotations.contains_key(key);
+        let owners = [PRE_DRAIN, PRE_TERMINATE].map(|key| metadata.annotations.get(key));
+        let addresses = status
+            .addresses
+            .iter()
+            .filter_map(|one| one.address.parse().ok());
         Self {
+            has_own_hook: owners.iter().any(Option::is_some)
+                && owners.iter().flatten().all(|owner| *owner == OWNER),
+            fitting_hook: Hook::fitting(&served.spec.version),
+            addresses: Vec::from_iter(addresses.collect::<BTreeSet<_>>()),
             cluster: (served.spec.cluster_name.parse().map(|Name(name)| name)).unwrap_or_default(),
             node: status.node_ref.name.parse().ok(),
             control_plane: metadata.labels.contains_key(CONTROL_PLANE),
-            paused: has(PAUSED) || has(MOVED),
+            paused: metadata.is_paused(),
             hook: (has(PRE_DRAIN).then_some(Hook::PreDrain))
                 .or(has(PRE_TERMINATE).then_some(Hook::PreTerminate)),
             progress: (conditions.map(MachineCondition::progress).max()).unwrap_or_default(),
             hold: metadata.annotations.remove(HOLD),
-            metadata: ObjectMeta {
-                name: metadata.name,
-                namespace: metadata.namespace,
-                uid: metadata.uid,
-                resource_version: metadata.resource_version,
-                deletion_timestamp: metadata.deletion_timestamp,
-                ..ObjectMeta::default()
-            },
+            metadata: metadata.into(),
         }
     }
 }

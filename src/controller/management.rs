@@ -31,7 +31,12 @@ const EVENT_BACKOFF: [u64; 5] = [0, 1, 2, 4, 8];
 
 pub struct Management {
     pub client: Client,
-    namespace: Option<Name>,
+    pub config: Config,
+    pub namespace: Option<Name>,
+}
+
+pub fn is_in_a_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
 }
 
 /// Runs a request with the usual timeout, and makes its error safe to log.
@@ -59,28 +64,49 @@ pub fn without_hooks() -> Value {
     json!({PRE_DRAIN: null, PRE_TERMINATE: null})
 }
 
-async fn configure(path: Option<&Path>) -> Result<Config, String> {
-    let in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
-    if path.is_none() && kubectl::listed().is_empty() && in_a_pod {
-        return Config::incluster().map_err(|error| error.to_string());
+/// The objects that are `wanted`, read a page at a time.
+pub async fn list<K>(objects: &Api<K>, wanted: impl Fn(&K) -> bool) -> Result<Vec<K>, Failure>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let (mut found, mut params) = (Vec::new(), ListParams::default().limit(250));
+    loop {
+        let page = with_timeout(objects.list(&params)).await?;
+        found.extend(page.items.into_iter().filter(&wanted));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(found);
+        }
     }
-    kubectl::configure(path, None).await
+}
+
+fn unusable(why: &str) -> String {
+    format!("no credential for the management cluster: {why}; give --kubeconfig a good one")
 }
 
 impl Management {
     pub async fn connect(path: Option<&Path>, namespace: Option<Name>) -> Result<Self, String> {
-        let unusable = |why| {
-            format!("no credential for the management cluster: {why}; give --kubeconfig a good one")
+        let config = if path.is_none() && kubectl::listed().is_empty() && is_in_a_pod() {
+            Config::incluster().map_err(|error| error.to_string())
+        } else {
+            kubectl::configure(path, None).await
         };
-        let mut config = configure(path).await.map_err(unusable)?;
+        Self::new(config.map_err(|why| unusable(&why))?, namespace)
+    }
+
+    pub fn new(mut config: Config, namespace: Option<Name>) -> Result<Self, String> {
         config.default_retry = false;
         config.proxy_url = None;
         (config.read_timeout, config.reset_reader_on_write) = (Some(READ_TIMEOUT), true);
         config.connect_timeout = Some(TIMEOUT);
         let agent = HeaderValue::from_static(USER_AGENT);
         config.headers.push((http::header::USER_AGENT, agent));
-        let client = Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?;
-        Ok(Self { client, namespace })
+        let client = Client::try_from(config.clone());
+        Ok(Self {
+            client: client.map_err(|error| unusable(&root_cause(&error)))?,
+            config,
+            namespace,
+        })
     }
 
     /// The objects of a kind in `--namespace`, or in all namespaces.

@@ -1,14 +1,17 @@
-//! The controller's metrics. Gauges are read off the Machines at each scrape.
+//! The controller's metrics. Gauges are read off the Machines and Clusters at each scrape.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounterVec};
+use strum::VariantNames;
 
 use super::context::ReplicaState;
 use super::decision::MachineHold;
+use super::fleet::cluster::Cluster;
+use super::fleet::{Reason, stops_upgrades};
 use super::release::ReleaseReason;
-use crate::service::metrics::Registry;
+use crate::service::metrics::{Gauges, Registry};
 
 /// What a failed request was for.
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
@@ -73,7 +76,63 @@ impl ControllerMetrics {
             gauges.one("watching", "1 while it serves hooks.", watching)?;
             gauges.one("machines", "Machines with a hook.", hooked)?;
             gauges.one("holds", "Machines that wait on a hook.", holds)?;
+            fleet(gauges, replica, now)?;
             gauges.one("oldest_hold_seconds", "The age of the oldest hold.", oldest)
         })
     }
+}
+
+fn fleet(gauges: &Gauges, replica: &ReplicaState, now: Timestamp) -> prometheus::Result<()> {
+    let all = replica
+        .clusters
+        .as_ref()
+        .map(kube::runtime::reflector::Store::state);
+    gauges.one(
+        "watching_clusters",
+        "1 while it follows labels.",
+        all.is_some(),
+    )?;
+    let all = all.unwrap_or_default();
+    let reported = (all.iter().filter(|one| !one.is_deleting()))
+        .filter_map(|one| Some((&**one, one.condition.as_ref()?.reason.as_str())));
+    let reported: Vec<(&Cluster, _)> = reported.collect();
+    let count = |is_counted: &dyn Fn(&Cluster, &str) -> bool| {
+        let counted = reported
+            .iter()
+            .filter(|(one, reason)| is_counted(one, reason));
+        u32::try_from(counted.count()).unwrap_or(u32::MAX)
+    };
+    let by_reason =
+        (Reason::VARIANTS.iter()).map(|name| (*name, count(&|_, reason| reason == *name)));
+    gauges.each(
+        "clusters",
+        "Clusters, by their condition.",
+        "reason",
+        by_reason,
+    )?;
+    let each = (reported.iter())
+        .map(|(one, reason)| (one.to_string(), *reason == Reason::Protected.name()));
+    let each: Vec<_> = each.collect();
+    let each = each
+        .iter()
+        .map(|(name, is_protected)| (name.as_str(), *is_protected));
+    // Not `cluster` or `namespace`, which a Prometheus often sets itself.
+    gauges.each(
+        "cluster_protected",
+        "1 if a rollout would be safe.",
+        "name",
+        each,
+    )?;
+    let upgrading = count(&|one, _| one.upgrade.is_some());
+    gauges.one(
+        "upgrading_clusters",
+        "Clusters whose agents are being upgraded.",
+        upgrading,
+    )?;
+    let worse = count(&|one, _| stops_upgrades(one, now));
+    gauges.one(
+        "worsened_clusters",
+        "Those that got worse, and so stop all upgrades.",
+        worse,
+    )
 }

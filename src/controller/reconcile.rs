@@ -148,7 +148,10 @@ impl Reconciler {
         let attempt = async {
             let access = match state.access.take() {
                 Some(access) => access,
-                None => kubeconfig::read(&context.management, machine).await?,
+                None => {
+                    kubeconfig::read(&context.management, machine.namespace(), &machine.cluster)
+                        .await?
+                }
             };
             let view = timeout(limit, workload::sync_node(&access, machine, node, hold)).await;
             let view = view.unwrap_or(Err(Failure::TimedOut));

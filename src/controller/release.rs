@@ -23,6 +23,8 @@ pub enum ReleaseReason {
     NodeDead,
     #[strum(message = "no agent has answered on the Node; see that each member runs one")]
     NoAgent,
+    #[strum(message = "the agent cannot reach its peers; open their port between the members")]
+    PeersUnreachable,
     #[strum(message = "the cluster cannot be reached")]
     Unreachable,
     #[strum(message = "the agent's --hold-timeout ended before the member was drained")]
@@ -47,6 +49,7 @@ impl ReleaseReason {
             Self::NotControlPlane
             | Self::NodeDead
             | Self::NoAgent
+            | Self::PeersUnreachable
             | Self::Unreachable
             | Self::AgentDeadline
             | Self::Deadline => Severity::Warning,

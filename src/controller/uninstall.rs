@@ -1,162 +1,153 @@
-//! `drainward controller remove-hooks`. With no controller, a hook that stays behind would
-//! block its Machine's deletion for good.
+//! Removes all that the label did, in every Cluster: the hooks first, and the finalizers last.
+//!
+//! The controller does this when its own objects are deleted. `drainward controller uninstall` does
+//! the same for Helm, and for a controller that is not running.
 
-use std::fmt::Debug;
-use std::process::ExitCode;
+use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::{Api, ResourceExt, discovery};
-use serde::de::DeserializeOwned;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::machine::{Machine, PRE_DRAIN, PRE_TERMINATE, Version};
-use super::management::{Management, with_timeout, without_hooks};
+use super::fleet::cluster::Cluster;
+use super::fleet::removal::Removal;
+use super::installation::{Installation, POLL};
+use super::machine::{Machine, Version};
+use super::management::{Management, list, without_hooks};
 use crate::api::Failure;
-use crate::api::events::{Event, Severity};
-use crate::base::terminal::{Outcome, complain, print, say};
-use crate::protocol::annotations::HOLD;
 
-const CONTROL_PLANES: &str = "controlplane.cluster.x-k8s.io";
+/// A `ServiceAccount`'s tokens stop working a minute after its deletion, whatever finalizer it has.
+pub const WHILE_DELETED: Duration = Duration::from_secs(45);
+/// Within the 5 minutes that Helm waits for a hook.
+pub const AS_A_COMMAND: Duration = Duration::from_mins(2);
+const CONCURRENCY: usize = 64;
+const RETRIES: u32 = 5;
 
-struct Removal<'a> {
-    management: &'a Management,
-    version: Version,
-    dry_run: bool,
-    done: usize,
-    failed: usize,
+/// Returns a warning for each thing that is left. It fails only if a hook or a finalizer may be.
+pub async fn run(
+    management: &Management,
+    installation: &Installation,
+    limit: Duration,
+) -> Result<Vec<String>, String> {
+    let deadline = Instant::now() + limit;
+    let swept = timeout_at(deadline, unhook(management)).await;
+    let swept = swept.unwrap_or(Err(Failure::TimedOut)).map_err(|failure| {
+        format!(
+            "hooks may remain: {failure}; put that right, and run `drainward controller uninstall`"
+        )
+    })?;
+    let mut warnings = Vec::new();
+    if let Some(swept) = swept {
+        warnings = clear_clusters(management, swept.version, deadline).await;
+        if swept.others > 0 {
+            warnings.push(format!(
+                "{} Machines have a hook that you wrote, and cannot be deleted without a controller; \
+                 run `drainward controller remove-hooks`",
+                swept.others
+            ));
+        }
+    }
+    let released = installation.release(management).await;
+    released.map_err(|failure| {
+        format!("finalizers may remain: {failure}; run `drainward controller uninstall`")
+    })?;
+    Ok(warnings)
 }
 
-pub async fn run(management: &Management, dry_run: bool) -> Outcome {
-    let version = management.version().await;
-    let version = version.map_err(|failure| format!("cannot list Machines: {failure}"))?;
-    let version = version.ok_or("no Machines are served; is this the management cluster?")?;
-    let mut removal = Removal {
-        management,
-        version,
-        dry_run,
-        done: 0,
-        failed: 0,
-    };
-    // Control planes go first, since their controller would put the hook back on its Machines.
-    let kinds = control_plane_kinds(management).await;
-    let kinds = kinds.inspect_err(|failure| removal.fail("the kinds of control plane", failure));
-    for kind in kinds.unwrap_or_default() {
-        let name = format!("{}s", kind.kind);
-        match removal.control_planes(&kind).await {
-            Ok(()) => {}
-            // Only the rights to Machines and KubeadmControlPlanes are required.
-            Err(failure) if failure.has_status(403) && kind.kind != "KubeadmControlPlane" => {
-                complain(&format!("warning: {name} were not searched: {failure}"));
-            }
-            Err(failure) => removal.fail(&name, &failure),
-        }
-    }
-    if let Err(failure) = removal.machines().await {
-        removal.fail("Machines", &failure);
-    }
-    match (removal.failed, removal.done) {
-        (0, 0) => print(&"nothing has a hook of drainward's\n"),
-        (0, _) => Ok(ExitCode::SUCCESS),
-        _ => Err("hooks may remain; put right what failed, and run this again".into()),
-    }
-}
-
-/// Each kind of control plane, in the newest version that serves it. Providers are released apart
-/// from Cluster API's core, so that need not be the version of Machines.
-async fn control_plane_kinds(management: &Management) -> Result<Vec<ApiResource>, Failure> {
-    let resources = with_timeout(async {
-        match discovery::group(&management.client, CONTROL_PLANES).await {
-            Err(kube::Error::Discovery(kube::error::DiscoveryError::MissingApiGroup(_))) => {
-                Ok(Vec::new())
-            }
-            group => group.map(|group| group.resources_by_stability()),
-        }
-    });
-    let mut kinds: Vec<_> = resources.await?.into_iter().map(|(kind, _)| kind).collect();
-    kinds.retain(|kind| kind.kind.ends_with("ControlPlane"));
-    kinds.sort_by(|a, b| a.kind.cmp(&b.kind));
-    Ok(kinds)
-}
-
-impl Removal<'_> {
-    async fn control_planes(&mut self, kind: &ApiResource) -> Result<(), Failure> {
-        let is_hooked = |plane: &DynamicObject| {
-            let annotations = &plane.data["spec"]["machineTemplate"]["metadata"]["annotations"];
-            annotations.get(PRE_DRAIN).is_some() || annotations.get(PRE_TERMINATE).is_some()
-        };
-        let template = json!({"metadata": {"annotations": without_hooks()}});
-        let patch = json!({"spec": {"machineTemplate": template}});
-        for plane in list(&self.management.all(kind), is_hooked).await? {
-            let (namespace, name) = (plane.namespace().unwrap_or_default(), plane.name_any());
-            let what = format!("{} {namespace}/{name}", kind.kind);
-            let request = self.management.patch(kind, &plane, &patch);
-            self.remove(&what, request).await;
-        }
-        Ok(())
-    }
-
-    async fn machines(&mut self) -> Result<(), Failure> {
-        let (management, version) = (self.management, self.version);
-        let mut annotations = without_hooks();
-        annotations[HOLD] = json!(null);
-        let patch = json!({"metadata": {"annotations": annotations}});
-        let is_hooked = |machine: &Machine| machine.hook.is_some();
-        for machine in list(&management.all(&version), is_hooked).await? {
-            let request = management.patch(&version, &machine, &patch);
-            if self.remove(&format!("Machine {machine}"), request).await
-                && machine.deleted_at().is_some()
-            {
-                let message = "`remove-hooks` removed drainward's hook, drained or not";
-                let event = Event::new(Severity::Warning, "HookRemoved", message);
-                if let Err(failure) = management.post(version, &machine, &event).await {
-                    complain(&format!("warning: no Event for {machine}: {failure}"));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns whether it changed the object.
-    async fn remove<K>(
-        &mut self,
-        what: &str,
-        patch: impl Future<Output = Result<K, Failure>>,
-    ) -> bool {
-        if !self.dry_run
-            && let Err(failure) = patch.await
-        {
-            if !failure.has_status(404) {
-                self.fail(what, &failure);
-            }
-            return false;
-        }
-        let verb = if self.dry_run {
-            "would remove"
-        } else {
-            "removed"
-        };
-        self.done += 1;
-        say(&format!("{verb} the hook of {what}"));
-        !self.dry_run
-    }
-
-    fn fail(&mut self, what: &str, failure: &Failure) {
-        self.failed += 1;
-        complain(&format!("error: {what}: {failure}"));
-    }
-}
-
-async fn list<K>(objects: &Api<K>, wanted: impl Fn(&K) -> bool) -> Result<Vec<K>, Failure>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
-    let (mut found, mut params) = (Vec::new(), ListParams::default().limit(250));
+/// Another replica may add hooks until it has noticed, so two sweeps in a row must find none.
+async fn unhook(management: &Management) -> Result<Option<Sweep>, Failure> {
+    let (mut was_clean, mut failures) = (false, 0);
     loop {
-        let page = with_timeout(objects.list(&params)).await?;
-        found.extend(page.items.into_iter().filter(&wanted));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(found);
+        match sweep(management).await {
+            Ok(Some(swept)) if swept.removed > 0 || !was_clean => was_clean = swept.removed == 0,
+            Err(_) if failures < RETRIES => (was_clean, failures) = (false, failures + 1),
+            outcome => return outcome,
         }
+        sleep(POLL).await;
     }
+}
+
+struct Sweep {
+    version: Version,
+    removed: usize,
+    /// Machines whose hook is not the controller's.
+    others: usize,
+}
+
+/// Removes the controller's hooks, from paused and held Machines too. `None` with no Cluster API.
+async fn sweep(management: &Management) -> Result<Option<Sweep>, Failure> {
+    let Some(version) = management.version().await? else {
+        return Ok(None);
+    };
+    let hooked = list(&management.all(&version), |one: &Machine| {
+        one.hook.is_some()
+    })
+    .await?;
+    let (own, others): (Vec<_>, _) = hooked.into_iter().partition(|one| one.has_own_hook);
+    let patch = json!({"metadata": {"annotations": without_hooks()}});
+    let patches = stream::iter(&own).map(|machine| management.patch(&version, machine, &patch));
+    let outcomes: Vec<_> = patches.buffer_unordered(CONCURRENCY).collect().await;
+    match (outcomes.into_iter().filter_map(Result::err)).find(|one| !one.has_status(404)) {
+        Some(failure) => Err(failure),
+        None => Ok(Some(Sweep {
+            version,
+            removed: own.len(),
+            others: others.len(),
+        })),
+    }
+}
+
+/// Returns a warning for each Cluster that still has something at the deadline.
+async fn clear_clusters(
+    management: &Management,
+    version: Version,
+    deadline: Instant,
+) -> Vec<String> {
+    let mut left = vec!["the Clusters were not reached in time".to_owned()];
+    let mut failed_rounds = 0;
+    let rounds = async {
+        // A cluster that cannot be reached must not hold up the uninstall for long.
+        while !left.is_empty() && failed_rounds < 3 {
+            let (warnings, is_waiting) = round(management, version).await;
+            failed_rounds += u32::from(!is_waiting);
+            left = warnings;
+            if !left.is_empty() {
+                sleep(POLL).await;
+            }
+        }
+    };
+    let _ = timeout_at(deadline, rounds).await;
+    let advice = |what| format!("{what}; to finish, run `drainward controller uninstall`");
+    left.into_iter().map(advice).collect()
+}
+
+/// Also returns whether some Cluster only needs more time.
+async fn round(management: &Management, version: Version) -> (Vec<String>, bool) {
+    // A paused Cluster may be on its way to another controller.
+    let is_managed = |one: &Cluster| one.condition.is_some() && !one.paused && !one.is_deleting();
+    let clusters = match list(&management.all(&version), is_managed).await {
+        Ok(clusters) => clusters,
+        Err(failure) => return (vec![format!("cannot list Clusters: {failure}")], false),
+    };
+    let steps = stream::iter(&clusters).map(async |cluster| {
+        let removal = Removal {
+            management,
+            version,
+            cluster,
+        };
+        let (why, is_waiting) = match removal.step(&[]).await {
+            Ok(left) => left.map(|verdict| (verdict.text(), verdict.quote.is_none()))?,
+            Err(failure) => (failure.to_string(), failure.has_status(409)),
+        };
+        Some((
+            format!("Cluster {cluster} is not cleared ({why})"),
+            is_waiting,
+        ))
+    });
+    let left: Vec<_> = steps.buffer_unordered(CONCURRENCY).collect().await;
+    let is_waiting = left.iter().flatten().any(|(_, is_waiting)| *is_waiting);
+    (
+        left.into_iter().flatten().map(|(what, _)| what).collect(),
+        is_waiting,
+    )
 }

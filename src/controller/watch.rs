@@ -21,7 +21,7 @@ use crate::base::text::one_line;
 
 /// The server's timeout for a watch. If the server does not end it, kube reconnects 5 s later.
 const WATCH_SECONDS: u32 = 20;
-/// Machines in one page of a list, all of which are in memory at once.
+/// Objects in one page of a list, all of which are in memory at once.
 const PAGE_SIZE: u32 = 250;
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
@@ -58,9 +58,8 @@ pub async fn follow(context: &Arc<Context>) {
 /// Returns the error that ended the watch. Workers' Machines are watched too, since a stray hook
 /// would block their deletion.
 async fn watch(context: &Arc<Context>, version: Version) -> String {
-    let config = watcher::Config::default().timeout(WATCH_SECONDS);
     let machines = context.management.all(&version);
-    let controller = Controller::new_with(machines, config.page_size(PAGE_SIZE), version);
+    let controller = Controller::new_with(machines, config(), version);
     let machines = controller.store();
     let reconciler = Arc::new(Reconciler {
         context: context.clone(),
@@ -102,7 +101,12 @@ async fn publish(
     }
 }
 
-fn describe(error: watcher::Error) -> String {
+pub fn config() -> watcher::Config {
+    let config = watcher::Config::default().timeout(WATCH_SECONDS);
+    config.page_size(PAGE_SIZE)
+}
+
+pub fn describe(error: watcher::Error) -> String {
     match error {
         watcher::Error::InitialListFailed(error)
         | watcher::Error::WatchStartFailed(error)

@@ -3,6 +3,7 @@
 //! It polls, on a new connection each time. A watch would pass through the balancer, and could
 //! be one of the very connections that the member waits for.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::core::Request;
@@ -18,6 +19,7 @@ use crate::api::{Connection, Failure};
 use crate::base::text::one_line;
 use crate::config::Name;
 use crate::protocol::annotations::{DRAIN, HOLD, PHASE, RELEASED};
+use crate::protocol::report::{MemberReport, REPORT};
 
 /// Cluster API's annotation for the Machine that a Node belongs to.
 const OWNER: &str = "cluster.x-k8s.io/machine";
@@ -32,11 +34,20 @@ fn annotation(node: &Node, key: &str) -> Option<String> {
     node.annotations().get(key).map(|text| one_line(text))
 }
 
-fn summary(node: &Node) -> NodeState {
+/// Since when its kubelet has not reported, or else now, if the Node does not say.
+pub fn dead_since(node: &Node) -> Option<Timestamp> {
     let mut conditions = (node.status.iter().flat_map(|status| &status.conditions)).flatten();
+    // `False` comes from a live kubelet, under which the agent may well run.
+    let ready = conditions.find(|one| one.type_ == "Ready" && one.status == "Unknown")?;
+    Some((ready.last_transition_time.as_ref()).map_or_else(Timestamp::now, |time| time.0))
+}
+
+fn summary(node: &Node) -> NodeState {
+    let report = node.annotations().get(REPORT);
+    let report = report.and_then(|text| serde_json::from_str::<MemberReport>(text).ok());
     NodeState {
-        // `False` comes from a live kubelet, under which the agent may well run.
-        dead: conditions.any(|one| one.type_ == "Ready" && one.status == "Unknown"),
+        dead_since: dead_since(node),
+        cut_off: report.is_some_and(|report| report.is_cut_off()),
         marked: annotation(node, DRAIN).is_some(),
         hold: annotation(node, HOLD),
         phase: annotation(node, PHASE),

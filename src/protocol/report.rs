@@ -70,6 +70,12 @@ impl MemberReport {
         Some(findings)
     }
 
+    /// Whether a firewall keeps the agent from a peer's, so that it could not withdraw.
+    pub fn is_cut_off(&self) -> bool {
+        let mut findings = self.findings.iter().flatten();
+        findings.any(|one| one.check == Check::Peers && one.cause == Some(Check::Port.into()))
+    }
+
     /// Whether the two differ at most in the ages and counts within their findings.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         let substance = |report: &Self| {

@@ -15,6 +15,29 @@ rules:
     verbs: [list, watch, patch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters/status]
+    verbs: [patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [openstackclusters]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list]
+  # For the finalizers that let it remove its hooks when it is deleted. No patch can widen a role
+  # beyond the rights of whoever sends it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [drainward-controller]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [drainward-controller]
+    verbs: [get, patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [drainward-controller]
     verbs: [get]
   # It reads only CLUSTER-kubeconfig, but RBAC cannot match a part of a name.
   - apiGroups: [""]
@@ -54,6 +77,15 @@ rules:
     resources: [leases]
     resourceNames: [drainward-controller]
     verbs: [get, update]
+  # For its own image, and the agents' pull secret.
+  - apiGroups: [""]
+    resources: [pods, secrets]
+    verbs: [get]
+  # For `controller uninstall`.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [drainward-controller]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -60,15 +60,19 @@ pub async fn examine(config: &Config, status: &Status) -> Problem {
             "open port {} between the members, in their firewall or security group",
             config.listen.port
         );
-        Check::Peers.fault(
-            format!("{firewalled} cannot be reached, though the apiserver there can"),
-            &fix,
-        )
+        Check::Peers
+            .fault(
+                format!("{firewalled} cannot be reached, though the apiserver there can"),
+                &fix,
+            )
+            .caused_by(Check::Port)
     } else if !agentless.is_empty() {
-        Check::Peers.warning(
-            format!("{count}, and no agent answers at {agentless}"),
-            "install drainward there too, with the same --listen port",
-        )
+        Check::Peers
+            .warning(
+                format!("{count}, and no agent answers at {agentless}"),
+                "install drainward there too, with the same --listen port",
+            )
+            .caused_by(Check::Agent)
     } else if serving < config.min_peers {
         Check::Peers.warning(
             format!("{count}, so a mark would be deferred"),

@@ -14,6 +14,8 @@ use crate::protocol::annotations::Phase;
 
 /// How far another replica's clock may be ahead of ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+/// An agent and its apiserver can outlive their kubelet. Such an agent withdraws within this time.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct HoldLimits {
@@ -121,8 +123,10 @@ pub enum NodeView {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
-    /// Its kubelet has stopped reporting.
-    pub dead: bool,
+    /// When its kubelet stopped reporting, if it has.
+    pub dead_since: Option<Timestamp>,
+    /// Its agent has found that a firewall keeps it from its peers.
+    pub cut_off: bool,
     pub marked: bool,
     pub hold: Option<String>,
     /// Text, since an agent of a later version may report a phase that we do not know.
@@ -130,14 +134,44 @@ pub struct NodeState {
     pub released: Option<String>,
 }
 
+impl NodeState {
+    fn is_serving(&self) -> bool {
+        self.phase.as_deref() == Some(Phase::Serving.name())
+    }
+
+    fn has_withdrawn(&self) -> bool {
+        let phases = [Phase::Withdrawing, Phase::HandingOff, Phase::Drained];
+        (phases.iter()).any(|phase| self.phase.as_deref() == Some(phase.name()))
+    }
+}
+
 impl NodeView {
+    /// How long a silence must last to end the hold.
+    fn patience(&self, now: Timestamp, limits: HoldLimits) -> Duration {
+        match self {
+            Self::Node(node) if !node.has_withdrawn() => {
+                let dead_for = node.dead_since.map(|since| elapsed(since, now));
+                let is_long_dead = dead_for >= Some(limits.answer);
+                if is_long_dead {
+                    SIGN_OF_LIFE
+                } else {
+                    limits.answer
+                }
+            }
+            _ => limits.answer,
+        }
+    }
+
     /// Why no agent can be expected to answer, if so. A dead agent whose phase is still on the Node
     /// looks like a live one that defers, so only the deadline ends that wait.
     pub fn silence(&self) -> Option<ReleaseReason> {
         match self {
             Self::Unreachable(_) => Some(ReleaseReason::Unreachable),
-            Self::Node(node) if node.dead => Some(ReleaseReason::NodeDead),
+            Self::Node(node) if node.dead_since.is_some() => Some(ReleaseReason::NodeDead),
             Self::Node(node) if node.phase.is_none() => Some(ReleaseReason::NoAgent),
+            Self::Node(node) if node.cut_off && node.is_serving() => {
+                Some(ReleaseReason::PeersUnreachable)
+            }
             Self::Node(_) | Self::NoNode => None,
         }
     }
@@ -168,7 +202,9 @@ pub fn release_reason(
     limits: HoldLimits,
 ) -> Option<ReleaseReason> {
     (view.answer(hold))
-        .or(view.silence().filter(|_| silent_for >= limits.answer))
+        .or(view
+            .silence()
+            .filter(|_| silent_for >= view.patience(now, limits)))
         .or(hold
             .left(now, limits)
             .is_zero()

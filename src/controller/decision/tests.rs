@@ -109,13 +109,58 @@ fn a_phase_from_a_later_agent_neither_releases_nor_blocks_a_hold() {
     assert_eq!(reason(&node), Some(ReleaseReason::AgentDeadline));
 }
 
+#[test]
+fn a_long_dead_node_is_released_at_once_unless_its_agent_shows_life() {
+    let dead = Some(ReleaseReason::NodeDead);
+    for (dead_for, phase, silent_for, wanted) in [
+        (60, "serving", 2, dead),
+        (60, "serving", 1, None),
+        (59, "serving", 59, None),
+        (600, "withdrawing", 59, None),
+        (600, "withdrawing", 60, dead),
+    ] {
+        let view = NodeView::Node(NodeState {
+            dead_since: Some(at(99 - dead_for)),
+            phase: Some(phase.into()),
+            ..NodeState::default()
+        });
+        let reason = release_reason(
+            &hold(),
+            &view,
+            Duration::from_secs(silent_for),
+            at(99),
+            LIMITS,
+        );
+        assert_eq!(reason, wanted, "{dead_for} {phase} {silent_for}");
+    }
+}
+
+#[test]
+fn an_agent_that_cannot_reach_its_peers_is_waited_for_only_while_it_withdraws() {
+    for (phase, wanted) in [
+        ("serving", Some(ReleaseReason::PeersUnreachable)),
+        ("withdrawing", None),
+    ] {
+        let view = NodeView::Node(NodeState {
+            cut_off: true,
+            phase: Some(phase.into()),
+            ..NodeState::default()
+        });
+        assert_eq!(
+            release_reason(&hold(), &view, LIMITS.answer, at(99), LIMITS),
+            wanted
+        );
+    }
+}
+
 fn views() -> impl Strategy<Value = NodeView> {
     let one_of = |texts: [String; 2]| prop::option::of(prop::sample::select(texts.to_vec()));
     let id = || one_of([hold().id, "earlier".into()]);
     let phase = one_of(["drained".into(), "serving".into()]);
     let node = (any::<[bool; 2]>(), id(), phase, id());
     let node = node.prop_map(|([dead, marked], hold, phase, released)| NodeState {
-        dead,
+        dead_since: dead.then(|| at(290)),
+        cut_off: false,
         marked,
         hold,
         phase,

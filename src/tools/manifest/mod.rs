@@ -1,5 +1,7 @@
 //! `drainward manifest`: the files that install the agent, written for its settings.
 
+mod controller;
+pub mod daemon_set;
 mod haproxy;
 mod hook_and_guard;
 mod needs;
@@ -41,12 +43,17 @@ pub struct ManifestArgs {
     /// A YAML file of settings, which become flags in the output
     #[arg(long, value_name = "FILE", env = "DRAINWARD_CONFIG", hide_env = true)]
     pub config: Option<OsString>,
+    /// With controller: flags for it, such as --hooks-only
+    #[arg(last = true, value_name = "FLAG")]
+    pub controller_flags: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum ManifestKind {
     /// All the objects for the cluster: the guard and the Service policy
     Cluster,
+    /// All that a Cluster API management cluster needs
+    Controller,
     /// The agent, for /etc/kubernetes/manifests
     StaticPod,
     /// The apiserver's preStop hook, grace period and shutdown flags
@@ -61,7 +68,7 @@ enum ManifestKind {
     Haproxy,
 }
 
-fn image(text: &str) -> Result<String, &'static str> {
+pub fn image(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     (!text.is_empty() && text.chars().all(allowed))
         .then(|| text.to_owned())
@@ -72,6 +79,10 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
     if options.undo && options.kind != ManifestKind::KubeadmPatch {
         let fix = "only kubeadm-patch has an undo; remove the other files to uninstall them";
         return Err(ConfigError::setting("undo", fix));
+    }
+    if !options.controller_flags.is_empty() && options.kind != ManifestKind::Controller {
+        let fix = "only `manifest controller` takes flags after `--`; leave that out";
+        return Err(ConfigError::setting("--", fix));
     }
     let config = needs::for_a_node(config)?;
     // An undo must work for whatever was installed, and a balancer has no state folder.
@@ -91,6 +102,7 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
     let policy = || service_policy::render(&options.may_leave);
     Ok(match options.kind {
         ManifestKind::Cluster => format!("{}---\n{}", guard(), policy()),
+        ManifestKind::Controller => controller::render(&options.image, &options.controller_flags),
         ManifestKind::ServicePolicy => policy(),
         ManifestKind::StaticPod => static_pod::render(&config, &options.image),
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),

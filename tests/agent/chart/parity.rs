@@ -95,7 +95,7 @@ fn the_controller_and_the_webhook_are_those_of_deploy() {
             let off = json!({"enabled": false});
             let values = json!({"agent": off, "guard": off, part: {"enabled": true}});
             let mut chart = render(namespace, &values);
-            chart.retain(|object| object["kind"] != "Secret");
+            chart.retain(|object| object["kind"] != "Secret" && object["kind"] != "Job");
             let mut shipped: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
             shipped.retain(|object| object["kind"] != "Namespace");
             assert_eq!(chart.len(), shipped.len());

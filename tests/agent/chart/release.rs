@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{CHART, args, every_part, file_of, helm, pod};
+use crate::cluster_api::stage::{Management, PRE_TERMINATE, VERSIONS};
 use crate::lab::{self, API_PORT, BALANCER_V4, Lab, Process, drainward, program, run, wait_until};
 use crate::support::assert_has;
 
@@ -86,6 +87,49 @@ fn busy_pod(lab: &Lab) -> String {
     path
 }
 
+/// The test runs the release's Job, with its arguments and its account.
+fn uninstall_with_no_replica_running(lab: &Lab, uninstall: impl FnOnce() -> String + Send) {
+    let management = Management {
+        api: lab.api.clone(),
+        version: "v1beta2",
+        namespace: "default".into(),
+    };
+    management.serve(&VERSIONS);
+    let machines = management.kubeadm_cluster("one", &Management::admin(lab), &["cp1"]);
+    machines[0].patch_metadata(&json!({"annotations": {PRE_TERMINATE: "drainward-controller"}}));
+    let reported = json!({"status": {"conditions": [{"type": "DrainwardProtected"}]}});
+    lab.api
+        .patch(&(management.cluster_path("one") + "/status"), &reported);
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/drainward-controller";
+    lab.api.patch(
+        role,
+        &json!({"metadata": {"finalizers": ["drainward.io/hooks"]}}),
+    );
+    let mut account = Management::admin(lab);
+    let token = lab
+        .api
+        .service_account_token("ours", "drainward-controller");
+    account["users"][0]["user"] = json!({"token": token});
+    account["contexts"][0]["context"]["namespace"] = "ours".into();
+
+    std::thread::scope(|scope| {
+        scope.spawn(uninstall);
+        let path = "/apis/batch/v1/namespaces/ours/jobs/drainward-uninstall";
+        let job = lab::wait_for("the Job", lab::WAIT_LIMIT, || lab.api.find(path));
+        assert_eq!(pod(&job)["serviceAccountName"], "drainward-controller");
+        run(drainward()
+            .args(args(pod(&job)))
+            .env("KUBECONFIG", file_of(&account)));
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let conditions =
+            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+        let status = json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions});
+        lab.api
+            .patch(&format!("{path}/status"), &json!({"status": status}));
+    });
+    assert!(!machines[0].is_hooked() && management.condition("one").is_null());
+}
+
 #[test]
 fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
     lab::isolated(|| {
@@ -161,7 +205,7 @@ fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
         assert_ne!(secret["token"], before[0]["token"]);
         assert_eq!(webhooks[0]["clientConfig"]["caBundle"], secret["tls.crt"]);
 
-        helm(&["uninstall", "one"]);
+        uninstall_with_no_replica_running(&lab, || helm(&["uninstall", "one"]));
         assert_eq!(objects(), 0);
     });
 }

@@ -72,7 +72,9 @@ fn the_shipped_controller_waits_for_cluster_api_and_follows_it_from_v1beta1_to_v
         lab.api
             .patch(&format!("{crds}/clusters.cluster.x-k8s.io"), &clusters);
         lab::wait_until("Clusters to be unserved", || {
-            lab.api.find(&scene.cluster_path("unserved")).is_none()
+            lab.api
+                .find(&scene.management.cluster_path("unserved"))
+                .is_none()
         });
         is_held_until_drained(&machine);
         machine.wait_event("cannot read the Cluster");

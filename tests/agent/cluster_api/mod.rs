@@ -2,11 +2,13 @@
 
 mod access;
 mod install;
+mod label;
+mod lifecycle;
 mod releases;
 mod replicas;
 pub mod rollout;
 mod scene;
-mod stage;
+pub mod stage;
 
 use crate::lab::{self, Lab};
 use scene::Scene;
@@ -38,6 +40,12 @@ fn every_deletion_is_held_for_as_long_as_it_should_be_and_no_longer() {
             access::slow_clusters_delay_no_other,
             replicas::one_replica_leads_and_another_finishes_its_hold,
             install::one_command_removes_every_hook_of_ours,
+            label::a_namespace_gives_the_default_and_a_cluster_overrides_it,
+            label::the_condition_names_the_cause_and_no_machine_is_hooked_meanwhile,
+            label::with_hooks_only_nothing_is_deployed,
+            label::a_moved_cluster_is_adopted_as_it_is,
+            label::upgrades_go_in_waves_and_stop_at_a_cluster_that_gets_worse,
+            label::no_agent_is_replaced_or_removed_while_a_machine_is_deleted,
         ];
         std::thread::scope(|scope| {
             for (number, (name, play)) in scenes.into_iter().enumerate() {

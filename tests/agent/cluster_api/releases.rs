@@ -77,13 +77,13 @@ pub fn with_nothing_to_drain_the_hook_goes_at_once(scene: &Scene) {
     let [deleting, gone, last, unborn, reused, worker] = &machines;
     let not_a_member = json!({"labels": {"cluster.x-k8s.io/control-plane": null}});
 
-    api.delete(&scene.cluster_path("deleting"));
+    api.delete(&scene.management.cluster_path("deleting"));
     released(deleting, "Normal", "ClusterDeleting");
     api.patch(
-        &scene.cluster_path("gone"),
+        &scene.management.cluster_path("gone"),
         &json!({"metadata": {"finalizers": null}}),
     );
-    api.delete(&scene.cluster_path("gone"));
+    api.delete(&scene.management.cluster_path("gone"));
     released(gone, "Normal", "ClusterDeleting");
 
     // Neither a worker nor a member that is leaving can take over.
@@ -107,7 +107,7 @@ pub fn with_nothing_to_drain_the_hook_goes_at_once(scene: &Scene) {
     nodeless.wait_release("Normal", "NoNode");
     late.delete_up_to_the_hook();
     late.wait_on_node(HOLD);
-    api.delete(&scene.cluster_path("late"));
+    api.delete(&scene.management.cluster_path("late"));
     late.wait_release("Normal", "ClusterDeleting");
 }
 
@@ -194,7 +194,7 @@ pub fn paused_and_moved_machines_are_left_alone(scene: &Scene) {
         scene
             .management
             .api
-            .patch(&scene.cluster_path("cluster"), &spec);
+            .patch(&scene.management.cluster_path("cluster"), &spec);
         let annotations = json!({"cluster.x-k8s.io/paused": paused.then_some("")});
         machine.patch_metadata(&json!({"annotations": annotations}));
     };

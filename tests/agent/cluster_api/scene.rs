@@ -73,10 +73,6 @@ impl<'a> Scene<'a> {
         Machine::new(management, name, name, &[PRE_TERMINATE]).on(&node)
     }
 
-    pub fn cluster_path(&self, name: &str) -> String {
-        format!("{}/{name}", self.management.collection("clusters"))
-    }
-
     /// A port that takes connections and never answers, and a kubeconfig that leads there.
     pub fn silent_cluster(&self) -> (TcpListener, Value) {
         let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();

@@ -9,6 +9,8 @@ mod objects;
 mod serve;
 mod workers;
 
+pub use serve::tls;
+
 use std::fmt::Write as _;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};

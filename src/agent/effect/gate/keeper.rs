@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
@@ -45,7 +46,7 @@ impl Keeper {
         keeper
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self, is_exiting: &AtomicBool) {
         loop {
             // Often enough to see each check on its own.
             let balancer = &self.parts.decision.snapshot().paths;
@@ -64,6 +65,14 @@ impl Keeper {
                 OPEN_TICK
             });
             std::thread::park_timeout(tick);
+            if is_exiting.load(Ordering::Relaxed) {
+                if self.renewed.is_none()
+                    && let Err(error) = self.table.remove()
+                {
+                    tracing::warn!(%error, "cannot remove the gate's table");
+                }
+                return;
+            }
             // A stuck agent's gate must lapse as a dead one's does.
             if !self.parts.decision.is_live() {
                 continue;

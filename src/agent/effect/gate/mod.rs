@@ -6,7 +6,10 @@ mod rule;
 mod table;
 
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use keeper::Keeper;
 pub use table::Table;
@@ -50,19 +53,40 @@ impl Gate {
     }
 
     /// Keeps the table on a thread, since a commit waits for any other, such as kube-proxy's.
-    /// The table is left at exit: the next agent takes it over, or its lease runs out.
-    pub(in crate::agent) fn start(
-        self,
-        parts: &'static Parts,
-    ) -> io::Result<impl Future<Output = ()>> {
+    pub(in crate::agent) fn start(self, parts: &'static Parts) -> io::Result<&'static KeptGate> {
         let keeper = Keeper::new(parts, self.table, self.was_closed);
-        let thread = std::thread::Builder::new().name("gate".into());
-        let thread = thread.spawn(move || keeper.run())?;
-        Ok(async move {
-            while !thread.is_finished() {
-                thread.thread().unpark();
-                parts.decision.changed(|now| now.orders.gate.clone()).await;
-            }
-        })
+        let is_exiting = Arc::new(AtomicBool::new(false));
+        let (thread, flag) = (
+            std::thread::Builder::new().name("gate".into()),
+            is_exiting.clone(),
+        );
+        let thread = thread.spawn(move || keeper.run(&flag))?;
+        Ok(Box::leak(Box::new(KeptGate { thread, is_exiting })))
+    }
+}
+
+pub(in crate::agent) struct KeptGate {
+    thread: JoinHandle<()>,
+    is_exiting: Arc<AtomicBool>,
+}
+
+impl KeptGate {
+    /// Wakes the thread for each new order. Returns if it has ended.
+    pub async fn follow(&self, parts: &Parts) {
+        while !self.thread.is_finished() {
+            self.thread.thread().unpark();
+            parts.decision.changed(|now| now.orders.gate.clone()).await;
+        }
+    }
+
+    /// Removes an open gate's table, since no agent may follow. A closed one stays: the next agent
+    /// takes it over, or its lease runs out.
+    pub async fn finish(&self) {
+        self.is_exiting.store(true, Ordering::Relaxed);
+        self.thread.thread().unpark();
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while !self.thread.is_finished() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 }

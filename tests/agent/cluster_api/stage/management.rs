@@ -9,8 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
 
-use super::PHASE;
-use crate::lab::{API_PORT, Api, Ca, Identity, Lab, wait_until};
+use super::{Machine, PHASE, PROTECT};
+use crate::lab::{API_PORT, Api, Ca, Identity, Lab, WAIT_LIMIT, wait_for, wait_until};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -125,6 +125,7 @@ impl Management {
         for mut crd in [
             without_schema("cluster.x-k8s.io", "Cluster"),
             without_schema("controlplane.cluster.x-k8s.io", "KubeadmControlPlane"),
+            without_schema("infrastructure.cluster.x-k8s.io", "OpenStackCluster"),
             machine_crd(),
         ] {
             for version in crd["spec"]["versions"].as_array_mut().unwrap() {
@@ -169,6 +170,57 @@ impl Management {
             "stringData": {"value": kubeconfig.to_string()},
         }));
         format!("{}/{name}", self.collection("clusters"))
+    }
+
+    /// A Cluster with a kubeadm control plane, and an unhooked Machine for each of these Nodes.
+    pub fn kubeadm_cluster(&self, name: &str, kubeconfig: &Value, nodes: &[&str]) -> Vec<Machine> {
+        let plane = json!({"kind": "KubeadmControlPlane", "name": name});
+        let path = self.cluster(name, kubeconfig);
+        self.api
+            .patch(&path, &json!({"spec": {"controlPlaneRef": plane}}));
+        let machine = |(node, number): (&&str, u8)| {
+            let machine = Machine::new(self, name, &format!("{name}-{node}"), &[]).on(node);
+            self.api
+                .patch(&machine.path, &json!({"spec": {"version": "v1.33.0"}}));
+            let address = json!({"type": "InternalIP", "address": format!("192.0.2.{number}")});
+            machine.set_status(&json!({"addresses": [address]}));
+            machine
+        };
+        nodes.iter().zip(1..).map(machine).collect()
+    }
+
+    pub fn cluster_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.collection("clusters"))
+    }
+
+    pub fn label(&self, cluster: &str, value: Option<&str>) {
+        let patch = json!({"metadata": {"labels": {PROTECT: value}}});
+        self.api.patch(&self.cluster_path(cluster), &patch);
+    }
+
+    /// The Cluster's `DrainwardProtected`, or null.
+    pub fn condition(&self, cluster: &str) -> Value {
+        let all = self.api.get(&self.cluster_path(cluster))["status"]["conditions"].take();
+        let mut all = all.as_array().into_iter().flatten();
+        let ours = all.find(|one| one["type"] == "DrainwardProtected");
+        ours.cloned().unwrap_or_default()
+    }
+
+    /// Returns the condition's message.
+    #[track_caller]
+    pub fn wait_reason(&self, cluster: &str, reason: &str) -> String {
+        wait_for(&format!("{cluster} to be {reason}"), WAIT_LIMIT, || {
+            let condition = self.condition(cluster);
+            let message = condition["message"].as_str().map(str::to_owned);
+            message.filter(|_| condition["reason"] == reason)
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_unmanaged(&self, cluster: &str) {
+        wait_until(&format!("{cluster} to lose its condition"), || {
+            self.condition(cluster).is_null()
+        });
     }
 
     pub fn secret_path(&self, cluster: &str) -> String {
