@@ -47,11 +47,18 @@ spec:
             - guard
             - --grace-period=300s
             - --state-dir=/var/lib/drainward
+          # Proves that it reaches the agent, which the doctor reads from its readiness.
+          readinessProbe:
+            exec:
+              command: [/drainward, status, --state-dir=/var/lib/drainward]
+            timeoutSeconds: 5
           resources:
             requests: { cpu: 1m, memory: 16Mi }
           securityContext:
             # The agent's socket is root's.
             runAsUser: 0
+            # SELinux keeps an ordinary container from that socket.
+            seLinuxOptions: { type: spc_t }
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

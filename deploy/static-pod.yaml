@@ -7,6 +7,8 @@ metadata:
   labels:
     app.kubernetes.io/name: drainward
     tier: control-plane
+  annotations:
+    container.apparmor.security.beta.kubernetes.io/drainward: unconfined
 spec:
   hostNetwork: true
   # To signal the apiserver for the handoff.
@@ -17,6 +19,8 @@ spec:
   securityContext:
     # The kubelet's credential is readable by root alone.
     runAsUser: 0
+    # SELinux keeps an ordinary container from the host's files and processes.
+    seLinuxOptions: { type: spc_t }
     seccompProfile:
       type: RuntimeDefault
   initContainers:
@@ -57,9 +61,11 @@ spec:
           add:
             - NET_ADMIN # For the gate, or resetting connections.
             - NET_RAW # For ending the connections to a floating address that has moved.
-            - SYS_PTRACE # For seeing which process has the API port.
-            - DAC_READ_SEARCH # For seeing the sockets of another user's apiserver.
             - KILL # For signalling another user's apiserver.
+        # The default profile allows no signal to a Pod's sandbox, and no D-Bus message.
+        appArmorProfile: { type: Unconfined }
+        # In root's group, it could open the files of a root process that has no more capabilities.
+        runAsGroup: 65532
       volumeMounts:
         - { name: state, mountPath: /var/lib/drainward }
         # What runs in the apiserver's container is not the agent's to change.

@@ -39,8 +39,17 @@ pub struct Inspection {
     pub ends_watches: bool,
     /// How long it goes on serving after SIGTERM.
     pub shutdown_delay: Duration,
-    /// It is in a container, so a kubelet restarts it.
-    pub is_in_container: bool,
+    pub runs: Runs,
+}
+
+/// Where the apiserver runs. In a container, a kubelet restarts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Runs {
+    OnTheHost,
+    /// In a Pod whose sandbox is a process, as with containerd.
+    BesideASandbox,
+    /// In a Pod with no such process, as with CRI-O.
+    WithNoSandbox,
 }
 
 /// The member's place in the `kubernetes` Service.
@@ -145,8 +154,13 @@ impl Restarts {
             Ok(None)
         } else if self.in_this_drain >= MOST_IN_A_DRAIN {
             Err(NoRestart::TooOften)
-        } else if !apiserver.is_in_container || self.recent == 0 {
+        } else if apiserver.runs == Runs::OnTheHost || self.recent == 0 {
             Ok(Some(Target::Apiserver))
+        } else if apiserver.runs == Runs::WithNoSandbox {
+            // The kubelet will delay its start. The first delay is too short to cost the Node its
+            // readiness, and a later one may not be.
+            let is_short = self.recent == 1;
+            (is_short.then_some(Some(Target::Apiserver))).ok_or(NoRestart::BackOff)
         } else if back_off > LONGEST_WAIT {
             Err(NoRestart::BackOff)
         } else {
@@ -208,7 +222,7 @@ mod tests {
     const IN_A_POD: Inspection = Inspection {
         ends_watches: true,
         shutdown_delay: Duration::ZERO,
-        is_in_container: true,
+        runs: Runs::BesideASandbox,
     };
 
     #[test]
@@ -241,6 +255,24 @@ mod tests {
         assert_eq!(
             restarts.choose(IN_A_POD, Left, &timers),
             Ok(Some(Target::Apiserver))
+        );
+    }
+
+    #[test]
+    fn with_no_sandbox_only_the_shortest_back_off_is_accepted() {
+        let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
+        let apiserver = Inspection {
+            runs: Runs::WithNoSandbox,
+            ..IN_A_POD
+        };
+        for _ in 0..2 {
+            let chosen = restarts.choose(apiserver, Left, &timers);
+            assert_eq!(chosen, Ok(Some(Target::Apiserver)));
+            restarts.record_signal(&mut timers);
+        }
+        assert_eq!(
+            restarts.choose(apiserver, Left, &timers),
+            Err(NoRestart::BackOff)
         );
     }
 

@@ -31,7 +31,7 @@ pub mod text;
 mod timers;
 
 pub use blocker::Blocker;
-pub use handoff::{Inspection, NoRestart};
+pub use handoff::{Inspection, NoRestart, Runs};
 pub use holds::{Hold, HoldKind, Release, annotation_hold};
 pub use machine::Decision;
 pub use mark::{Cause, Mark};

@@ -190,11 +190,16 @@ fn roster() -> impl Strategy<Value = Roster> {
 
 /// What the agent reports of an order, whether or not it was given.
 fn report() -> impl Strategy<Value = Observation> {
-    let inspection = any::<(bool, bool, bool)>();
-    let inspection = inspection.prop_map(|(ends_watches, has_delay, is_in_container)| Inspection {
+    let runs = select(vec![
+        Runs::OnTheHost,
+        Runs::BesideASandbox,
+        Runs::WithNoSandbox,
+    ]);
+    let inspection = (any::<bool>(), any::<bool>(), runs);
+    let inspection = inspection.prop_map(|(ends_watches, has_delay, runs)| Inspection {
         ends_watches,
         shutdown_delay: Duration::from_secs(5) * has_delay.into(),
-        is_in_container,
+        runs,
     });
     let target = select(vec![Target::Apiserver, Target::Sandbox, Target::KubeVip]);
     let now = start(&policy(0, false), Memory::default(), false).snapshot();

@@ -183,10 +183,8 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_waits_for_a_sl
         );
         fs::write(&script, text).unwrap();
         lab::run(lab::program("chmod").arg("+x").arg(&script));
-        let kube_vip =
-            |role: &str| Process::spawn("kube-vip", member.host.command(&script).env(role, "true"));
-        let for_services = kube_vip("svc_enable");
-        let _for_control_plane = kube_vip("cp_enable");
+        let for_services = kube_vip(&lab, &script, "svc_enable");
+        let _for_control_plane = kube_vip(&lab, &script, "cp_enable");
         agent.wait_log(SIGNALLED);
         assert!(
             !member
@@ -205,6 +203,26 @@ fn the_holder_of_the_address_hands_off_only_once_it_has_moved_and_waits_for_a_sl
         assert_has(&agent.log(), &["reset the streams"]);
         for_services.assert_running();
     });
+}
+
+/// Runs the script as a kubelet would a Pod that has this variable set.
+fn kube_vip(lab: &Lab, script: &std::path::Path, role: &str) -> Process {
+    lab.api.ensure_service_account("kube-system", "default");
+    let container = json!({"name": "main", "image": "a", "env": [{"name": role, "value": "true"}]});
+    let spec = json!({"nodeName": "cp1", "containers": [container], "automountServiceAccountToken": false});
+    let pod = json!({"metadata": {"generateName": "kube-vip-"}, "spec": spec});
+    let pod = lab.api.create("/api/v1/namespaces/kube-system/pods", &pod);
+    let uid = pod["metadata"]["uid"].as_str().unwrap();
+    let folder = lab::scratch("kubelet").join(format!("pods/{uid}/containers/main"));
+    fs::create_dir_all(&folder).unwrap();
+    let mut command = lab.member("cp1").host.command("unshare");
+    command.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -n --bind "$0" "$0" && exec "$1""#,
+    ]);
+    Process::spawn("kube-vip", command.arg(folder).arg(script))
 }
 
 /// Sends a request whose body is said to have this length, on a connection of its own.

@@ -175,7 +175,7 @@ impl Api {
 
     /// Returns the account's path.
     #[track_caller]
-    pub(super) fn ensure_service_account(&self, namespace: &str, name: &str) -> String {
+    pub fn ensure_service_account(&self, namespace: &str, name: &str) -> String {
         let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
         let account = format!("{accounts}/{name}");
         if self.find(&account).is_none() {

@@ -20,8 +20,9 @@
   {{- end }}
 {{- end }}
 {{- if eq $handoff "restart" }}
-  {{- $capabilities = concat $capabilities (list "SYS_PTRACE" "DAC_READ_SEARCH" "KILL") }}
+  {{- $capabilities = append $capabilities "KILL" }}
 {{- end }}
+{{- $isUnconfined := or $settings.logind (eq $handoff "restart") }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -37,7 +38,7 @@ spec:
     metadata:
       labels:
         {{- include "drainward.selector" $part | nindent 8 }}
-      {{- if and $settings.logind (not $hasAppArmorField) }}
+      {{- if and $isUnconfined (not $hasAppArmorField) }}
       annotations:
         container.apparmor.security.beta.kubernetes.io/drainward: unconfined
       {{- end }}
@@ -64,6 +65,8 @@ spec:
       securityContext:
         # The kubelet's credential is readable by root alone.
         runAsUser: 0
+        # SELinux keeps an ordinary container from the host's files and processes.
+        seLinuxOptions: { type: spc_t }
         seccompProfile:
           type: RuntimeDefault
       initContainers:
@@ -106,10 +109,12 @@ spec:
               {{- with $capabilities }}
               add: {{ toJson . }}
               {{- end }}
-            {{- if and $settings.logind $hasAppArmorField }}
-            # The runtime's default profile allows no D-Bus message, and so none to logind.
+            {{- if and $isUnconfined $hasAppArmorField }}
+            # The default profile allows no signal to a Pod's sandbox, and no D-Bus message.
             appArmorProfile: { type: Unconfined }
             {{- end }}
+            # In root's group, it could open the files of a root process that has no more capabilities.
+            runAsGroup: 65532
           volumeMounts:
             - { name: state, mountPath: {{ toJson $state }} }
             - { name: hook, mountPath: {{ toJson $hook }}, readOnly: true }

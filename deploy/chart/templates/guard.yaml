@@ -58,10 +58,17 @@ spec:
             - guard
             - --grace-period={{ $grace }}s
             - {{ printf "--state-dir=%s" $state | toJson }}
+          # Proves that it reaches the agent, which the doctor reads from its readiness.
+          readinessProbe:
+            exec:
+              command: [/drainward, status, {{ printf "--state-dir=%s" $state | toJson }}]
+            timeoutSeconds: 5
           resources: {{ toJson .Values.guard.resources }}
           securityContext:
             # The agent's socket is root's.
             runAsUser: 0
+            # SELinux keeps an ordinary container from that socket.
+            seLinuxOptions: { type: spc_t }
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

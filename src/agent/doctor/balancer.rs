@@ -8,7 +8,8 @@ use super::{Check, Problem};
 use crate::agent::Parts;
 use crate::agent::signal::connections::own_addresses;
 use crate::agent::signal::floating::address_here;
-use crate::base::kernel::{self, process::Process};
+use crate::agent::signal::kube_vip;
+use crate::base::kernel;
 use crate::config::{Config, Handoff};
 use crate::decision::{Means, PathView, PathsView, PeerView, Pool, Role, Snapshot, Stuck};
 use crate::protocol::problem::APPLY_CLUSTER_OBJECTS;
@@ -29,7 +30,7 @@ pub struct Floating {
 
 pub async fn floating(parts: &Parts) -> Floating {
     let endpoint = parts.sole_endpoint.borrow().map(|address| address.ip());
-    let kube_vip = kernel::ask(Process::kube_vip).await.transpose();
+    let kube_vip = kube_vip::find(parts).await.transpose();
     Floating {
         own: kernel::ask(own_addresses).await.unwrap_or_default(),
         here: address_here(parts).await.ok().flatten(),

@@ -55,6 +55,13 @@ pub fn is_running_guard(pod: &Pod) -> bool {
     phase == Some("Running") && name.is_some_and(|name| name == GUARD)
 }
 
+/// A guard's readiness probe asks the agent for its status, from inside the guard's container.
+fn is_cut_off_guard(pod: &Pod) -> bool {
+    let statuses = pod.status.iter().flat_map(|now| &now.container_statuses);
+    let is_unready = statuses.flatten().any(|container| !container.ready);
+    is_running_guard(pod) && is_unready && pod.metadata.deletion_timestamp.is_none()
+}
+
 /// A command that a kubelet waits for.
 struct InstalledHold {
     name: &'static str,
@@ -125,16 +132,23 @@ pub fn examine(
         .is_some_and(|(pod, _)| is_static(pod));
     let hook_works = has(Holder::Prestop) && unusable_hook(config, &holds).is_none();
     let logind_works = config.logind && !status.problems.contains_key(Topic::Logind.name());
+    let guard_is_cut_off = pods.unwrap_or_default().iter().any(is_cut_off_guard);
+    let guard_works = has(Holder::Guard) && !guard_is_cut_off;
     let is_on = !status.shadow;
     let held = StopsHeld {
         restart: has_static_pod.then_some(hook_works && is_on),
-        drain: (pods.is_some() && config.pod.is_none()).then(|| has(Holder::Guard) && is_on),
+        drain: (pods.is_some() && config.pod.is_none()).then_some(guard_works && is_on),
         shutdown: Some(logind_works && is_on),
     };
     let logind_fails = config.logind && !logind_works;
     let installed = if has_static_pod && !has(Holder::Prestop) && !logind_fails {
         let detail = "the apiserver's Pod has no preStop hook, so its restart is not held";
         Check::Hold.fault(detail, PATCH_AGAIN)
+    } else if guard_is_cut_off {
+        Check::Hold.fault(
+            "the guard has not reached the agent, so it cannot hold a drain",
+            "`kubectl describe` of its Pod says why; it needs the agent's state folder, and under SELinux the type spc_t",
+        )
     } else {
         installed(config, status, &holds, pods.is_some())
     };

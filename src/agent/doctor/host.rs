@@ -1,16 +1,15 @@
-//! Checks on the agent's own host: ports, the apiserver's process, and the agent's capabilities.
+//! Checks on the agent's own host: its ports, its certificate's name and the apiserver's flags.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
-use rustix::thread::{CapabilitySet, capabilities};
 use tokio::time::timeout;
 
 use super::{Check, Problem, hold_checks};
 use crate::agent::Parts;
 use crate::api::{Failure, dial};
-use crate::base::kernel::process::{ApiserverProcess, WATCH_GRACE_FLAG, ends_its_watches};
-use crate::config::{Config, Handoff};
+use crate::base::kernel::process::{WATCH_GRACE_FLAG, ends_its_watches};
+use crate::config::Config;
 use crate::decision::ServiceView;
 use crate::protocol::status::Status;
 
@@ -85,35 +84,6 @@ pub async fn ports_and_tls(parts: &Parts) -> [Problem; 2] {
         }
     };
     [port, tls]
-}
-
-/// Whether the agent has the capabilities for its handoff.
-pub fn check_capabilities(
-    config: &Config,
-    status: &Status,
-    process: Result<&ApiserverProcess, &std::io::Error>,
-) -> Problem {
-    let own = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let (mut lacks, restarts) = (Vec::new(), config.handoff == Handoff::Restart);
-    // A sidecar does no handoff: the kubelet signals its apiserver.
-    let hands_off = config.pod.is_none();
-    if hands_off && config.handoff != Handoff::None && !own.contains(CapabilitySet::NET_ADMIN) {
-        lacks.push("it cannot reset connections without CAP_NET_ADMIN".to_owned());
-    }
-    let process = process.map_err(ToString::to_string);
-    let signal = |one: &ApiserverProcess| one.check_signallable().map_err(|why| why.to_string());
-    let problem = process.and_then(signal).err();
-    if let Some(problem) = problem.filter(|_| hands_off && restarts && status.ready) {
-        lacks.push(format!("it cannot restart the apiserver, since {problem}"));
-    }
-    if lacks.is_empty() {
-        Check::Capabilities.ok("it has those that its settings need")
-    } else {
-        Check::Capabilities.fault(
-            lacks.join("; "),
-            "grant what it lacks, as `drainward manifest` does, or choose another --handoff",
-        )
-    }
 }
 
 pub fn shutdown_flags(

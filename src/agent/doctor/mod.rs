@@ -5,6 +5,7 @@
 
 mod access;
 mod balancer;
+mod handoff;
 mod hold_checks;
 mod host;
 mod peers;
@@ -31,7 +32,7 @@ pub struct Examination {
 pub(super) async fn examine(parts: &Parts) -> Examination {
     let (config, status) = (&parts.config, report::status(parts));
     let address = parts.local.address().await;
-    let ((mut findings, pods), reach, peers, was_asked, floating, process) = tokio::join!(
+    let ((mut findings, pods), reach, peers, was_asked, floating, process, handoff) = tokio::join!(
         access::examine(parts, &status),
         host::ports_and_tls(parts),
         peers::examine(config, &status),
@@ -39,11 +40,12 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
         signal::service::refresh(parts),
         balancer::floating(parts),
         kernel::ask(move || ApiserverProcess::listening_on(address)),
+        handoff::examine(config, status.ready, address),
     );
     let (now, pods) = (parts.decision.snapshot(), pods.as_deref());
     findings.extend(reach);
     findings.push(peers);
-    findings.push(host::check_capabilities(config, &status, process.as_ref()));
+    findings.extend(handoff);
 
     let declared = || Some(hold_checks::command_line(hold_checks::apiserver(pods?)?.1));
     let arguments = process.ok().map(|found| found.arguments).or_else(declared);

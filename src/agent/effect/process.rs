@@ -3,9 +3,10 @@
 use std::io;
 
 use crate::agent::Parts;
+use crate::agent::signal::kube_vip;
 use crate::base::kernel;
 use crate::base::kernel::process::{ApiserverProcess, Process, ends_its_watches, shutdown_delay};
-use crate::decision::{Inspection, Observation, ProcessOrder, Snapshot, Target};
+use crate::decision::{Inspection, Observation, ProcessOrder, Runs, Snapshot, Target};
 use crate::service::Topic;
 
 pub async fn obey(parts: &Parts) {
@@ -15,20 +16,15 @@ pub async fn obey(parts: &Parts) {
         let apiserver = move || ApiserverProcess::listening_on(address);
         let report = match order {
             ProcessOrder::Inspect => {
-                let found = kernel::ask(apiserver).await.map(|apiserver| Inspection {
-                    ends_watches: ends_its_watches(&apiserver.arguments),
-                    shutdown_delay: shutdown_delay(&apiserver.arguments),
-                    is_in_container: apiserver.is_in_container,
-                });
+                let found = kernel::ask(move || apiserver().map(|one| inspect(&one))).await;
                 Observation::Inspected(found.map_err(|error| error.to_string()))
             }
             ProcessOrder::Signal(target) => {
-                let found = kernel::ask(move || match target {
-                    Target::Apiserver => Ok(Some(apiserver()?.process)),
-                    Target::Sandbox => apiserver()?.sandbox().map(Some),
-                    Target::KubeVip => Process::kube_vip(),
-                });
-                let found = found.await;
+                let found = match target {
+                    Target::Apiserver => kernel::ask(move || Ok(Some(apiserver()?.process))).await,
+                    Target::Sandbox => kernel::ask(move || apiserver()?.sandbox().map(Some)).await,
+                    Target::KubeVip => kube_vip::find(parts).await,
+                };
                 // Meanwhile the kubelet may have begun to stop it, and two signals would kill it.
                 if parts.decision.snapshot().orders.process != Some(order) {
                     continue;
@@ -38,6 +34,19 @@ pub async fn obey(parts: &Parts) {
             }
         };
         parts.decision.apply(report).await;
+    }
+}
+
+fn inspect(apiserver: &ApiserverProcess) -> Inspection {
+    let runs = match apiserver.is_in_container {
+        false => Runs::OnTheHost,
+        true if apiserver.sandbox().is_ok() => Runs::BesideASandbox,
+        true => Runs::WithNoSandbox,
+    };
+    Inspection {
+        ends_watches: ends_its_watches(&apiserver.arguments),
+        shutdown_delay: shutdown_delay(&apiserver.arguments),
+        runs,
     }
 }
 

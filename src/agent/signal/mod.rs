@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod connections;
 pub mod files;
 pub mod floating;
+pub mod kube_vip;
 pub mod kubelets;
 pub mod listener;
 pub mod locator;

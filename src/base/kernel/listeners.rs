@@ -36,15 +36,20 @@ pub fn at(server: SocketAddr) -> io::Result<Vec<Socket>> {
     Ok(listeners)
 }
 
-/// The inode of the one socket that takes a connection to `server`.
-pub fn inode(server: SocketAddr) -> io::Result<u32> {
+/// The one socket that takes a connection to `server`.
+pub fn only(server: SocketAddr) -> io::Result<Socket> {
     match &at(server)?[..] {
-        [only] => Ok(only.inode),
+        [only] => Ok(only.clone()),
         all => Err(io::Error::other(format!(
             "{} sockets listen on {server}",
             all.len()
         ))),
     }
+}
+
+/// The inode of that socket.
+pub fn inode(server: SocketAddr) -> io::Result<u32> {
+    Ok(only(server)?.inode)
 }
 
 /// Drops the connections that belong to another program on `server`'s port.

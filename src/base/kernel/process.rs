@@ -1,29 +1,29 @@
 //! Finds and signals processes, above all the kube-apiserver that listens on an address.
+//!
+//! It reads only those files of /proc that every user may. A process's descriptors, variables and
+//! namespaces would take `CAP_SYS_PTRACE`, which also opens its files, and so the cluster's keys.
 
-use std::ffi::OsStr;
 use std::io::{self, Read};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use procfs::ProcError;
-use procfs::process::{FDTarget, Process as Entry};
+use procfs::process::Process as Entry;
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process};
-
-use crate::base::text::one_line;
 
 /// Without it, watches keep a stopping apiserver for a minute and then break.
 pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
 pub const DELAY_FLAG: &str = "--shutdown-delay-duration";
 const NAME: &str = "kube-apiserver";
-const PTRACE: &str = "CAP_SYS_PTRACE, and an AppArmor or SELinux profile that allows it";
 
 /// A running process that can be signalled.
 pub struct Process {
     /// Refers to this process and no other, even when its id is reused.
     pidfd: OwnedFd,
     pid: Pid,
+    entry: Entry,
 }
 
 pub struct ApiserverProcess {
@@ -33,83 +33,59 @@ pub struct ApiserverProcess {
     pub is_in_container: bool,
 }
 
-/// Each process's entry in /proc, with its name.
-fn all() -> io::Result<impl Iterator<Item = (Entry, String)>> {
-    let entries = procfs::process::all_processes().map_err(io::Error::other)?;
-    Ok((entries.flatten()).filter_map(|entry| entry.stat().ok().map(|stat| (entry, stat.comm))))
+fn text(entry: &Entry, file: &str) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    (entry.open_relative(file).map_err(io::Error::other)?).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// procfs's `namespaces` lists the folder, which only the process's own user may do.
-fn namespace(entry: &Entry, kind: &str) -> Option<u64> {
-    let file = entry.open_relative(&format!("ns/{kind}")).ok()?;
-    Some(file.metadata().ok()?.ino())
+/// A number for the process's network namespace, each of which has its own files under `net`.
+fn network(entry: &Entry) -> Option<u64> {
+    Some(entry.open_relative("net/dev").ok()?.metadata().ok()?.ino())
 }
 
 impl Process {
-    fn open(entry: &Entry) -> io::Result<Self> {
-        let pid = Pid::from_raw(entry.pid).ok_or(io::ErrorKind::NotFound)?;
-        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+    /// Those in this network namespace whose name is wanted.
+    pub fn named(is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Self>> {
+        let own = network(&Entry::myself().map_err(io::Error::other)?);
+        let entries = procfs::process::all_processes().map_err(io::Error::other)?;
+        let found = (entries.flatten())
+            .filter(|entry| text(entry, "comm").is_ok_and(|name| is_wanted(name.trim_end())))
+            .filter(|entry| own.is_some() && network(entry) == own);
+        found.filter_map(Self::open).collect()
+    }
+
+    /// `None` if it has ended.
+    fn open(entry: Entry) -> Option<io::Result<Self>> {
+        let pid = Pid::from_raw(entry.pid)?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from);
         // An entry can be read only while its own process exists, so the id has not been reused.
-        entry.stat().map_err(io::Error::other)?;
-        Ok(Self { pidfd, pid })
+        text(&entry, "comm").ok()?;
+        Some(pidfd.map(|pidfd| Self { pidfd, pid, entry }))
     }
 
-    /// The first that has this name, and the same `key` as `like`.
-    fn find<K: PartialEq>(
-        name: &str,
-        like: &Entry,
-        key: impl Fn(&Entry) -> Option<K>,
-    ) -> io::Result<Option<Self>> {
-        let wanted = key(like);
-        Ok(all()?
-            .filter(|(entry, found)| found == name && wanted.is_some() && key(entry) == wanted)
-            .find_map(|(entry, _)| Self::open(&entry).ok()))
+    /// procfs's `cmdline` drops empty arguments, which would give a flag the next one's name.
+    pub fn arguments(&self) -> Vec<String> {
+        let line = text(&self.entry, "cmdline").unwrap_or_default();
+        line.split_terminator('\0').map(str::to_owned).collect()
     }
 
-    /// The kube-vip that has the control plane's address, since another may serve only Services.
-    /// It fails if SIGTERM could not move the address.
-    pub fn kube_vip() -> io::Result<Option<Self>> {
-        let own = namespace(&Entry::myself().map_err(io::Error::other)?, "net");
-        let mut found = Ok(None);
-        for (entry, _) in all()?.filter(|(_, name)| name == "kube-vip") {
-            let (Ok(variables), Ok(arguments)) = (entry.environ(), entry.cmdline()) else {
-                found = Err(io::Error::other(format!("it is hidden without {PTRACE}")));
-                continue;
-            };
-            let is_on = |variable: &str, flag: &str| {
-                let given = (arguments.iter()).find_map(|one| match one.strip_prefix(flag)? {
-                    "" => Some("true"),
-                    rest => rest.strip_prefix('='),
-                });
-                let set = variables.get(OsStr::new(variable));
-                let value = set.and_then(|set| set.to_str()).or(given);
-                value.is_some_and(|value| value.starts_with(['t', 'T', '1']))
-            };
-            let has_control_plane = is_on("cp_enable", "--controlplane");
-            if namespace(&entry, "net") != own
-                || (is_on("svc_enable", "--services") && !has_control_plane)
-            {
-                continue;
-            }
-            let elects = is_on("vip_leaderelection", "--leaderElection");
-            found = if is_on("bgp_enable", "--bgp") && !elects {
-                Err(io::Error::other("in BGP mode it needs a check instead"))
-            } else {
-                Self::open(&entry).map(Some)
-            };
-            // One that says neither may have its settings in a file, and is only a second choice.
-            if has_control_plane {
-                break;
-            }
-        }
-        found
+    /// Whether it runs in the Pod that its kubelet knows by this UID. Each container has its
+    /// termination log mounted from that Pod's folder, whatever the runtime.
+    pub fn is_in_pod(&self, uid: &str) -> bool {
+        let folder = format!("/pods/{uid}/containers/");
+        text(&self.entry, "mountinfo").is_ok_and(|mounts| mounts.contains(&folder))
     }
 
+    fn parent(&self) -> Option<i32> {
+        Some(self.entry.status().ok()?.ppid)
+    }
+
+    /// Sends the null signal, which passes the same checks as any other and has no effect.
     pub fn check_signallable(&self) -> io::Result<()> {
         test_kill_process(self.pid).map_err(|error| match error {
-            rustix::io::Errno::PERM => {
-                io::Error::other("it is another user's, and the agent lacks CAP_KILL")
-            }
+            Errno::PERM => io::Error::other("it is another user's, and the agent lacks CAP_KILL"),
+            Errno::ACCESS => io::Error::other("AppArmor or SELinux forbids the signal"),
             other => other.into(),
         })
     }
@@ -120,7 +96,8 @@ impl Process {
 }
 
 impl ApiserverProcess {
-    /// Fails for any other program. k3s, for one, has the kubelet and etcd in the same process.
+    /// The one whose flags name the listener that takes connections to `address`. It fails for any
+    /// other program: k3s, for one, has the kubelet and etcd in the same process.
     pub fn listening_on(address: SocketAddr) -> io::Result<Self> {
         let ip = address.ip().to_canonical();
         if !super::route::is_local(ip)? {
@@ -128,66 +105,56 @@ impl ApiserverProcess {
                 "{ip} is not an address of this host"
             )));
         }
-        let socket = super::listeners::inode(address)?.into();
-        let mut problem = "its process cannot be seen; the agent needs hostPID".to_owned();
-        for (entry, _) in all()?.filter(|(_, name)| name.starts_with(NAME)) {
-            match has_open(&entry, socket) {
-                Ok(true) => return Self::open(&entry),
-                Ok(false) => {}
-                Err(needed) => {
-                    problem = format!("its process cannot be inspected without {needed}");
-                }
-            }
+        let bound = super::listeners::only(address)?.local();
+        let is_listener = |given: SocketAddr| {
+            let are_wildcards = given.ip().is_unspecified() && bound.is_unspecified();
+            given.port() == address.port() && (given.ip() == bound || are_wildcards)
+        };
+        let all = Process::named(|name| name.starts_with(NAME))?.into_iter();
+        let mut found: Vec<_> = all.map(Self::new).collect();
+        found.retain(|one| !one.arguments.is_empty() && is_listener(bind_address(&one.arguments)));
+        match (found.pop(), found.len()) {
+            (Some(only), 0) => Ok(only),
+            (Some(_), more) => Err(io::Error::other(format!(
+                "{} processes named {NAME} are set to listen on {address}",
+                more + 1
+            ))),
+            (None, _) => Err(io::Error::other(format!(
+                "no process named {NAME} is seen to listen on {address}; the agent needs hostPID \
+                 to see one, and signals no other program"
+            ))),
         }
-        if let Some((_, name)) = all()?.find(|(entry, _)| has_open(entry, socket) == Ok(true)) {
-            let name = one_line(&name);
-            problem = format!("`{name}` has its port, and only a {NAME} is signalled");
-        }
-        Err(io::Error::other(problem))
     }
 
-    fn open(entry: &Entry) -> io::Result<Self> {
-        // procfs's `cmdline` drops empty arguments, which would give a flag the next one's name.
-        let mut line = Vec::new();
-        (entry.open_relative("cmdline").map_err(io::Error::other)?).read_to_end(&mut line)?;
-        let ids = entry.status().ok().and_then(|status| status.nspid);
-        Ok(Self {
-            process: Process::open(entry)?,
-            arguments: String::from_utf8_lossy(&line)
-                .split('\0')
-                .map(str::to_owned)
-                .collect(),
+    fn new(process: Process) -> Self {
+        let ids = process.entry.status().ok().and_then(|status| status.nspid);
+        Self {
+            arguments: process.arguments(),
             is_in_container: matches!(ids.as_deref(), Some([_, .., 1])),
-        })
+            process,
+        }
     }
 
-    pub fn check_signallable(&self) -> io::Result<()> {
-        self.process.check_signallable()
-    }
-
-    /// The process that holds its Pod's namespaces. containerd starts both from one parent.
+    /// The process that holds its Pod's namespaces. containerd starts both from one shim, which
+    /// serves no other Pod. CRI-O has no such process.
     pub fn sandbox(&self) -> io::Result<Process> {
-        let own = Entry::new(self.process.pid.as_raw_pid()).map_err(io::Error::other)?;
-        let pod = |entry: &Entry| Some((entry.stat().ok()?.ppid, namespace(entry, "ipc")?));
-        let found = Process::find("pause", &own, pod)?;
+        let is_shim = |pid: &i32| {
+            let name = Entry::new(*pid).map(|parent| text(&parent, "comm"));
+            matches!(name, Ok(Ok(name)) if name.starts_with("containerd-shim"))
+        };
+        let shim = self.process.parent().filter(is_shim);
+        let mut sandboxes = Process::named(|name| name == "pause")?.into_iter();
+        let found = sandboxes.find(|one| shim.is_some() && one.parent() == shim);
         found.ok_or_else(|| io::Error::other("its Pod's sandbox has no process that can be seen"))
     }
 }
 
-/// Whether the process has the socket of this inode open, or what the agent needs to tell.
-fn has_open(entry: &Entry, socket: u64) -> Result<bool, &'static str> {
-    // procfs skips the descriptors that it may not read. Reading `exe` needs the same right.
-    match (entry.fd(), entry.exe()) {
-        (Err(ProcError::PermissionDenied(_)), _) => {
-            Err("CAP_DAC_READ_SEARCH, as it is another user's")
-        }
-        (_, Err(ProcError::PermissionDenied(_))) => Err(PTRACE),
-        (files, _) => Ok(files
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|file| matches!(file.target, FDTarget::Socket(inode) if inode == socket))),
-    }
+/// Where an apiserver with these arguments listens.
+pub fn bind_address(arguments: &[String]) -> SocketAddr {
+    let port = flag(arguments, "--secure-port").and_then(|port| port.parse().ok());
+    let ip = flag(arguments, "--bind-address").and_then(|ip| ip.parse::<IpAddr>().ok());
+    let ip = ip.map_or(Ipv4Addr::UNSPECIFIED.into(), |ip| ip.to_canonical());
+    SocketAddr::new(ip, port.unwrap_or(6443))
 }
 
 /// The value of a flag, which may be given as one argument or two, and more than once.

@@ -158,11 +158,18 @@ spec:
             - guard
             - --grace-period={grace}s
             - {state_flag}
+          # Proves that it reaches the agent, which the doctor reads from its readiness.
+          readinessProbe:
+            exec:
+              command: [/drainward, status, {state_flag}]
+            timeoutSeconds: 5
           resources:
             requests: {{ cpu: 1m, memory: 16Mi }}
           securityContext:
             # The agent's socket is root's.
             runAsUser: 0
+            # SELinux keeps an ordinary container from that socket.
+            seLinuxOptions: {{ type: spc_t }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

@@ -90,13 +90,16 @@ pub fn capabilities(config: &Config) -> Vec<(&'static str, &'static str)> {
         need("NET_BIND_SERVICE", "a port below 1024");
     }
     if config.handoff == Handoff::Restart {
-        need("SYS_PTRACE", "seeing which process has the API port");
         // On k0s and Talos the apiserver is not root's.
-        let why = "seeing the sockets of another user's apiserver";
-        need("DAC_READ_SEARCH", why);
         need("KILL", "signalling another user's apiserver");
     }
     needed
+}
+
+/// Whether the runtime's default `AppArmor` profile is in its way. That allows no D-Bus message, and
+/// no signal to a process outside the profile, such as a Pod's sandbox.
+pub fn is_unconfined(config: &Config) -> bool {
+    config.logind || config.handoff == Handoff::Restart
 }
 
 /// The files that it reads, outside its state folder.

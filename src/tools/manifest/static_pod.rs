@@ -51,12 +51,11 @@ pub fn render(config: &Config, image: &str) -> String {
         Handoff::Restart => "\n  # To signal the apiserver for the handoff.\n  hostPID: true",
         _ => "",
     };
-    // The runtime's default AppArmor profile allows no D-Bus message. The annotation is for
-    // kubelets before 1.30, which do not know the field.
-    let (annotations, unconfined) = if config.logind {
+    // The annotation is for kubelets before 1.30, which do not know the field.
+    let (annotations, unconfined) = if needs::is_unconfined(config) {
         (
             "\n  annotations:\n    container.apparmor.security.beta.kubernetes.io/drainward: unconfined",
-            "\n        # To reach logind over D-Bus.\n        appArmorProfile: { type: Unconfined }",
+            "\n        # The default profile allows no signal to a Pod's sandbox, and no D-Bus message.\n        appArmorProfile: { type: Unconfined }",
         )
     } else {
         ("", "")
@@ -84,6 +83,8 @@ spec:
   securityContext:
     # The kubelet's credential is readable by root alone.
     runAsUser: 0
+    # SELinux keeps an ordinary container from the host's files and processes.
+    seLinuxOptions: {{ type: spc_t }}
     seccompProfile:
       type: RuntimeDefault
   initContainers:
@@ -109,6 +110,8 @@ spec:
         periodSeconds: 5
         timeoutSeconds: 5
       {RESOURCES_AND_SECURITY}{added}{unconfined}
+        # In root's group, it could open the files of a root process that has no more capabilities.
+        runAsGroup: 65532
       volumeMounts:
         - {{ name: state, mountPath: {state} }}
         # What runs in the apiserver's container is not the agent's to change.

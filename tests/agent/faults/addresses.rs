@@ -26,7 +26,8 @@ fn add_address(member: &Member) -> SocketAddr {
 
 /// A process of that name with an apiserver's shutdown flag. It listens, and accepts nothing.
 fn listening(member: &Member, name: &str, address: SocketAddr) -> Process {
-    Process::spawn(name, &mut listening_command(member, name, address))
+    let mut command = listening_command(member, name, address);
+    member.host.enter(|| Process::spawn(name, &mut command))
 }
 
 fn listening_command(member: &Member, name: &str, address: SocketAddr) -> Command {
@@ -35,6 +36,7 @@ fn listening_command(member: &Member, name: &str, address: SocketAddr) -> Comman
     let listener = member.host.enter(|| TcpListener::bind(address).unwrap());
     let mut command = program(link);
     command.args(["-c", "sleep 600 </dev/null; :", GRACE]);
+    command.arg(format!("--bind-address={}", address.ip()));
     command.stdin(OwnedFd::from(listener));
     command
 }
@@ -87,7 +89,7 @@ fn a_process_that_is_more_than_an_apiserver_is_not_signalled() {
         let client = TcpStream::connect(member.address(API_PORT)).unwrap();
         let outcome = lone(member).start().cli(&["drain", "--wait"]);
         assert!(k3s.is_running(), "it was signalled");
-        assert_has(&outcome.stderr, &["`k3s-server` has its port", "resetting"]);
+        assert_has(&outcome.stderr, &["signals no other program", "resetting"]);
         assert!(outcome.success() && !is_open(&client));
     });
 }
@@ -105,20 +107,16 @@ fn an_apiserver_with_a_bind_address_is_found_and_a_balancer_beside_it_is_not_tak
         balancer.answer("GET /api ", Reply::Whole(200, versions.to_string()));
         balancer.set_ready(true);
 
-        // This agent cannot see which process has a socket.
-        let no_ptrace = [
-            "setpriv",
-            "--bounding-set=-sys_ptrace",
-            "--inh-caps=-sys_ptrace",
-        ];
-        let agent = lone(member).through(&no_ptrace).start();
+        // This agent cannot see the apiserver's process.
+        let no_host_pid = ["unshare", "--pid", "--mount-proc", "--kill-child"];
+        let agent = lone(member).through(&no_host_pid).start();
         keeps_failing(&agent, 2 * SECOND);
         member.etcd.wait_healthy();
         (member.apiserver).spawn(&[&format!("--bind-address={}", member.ip), GRACE]);
         agent.wait_phase("serving");
         assert_has(
             &agent.cli(&["doctor"]).stdout,
-            &["reaches https://192.0.2.11:6443", "without CAP_SYS_PTRACE"],
+            &["reaches https://192.0.2.11:6443", "needs hostPID"],
         );
         drop(agent);
 
@@ -184,7 +182,8 @@ mod on_a_kubelet {
             let member = lab.member("cp1");
             let address = (Ipv4Addr::UNSPECIFIED, API_PORT).into();
             let mut command = listening_command(member, "kube-apiserver", address);
-            let apiserver = Process::spawn("apiserver", command.uid(65534).gid(65534));
+            command.uid(65534).gid(65534);
+            let apiserver = (member.host).enter(|| Process::spawn("apiserver", &mut command));
             drop(command);
             let drain = |without: &str| {
                 let _client = TcpStream::connect(member.address(API_PORT)).unwrap();
@@ -195,13 +194,9 @@ mod on_a_kubelet {
                 agent.cli(&["resume"]).ok();
                 outcome.stderr
             };
-            assert_has(
-                &drain("-dac_override,-dac_read_search"),
-                &["CAP_DAC_READ_SEARCH"],
-            );
             assert_has(&drain("-kill"), &["CAP_KILL"]);
             assert!(apiserver.is_running());
-            drain("-dac_override");
+            drain("-dac_override,-dac_read_search,-sys_ptrace");
             apiserver.wait_exit(WAIT_LIMIT);
         });
     }

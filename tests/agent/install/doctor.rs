@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 use serde_json::{Value, json};
 
 use crate::hosted::kubectl::Kubectl;
-use crate::kubelet::{mirror, without_hook};
+use crate::kubelet::{PODS, mirror, show, without_hook};
 use crate::lab::{
     self, AGENT_PORT, Agent, AgentBuilder, Key, Lab, Member, Monitor, WAIT_LIMIT, drainward, run,
 };
@@ -143,6 +143,15 @@ fn faults_of_holds(lab: &Lab, member: &Member, agent: &Agent) {
     std::fs::remove_file(agent.state_dir.join("bin/drainward")).unwrap();
     finds(agent, &[("hold", "fault", "bin/drainward is missing")]);
     run(drainward().arg("copy-to").arg(agent.state_dir.join("bin")));
+
+    show(lab, member, "drainward-guard");
+    let guard = format!("{PODS}/drainward-guard-cp1");
+    let unready =
+        json!({"name": "main", "ready": false, "restartCount": 0, "image": "a", "imageID": ""});
+    let status = json!({"status": {"containerStatuses": [unready]}});
+    lab.api.patch(&format!("{guard}/status"), &status);
+    finds(agent, &[("hold", "fault", "has not reached the agent")]);
+    lab.api.delete(&format!("{guard}?gracePeriodSeconds=0"));
 }
 
 #[test]
@@ -228,7 +237,7 @@ fn the_doctor_names_each_planted_fault_and_none_on_a_good_member() {
                 .through(&["setpriv", "--bounding-set=-all", "--inh-caps=-all"]);
         finds(
             &powerless.start(),
-            &[("capabilities", "fault", "CAP_NET_ADMIN; it cannot restart")],
+            &[("capabilities", "fault", "without CAP_NET_ADMIN")],
         );
 
         let agent = member.agent().start();

@@ -44,13 +44,7 @@ fn a_privilege_comes_only_with_the_feature_that_needs_it() {
         (
             &["--handoff=restart"][..],
             true,
-            &[
-                "NET_ADMIN",
-                "NET_RAW",
-                "SYS_PTRACE",
-                "DAC_READ_SEARCH",
-                "KILL",
-            ][..],
+            &["NET_ADMIN", "NET_RAW", "KILL"][..],
         ),
         (&["--handoff=reset"], false, &["NET_ADMIN", "NET_RAW"]),
         (&["--handoff=none", "--gate"], false, &["NET_ADMIN"]),
@@ -146,13 +140,16 @@ fn the_hooks_grace_period_has_room_for_another_members_turn() {
 }
 
 #[test]
-fn only_logind_takes_the_agent_out_of_its_apparmor_profile() {
-    for (flag, profile) in [
-        ("--logind", json!({"type": "Unconfined"})),
-        ("--gate", Value::Null),
+fn only_signals_and_logind_take_the_agent_out_of_its_apparmor_profile() {
+    let unconfined = json!({"type": "Unconfined"});
+    for (flags, profile) in [
+        (["--handoff=none", "--logind"], &unconfined),
+        (["--handoff=restart", "--gate"], &unconfined),
+        (["--handoff=reset", "--gate"], &Value::Null),
     ] {
-        let agent = &object(&["static-pod", flag])["spec"]["containers"][0];
-        assert_eq!(agent["securityContext"]["appArmorProfile"], profile);
+        let pod = object(&[&["static-pod"], &flags[..]].concat());
+        let agent = &pod["spec"]["containers"][0];
+        assert_eq!(&agent["securityContext"]["appArmorProfile"], profile);
     }
 }
 

@@ -4,4 +4,5 @@ mod artifacts;
 mod doctor;
 mod manifests;
 mod on_a_kubelet;
+mod privileges;
 mod site;

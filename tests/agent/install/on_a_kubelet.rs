@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
+use super::privileges;
 use super::site::{APISERVER, Site, edit_manifest, finish};
 use crate::lab::{self, BALANCER_V4, SecondMember, block, stays, wait_until};
 use crate::support::{SECOND, accepted, assert_has, causes};
@@ -50,6 +51,21 @@ fn a_drain_is_held_by_the_guard(site: &Site) {
     assert_eq!(site.status().unwrap()["passing"], false);
 }
 
+/// The kubelet would back off from a second exit, so this one goes through the Pod's sandbox.
+fn a_second_handoff_follows(site: &Site) {
+    site.attempt("kubectl uncordon cp1").ok();
+    site.wait_whole();
+    let old = site.apiserver();
+    let _client = std::net::TcpStream::connect((site.node.host.v4, lab::API_PORT));
+    site.attempt("drainward drain --wait").ok();
+    assert_has(
+        &site.agent_log(),
+        &["sending the apiserver's sandbox SIGTERM"],
+    );
+    site.wait_status("a restarted apiserver", |status| status["ready"] == true);
+    assert_ne!(site.apiserver(), old);
+}
+
 /// The hook waits for an agent for a while, and then the kubelet goes on.
 fn the_hook_ends_with_the_agent_dead(site: &Site) {
     fs::remove_file("/etc/kubernetes/manifests/drainward.yaml").unwrap();
@@ -94,6 +110,8 @@ fn present_before_init_on_a_side_port_it_holds_an_edit_and_a_drain() {
 
         site.loses_nothing("an edit", || an_edit_is_held_by_the_hook(&site));
         site.loses_nothing("a drain", || a_drain_is_held_by_the_guard(&site));
+        privileges::are_few_and_do_not_reach_the_keys(&site);
+        a_second_handoff_follows(&site);
         the_hook_ends_with_the_agent_dead(&site);
     });
 }

@@ -149,7 +149,11 @@ impl Site {
 
     /// The process that has the node's API port.
     pub fn apiserver(&self) -> Option<String> {
-        let listener = self.node.host.run("ss", &["-Hltnp", "sport = 6443"]);
+        self.listener(lab::API_PORT)
+    }
+
+    pub fn listener(&self, port: u16) -> Option<String> {
+        let listener = (self.node.host).run("ss", &["-Hltnp", &format!("sport = {port}")]);
         Some(listener.split("pid=").nth(1)?.split(',').next()?.to_owned())
     }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use drainward_decision::{Count, Inspection, Observation, Pace, ProcessOrder, Reset, Target};
+use drainward_decision::{Count, Inspection, Observation, Pace, ProcessOrder, Reset, Runs, Target};
 use ipnet::IpNet;
 
 use super::Agent;
@@ -121,7 +121,7 @@ impl Agent {
             ProcessOrder::Inspect => Observation::Inspected(apiserver.map(|()| Inspection {
                 ends_watches: cluster.world.apiservers.ends_watches,
                 shutdown_delay: Duration::from_millis(cluster.world.apiservers.shutdown_delay),
-                is_in_container: true,
+                runs: Runs::BesideASandbox,
             })),
             ProcessOrder::Signal(Target::KubeVip) => {
                 let runs = cluster.world.floating.is_some_and(|one| one.has_kube_vip);

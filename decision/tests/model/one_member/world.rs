@@ -8,7 +8,7 @@ use std::time::Duration;
 use drainward_decision::{
     Answer, BalancerPolicy, Blocker, Cause, Content, Decision, Drain, Files, HandoffPolicy,
     HoldKind, Inspection, Leave, Memory, Monitor, Object, Observation, ObservationKind, Phase,
-    Policy, Probe, ProcessOrder, Reading, Release, Reset, Revision, Roster, Snapshot, Target,
+    Policy, Probe, ProcessOrder, Reading, Release, Reset, Revision, Roster, Runs, Snapshot, Target,
     Timeouts,
 };
 
@@ -425,7 +425,7 @@ impl<'a> Step<'a> {
                 let inspection = Inspection {
                     ends_watches: true,
                     shutdown_delay: Duration::MAX,
-                    is_in_container: true,
+                    runs: Runs::BesideASandbox,
                 };
                 Observation::Inspected(outcome.map(|()| inspection))
             }
