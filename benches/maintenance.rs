@@ -77,8 +77,12 @@ impl Site {
 
     /// Runs the page's block that has these words, as root on the member.
     fn follow(&self, member: &Machine, words: &str) {
+        self.run(member, &block(PAGE, words));
+    }
+
+    fn run(&self, member: &Machine, script: &str) {
         let mut shell = self.cluster.node(member).system.command("bash");
-        shell.args(["-e", "-o", "pipefail", "-c", &block(PAGE, words)]);
+        shell.args(["-e", "-o", "pipefail", "-c", script]);
         shell.env(
             "PATH",
             format!("/usr/local/bin:{}", std::env::var("PATH").unwrap()),
@@ -128,7 +132,7 @@ impl Site {
     fn job(&mut self, what: &str, member: &Machine, act: impl FnOnce(&Self)) {
         if EtcdMember::on(&self.cluster, member).is_leader() {
             self.measure("moving etcd's leader", member, || {
-                self.follow(member, "move-leader");
+                self.run(member, "drainward drain -- true");
             });
             assert!(!EtcdMember::on(&self.cluster, member).is_leader());
         }

@@ -10,6 +10,7 @@ pub mod cli;
 mod client;
 mod config;
 mod controller;
+mod etcd;
 mod install;
 mod protocol;
 mod service;

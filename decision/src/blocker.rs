@@ -67,6 +67,9 @@ fn explain_deferral(deferral: Deferral, now: &Snapshot) -> String {
         (Deferral::AwaitingTurn, _) => {
             return "waiting for the balancer to drop another member whose gate closed".into();
         }
+        (Deferral::Quorum, _) if now.quorum.allows_stop() => {
+            return "waiting for another member to give way, for etcd's quorum".into();
+        }
         (_, None) => "the peers are unknown".into(),
         (_, Some(peers)) if peers.is_empty() => "this is the only member".into(),
         (_, Some(peers)) => peers
@@ -75,6 +78,9 @@ fn explain_deferral(deferral: Deferral, now: &Snapshot) -> String {
             .collect::<Vec<_>>()
             .join(", "),
     };
+    if deferral == Deferral::Quorum {
+        return format!("{}; {peers}", now.quorum);
+    }
     let wanted = now.min_peers;
     format!("waiting for {wanted} other member(s) to be in the pool and stay; {peers}")
 }

@@ -74,6 +74,16 @@ pub struct HoldInputs {
     pub awaits_pods: bool,
     /// Why a preStop hook has nothing to gain by waiting.
     pub hook_is_useless: Option<Release>,
+    pub refused: Refused,
+}
+
+/// The holds that go on waiting on a drained member, since etcd cannot spare it.
+#[derive(Clone, Copy)]
+pub enum Refused {
+    None,
+    Commands,
+    /// The hook's stop restarts only the apiserver.
+    AllButTheHook,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -142,9 +152,14 @@ impl Holds {
             let is_hook = matches!(hold.kind, HoldKind::Prestop { .. });
             let is_over = hold.deadline.is_zero();
             let is_sure = !now.awaits_canaries || is_over;
+            let is_refused = match now.refused {
+                Refused::None => false,
+                Refused::Commands => hold.kind == HoldKind::Command,
+                Refused::AllButTheHook => !is_hook,
+            };
             let release = match (now.phase, now.hook_is_useless) {
                 _ if now.shadow => Release::Shadow,
-                (Phase::Drained, _) if is_sure => Release::Drained,
+                (Phase::Drained, _) if is_sure && !is_refused => Release::Drained,
                 (Phase::HandingOff, _) if is_sure && is_hook && !now.awaits_pods => Release::LetGo,
                 _ if !now.is_marked.unwrap_or(hold.kind == HoldKind::Guard) => Release::Unmarked,
                 (_, Some(why)) if is_hook => why,

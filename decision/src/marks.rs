@@ -13,6 +13,11 @@ pub struct Drain {
     pub force: bool,
 }
 
+impl Drain {
+    /// The reason that `drainward install` gives. It restarts the apiserver, and never etcd.
+    pub const FOR_INSTALL: &str = "drainward install";
+}
+
 /// The apiserver's preStop hook has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Prestop {
@@ -126,6 +131,10 @@ impl Marks {
 
     pub fn any_final(&self) -> bool {
         self.causes().any(Cause::is_final)
+    }
+
+    pub fn is_installing(&self) -> bool {
+        (self.command.as_ref()).is_some_and(|drain| drain.reason == Drain::FOR_INSTALL)
     }
 
     pub fn forced(&self) -> bool {

@@ -42,6 +42,9 @@ pub struct Content {
     /// The hold annotation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<String>,
+    /// It is the Node of a Cluster API Machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_machine: bool,
 }
 
 /// An object as last seen.

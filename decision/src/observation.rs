@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::{
-    Answer, Drain, Evidence, Files, HoldKind, Inspection, Leave, Object, Probe, Reading, Reset,
-    Roster, Target,
+    Answer, Drain, Etcd, Evidence, Files, HoldKind, Inspection, Leave, Object, Probe, Reading,
+    Reset, Roster, Target,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
@@ -55,6 +55,7 @@ pub enum Observation {
     /// The cluster's endpoint, if it floats between the members and is on this host now.
     HoldsAddress(Option<SocketAddr>),
     Roster(Roster),
+    Etcd(Etcd),
     /// The peers whose apiservers were just verified, over TLS, to be ready.
     WellPeers(BTreeSet<SocketAddr>),
     /// `round` is the snapshot's at the moment of asking.

@@ -120,6 +120,8 @@ pub struct Polls {
     pub interval: Duration,
     /// The pause between reads of the Endpoints. A kubelet may get them, but not watch them.
     pub endpoints: Duration,
+    /// The pause between reads of the local etcd.
+    pub etcd: Duration,
     /// Read the Node now, since a guard waits for that.
     pub node: bool,
     /// Probe the peers' apiservers, since this member may be falling sick.

@@ -197,6 +197,14 @@ impl Peer {
         }
     }
 
+    /// No agent of this cluster can have called it safe to stop.
+    pub fn has_no_agent_of_ours(&self) -> bool {
+        matches!(
+            (&self.answer, self.last_agent),
+            (Some(Answer::Foreign), _) | (Some(Answer::NoAgent(Probe::Ready)), LastAgent::Never)
+        )
+    }
+
     pub fn is_silent(&self) -> bool {
         matches!(self.answer, None | Some(Answer::Silent(Probe::NoAnswer)))
     }

@@ -38,6 +38,8 @@ pub enum Deferral {
     PeersUnknown,
     /// Another member's gate closed, and the balancer has yet to notice.
     AwaitingTurn,
+    /// etcd cannot spare this member.
+    Quorum,
 }
 
 /// What the answers since the announcement allow.

@@ -18,6 +18,8 @@ pub struct Policy {
     pub handoff: HandoffPolicy,
     /// The member has a Node, and so can be cordoned.
     pub has_node: bool,
+    /// The rest of a control plane, such as an etcd, may run on this member's host.
+    pub shares_host: bool,
     /// The deadline of a hold that an annotation asks for.
     pub hold_timeout: Duration,
     /// With the gate, how long it stays closed after its agent died.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::{
     Blocker, Deferral, Hold, LetGo, Mark, Means, NoRestart, Orders, PathsView, Phase, Pool,
-    Prestop, Probe, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
+    Prestop, Probe, Quorum, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub struct Snapshot {
     /// `None` until the peers are known.
     pub peers: Option<Vec<PeerView>>,
     pub min_peers: usize,
+    pub quorum: Quorum,
     pub roster_problem: Option<RosterProblem>,
     pub paths: PathsView,
     /// While withdrawing, the time until the balancer must have let go.
@@ -111,6 +112,12 @@ impl Snapshot {
                     .any(|path| path.means == Means::GateAfterService && path.let_go.is_none()),
             "a Node's own proxy can still reach it, since only the Service policy lets the gate refuse a Node",
         );
+        if self.phase == Phase::Drained && !self.quorum.allows_stop() {
+            note(
+                true,
+                &format!("it is not safe to stop, since {}", self.quorum),
+            );
+        }
         let probe = self.last_probe.map_or("not probed yet", Into::into);
         note(!self.ready, &format!("the apiserver is not ready: {probe}"));
         note(

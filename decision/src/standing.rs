@@ -20,6 +20,8 @@ pub struct Standing {
     /// It is giving up its clients, or did so in the last minute.
     pub sheds: bool,
     pub mode: Mode,
+    /// The member id of the etcd on its host.
+    pub etcd: Option<u64>,
     /// The sources that check it, or that a canary came from. `None` if its agent does not say.
     pub paths: Option<Vec<PathStanding>>,
 }

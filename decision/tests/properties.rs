@@ -94,6 +94,7 @@ fn answer() -> impl Strategy<Value = Observation> {
                 stop,
                 failing,
                 sheds,
+                etcd: Some(member.as_bytes()[0].into()),
                 mode: Mode { gate, shadow },
                 paths: gate.then(|| {
                     vec![PathStanding {
@@ -231,6 +232,11 @@ fn event() -> impl Strategy<Value = Event> {
         Observation::HoldsAddress(Some(FLOATING)),
         Observation::HoldsAddress(None),
         Observation::WellPeers(PEERS.into()),
+        Observation::Etcd(Etcd::Absent),
+        Observation::Etcd(Etcd::Voter {
+            id: b'b'.into(),
+            others: [(b'a'.into(), true), (b'c'.into(), true)].into(),
+        }),
         Observation::Sigterm,
         Observation::NewApiserver,
         Observation::Logind(true),
@@ -297,20 +303,25 @@ fn start(policy: &Policy, memory: Memory, gate_closed: bool) -> Decision {
 /// A decision after a random history.
 fn decision() -> impl Strategy<Value = (Decision, Policy)> {
     let history = proptest::collection::vec(event(), 0..60);
-    (0..3_usize, any::<bool>(), history).prop_map(|(min_peers, gate, history)| {
-        let policy = policy(min_peers, gate);
-        let mut decision = start(&policy, Memory::default(), false);
-        for event in history {
-            match event {
-                Event::Observe(observation) => decision.observe(observation),
-                Event::Wait(time) => decision.advance(time),
-                Event::Restart { gate_closed } => {
-                    decision = start(&policy, decision.memory(), gate_closed);
+    (0..3_usize, any::<[bool; 2]>(), history).prop_map(
+        |(min_peers, [gate, shares_host], history)| {
+            let policy = Policy {
+                shares_host,
+                ..policy(min_peers, gate)
+            };
+            let mut decision = start(&policy, Memory::default(), false);
+            for event in history {
+                match event {
+                    Event::Observe(observation) => decision.observe(observation),
+                    Event::Wait(time) => decision.advance(time),
+                    Event::Restart { gate_closed } => {
+                        decision = start(&policy, decision.memory(), gate_closed);
+                    }
                 }
             }
-        }
-        (decision, policy)
-    })
+            (decision, policy)
+        },
+    )
 }
 
 /// The snapshot without its countdowns.

@@ -175,6 +175,7 @@ fn policy(config: &Config, credentials: &Credentials) -> Policy {
             sheds: config.shed_when_sick,
         },
         has_node: credentials.objects().node_name(config).is_some(),
+        shares_host: config.pod.is_none(),
         hold_timeout: config.hold_timeout.0,
         gate_lease: config.gate.then_some(gate::LEASE),
         shadow: config.shadow,

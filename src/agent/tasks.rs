@@ -23,6 +23,7 @@ pub fn start(parts: &'static Parts, bound: Ports) -> JoinSet<()> {
     if parts.config.pod.is_none() {
         tasks.spawn(signal::service::follow(parts));
         tasks.spawn(signal::cluster::run(parts));
+        tasks.spawn(signal::etcd::run(parts));
     }
     tasks.spawn(signal::peers::run(parts));
     tasks.spawn(signal::well_peers::run(parts));

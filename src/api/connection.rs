@@ -102,7 +102,16 @@ pub async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, Failur
 
 /// The body of a 200 answer to a GET in plain HTTP, on a connection of its own.
 pub async fn plain_get(address: SocketAddr, path: &str, limit: usize) -> Result<Bytes, Failure> {
-    let (mut sender, _driver) = http1(TcpStream::connect(address).await?).await?;
+    let (body, _driver) = plain_stream(address, path).await?;
+    read_body(body, limit).await
+}
+
+/// The same body, unread. Dropping the second value closes the connection.
+pub async fn plain_stream(
+    address: SocketAddr,
+    path: &str,
+) -> Result<(Incoming, JoinSet<hyper::Result<()>>), Failure> {
+    let (mut sender, driver) = http1(TcpStream::connect(address).await?).await?;
     let request = Request::get(path).header(HOST, address.to_string());
     let request = request.header(CONNECTION, "close").body(Full::default());
     let answer = sender.send_request(request.map_err(|error| Failure::broken(&error))?);
@@ -110,7 +119,7 @@ pub async fn plain_get(address: SocketAddr, path: &str, limit: usize) -> Result<
     if head.status != StatusCode::OK {
         return Err(Failure::Status(head.status, String::new()));
     }
-    read_body(body, limit).await
+    Ok((body, driver))
 }
 
 /// Tries each apiserver in turn, for at most `limit`. The error says how each one failed.

@@ -1,6 +1,7 @@
 //! A usable credential: whom to trust, and who we are.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use http::header::{ACCEPT, AUTHORIZATION, USER_AGENT};
@@ -76,6 +77,19 @@ impl Credential {
     pub fn of_this_pod() -> Option<Result<Self, String>> {
         let files = read_service_account(&mut Sources::default());
         files.remote.is_some().then(|| Self::from_files(files))
+    }
+
+    pub fn from_paths(ca: &Path, cert: &Path, key: &Path) -> Result<Self, String> {
+        let read = |path| Pem::read(path, &mut Sources::default());
+        Self::from_files(CredentialFiles {
+            ca: Ok(read(ca)?),
+            identity: Ok(Identity {
+                cert: Some(read(cert)?),
+                key: Some(read(key)?),
+                ..Identity::default()
+            }),
+            remote: None,
+        })
     }
 
     fn from_files(files: CredentialFiles) -> Result<Self, String> {

@@ -16,8 +16,8 @@ mod target;
 mod verifier;
 
 pub use connection::{
-    Connection, OBJECT_LIMIT, dial, first_answer, http1, json_request, plain_get, read_body,
-    refusal,
+    Connection, OBJECT_LIMIT, dial, first_answer, http1, json_request, plain_get, plain_stream,
+    read_body, refusal,
 };
 pub use credential::Credential;
 pub use credential_source::KUBELET_CONF;

@@ -40,7 +40,7 @@ pub enum Cli {
         /// Return once the member is drained, or fail at the deadline
         #[arg(long)]
         wait: bool,
-        /// Withdraw even if no other member can serve
+        /// Go on even if no other member can serve, or etcd would lose its quorum
         #[arg(long)]
         force: bool,
         /// How long to wait, and again for the pool after a command [default: the agent's --hold-timeout, and 5m]

@@ -1,30 +1,24 @@
-//! Tells the operator when the member to be stopped has etcd's leader.
+//! Moves etcd's leader off a member that is to be stopped, and tells the operator how that went.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::path::Path;
 
-use tokio::time::timeout;
-
-use crate::api::plain_get;
+use crate::base::runtime;
 use crate::base::terminal::complain;
+use crate::{client, etcd};
 
-/// Where kubeadm has etcd serve its metrics. They need no credential.
-const METRICS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 2381);
-const TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Says nothing where there is no such etcd.
-pub fn mention() {
-    let asked = crate::base::runtime::run(async { timeout(TIMEOUT, is_leader()).await });
-    if matches!(asked, Ok(Ok(Some(true)))) {
-        complain(
-            "note: this member's etcd is the leader. Stopping or removing it can fail writes on \
-             every member, so move the leader first, with `etcdctl move-leader ID`",
-        );
+/// A failure does not fail the drain, since etcd survives the loss of its leader.
+pub fn move_away(folder: &Path) {
+    let Some(status) = client::status(folder).ok().filter(|status| !status.shadow) else {
+        return;
+    };
+    let moved = runtime::run(etcd::leader::move_away(&status.peers.unwrap_or_default()));
+    match moved.unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(None) => {}
+        Ok(Some(name)) => complain(&format!("moved etcd's leader to {name}")),
+        Err(why) => complain(&format!(
+            "warning: this member's etcd is the leader, and that cannot be moved: {why}. Removing \
+             it can fail writes on every member, so run this as root on the host, or use \
+             `etcdctl move-leader ID`"
+        )),
     }
-}
-
-async fn is_leader() -> Option<bool> {
-    let metrics = plain_get(METRICS, "/metrics", 4 << 20).await.ok()?;
-    let mut lines = metrics.split(|byte| *byte == b'\n');
-    Some(lines.any(|line| line == b"etcd_server_is_leader 1"))
 }

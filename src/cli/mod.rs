@@ -58,8 +58,8 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             let work = (!command.is_empty()).then(|| maintain::Work::begin(&folder));
             let work = work.transpose()?;
             let status = client::drain(&folder, &reason.unwrap_or_default(), force)?;
-            etcd_leader::mention();
             if !wait && command.is_empty() {
+                etcd_leader::move_away(&folder);
                 return print(&status);
             }
             let timeout = timeout.map(|span| span.0);

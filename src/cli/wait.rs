@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::etcd_leader;
 use crate::base::file;
 use crate::base::terminal::{Outcome, complain, print, say};
 use crate::client::{Client, Unreachable};
@@ -30,6 +31,14 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
                     format!("not drained: {why}. The mark stays until `drainward resume`");
                 return Err(problem.into());
             }
+            if status.phase == Phase::Drained && !keeps_quorum(&status) {
+                return Err(format!(
+                    "not safe to stop by the deadline ({}). The mark stays; bring the other \
+                     members back, or use --force",
+                    describe(&status)
+                )
+                .into());
+            }
             let fix = if status.deferred {
                 "use --force to withdraw regardless"
             } else {
@@ -39,11 +48,22 @@ pub fn drain(folder: &Path, timeout: Option<Duration>) -> Outcome {
             Err(format!("not drained by the deadline ({state}). The mark stays; {fix}").into())
         }
         (_, status) if status.phase == Phase::Drained && !status.shadow => {
-            say(&format!("{} is drained, and safe to stop", status.member));
+            etcd_leader::move_away(folder);
+            let (member, is_safe) = (&status.member, keeps_quorum(&status));
+            if let Some(quorum) = &status.quorum {
+                let level = if is_safe { "note" } else { "warning" };
+                complain(&format!("{level}: {}", quorum.detail));
+            }
+            let verdict = if is_safe { ", and safe to stop" } else { "" };
+            say(&format!("{member} is drained{verdict}"));
             Ok(ExitCode::SUCCESS)
         }
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn keeps_quorum(status: &Status) -> bool {
+    status.quorum.as_ref().is_none_or(|quorum| quorum.kept)
 }
 
 pub fn prestop(folder: &Path, grace_period: Duration) -> Outcome {

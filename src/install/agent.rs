@@ -7,13 +7,13 @@ use std::time::Duration;
 use super::{say, wait_for};
 use crate::client::{self, Client};
 use crate::config::Config;
-use crate::decision::{Cause, Pool, Stage};
+use crate::decision::{Cause, Drain, Pool, Stage};
 use crate::protocol::control::Request;
 use crate::protocol::status::{PeerStatus, Status};
 use crate::tools::manifest::flags;
 
 /// The reason of our own drain, by which a later run tells it from an operator's.
-pub const REASON: &str = "drainward install";
+pub const REASON: &str = Drain::FOR_INSTALL;
 /// The kubelet may take 20 s to see a manifest, and 30 s to stop the old Pod.
 pub const POD_LIMIT: Duration = Duration::from_mins(2);
 /// For another member's restart, or for a slow monitor.

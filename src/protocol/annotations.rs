@@ -18,6 +18,9 @@ pub const UNLIST: &str = "drainward.io/unlist";
 /// Among those addresses, this stands for the Node's own.
 pub const UNLIST_SELF: &str = "self";
 
+/// Cluster API puts this on the Node of each Machine.
+pub const MACHINE: &str = "cluster.x-k8s.io/machine";
+
 /// Reads a switch that is on by being there, unless it plainly says that it is off.
 pub fn is_on(text: &str) -> bool {
     let text = text.trim().to_ascii_lowercase();

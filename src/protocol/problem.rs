@@ -27,6 +27,7 @@ pub enum Check {
     NodeName,
     Rights,
     Peers,
+    Quorum,
     Capabilities,
     ShutdownFlags,
     Hold,

@@ -39,6 +39,8 @@ pub struct Account {
     failing: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     sheds: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    etcd: Option<u64>,
     /// For each source, the bits [`ADMITTED`], [`ENDPOINT`] and [`GATED`]. Names would not fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     paths: Option<BTreeMap<IpAddr, u8>>,
@@ -68,6 +70,7 @@ impl Account {
             },
             failing: standing.failing,
             sheds: standing.sheds,
+            etcd: standing.etcd,
             paths: (standing.paths.as_ref())
                 .map(|all| all.iter().map(|path| (path.source, bits(path))).collect()),
             cluster: None,
@@ -98,6 +101,7 @@ impl Account {
             },
             failing: self.failing,
             sheds: self.sheds,
+            etcd: self.etcd,
             paths: self
                 .paths
                 .clone()
@@ -131,6 +135,7 @@ mod tests {
             stop: Stop::Held(u32::MAX),
             failing: true,
             sheds: true,
+            etcd: Some(u64::MAX),
             mode: Mode {
                 gate: false,
                 shadow: false,

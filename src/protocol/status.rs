@@ -11,7 +11,7 @@ use super::Open;
 use super::paths::{self, PathStatus};
 use super::problem::Problem;
 use crate::decision::{
-    Cause, Deferral, Hold, LetGo, PeerView, Phase, Pool, Release, Snapshot, Stage,
+    Cause, Deferral, Hold, LetGo, PeerView, Phase, Pool, Quorum, Release, Snapshot, Stage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,10 +55,21 @@ pub struct Status {
     pub paths: Vec<PathStatus>,
     pub balancer: BalancerStatus,
     pub service: ServiceStatus,
+    /// `None` where no etcd runs on the member.
+    #[serde(default)]
+    pub quorum: Option<QuorumStatus>,
     /// Since the agent itself last answered a balancer's check. Checks at the gate do not count.
     pub seconds_since_side_port_check: Option<f64>,
     /// The agent's effective settings, with the keys of its file.
     pub settings: serde_json::Value,
+}
+
+/// What the member's stop would do to etcd.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumStatus {
+    /// The stop is known to cost no quorum.
+    pub kept: bool,
+    pub detail: String,
 }
 
 /// The member's place in the `kubernetes` Service.
@@ -208,6 +219,10 @@ impl Status {
                 may_leave: snapshot.service.leave.is_some(),
             },
             peers: (snapshot.peers.as_ref()).map(|peers| peers.iter().map(Into::into).collect()),
+            quorum: (snapshot.quorum != Quorum::NoEtcd).then(|| QuorumStatus {
+                kept: matches!(snapshot.quorum, Quorum::Kept | Quorum::HasNoVote),
+                detail: snapshot.quorum.to_string(),
+            }),
             holds: holds.collect(),
             gate,
             notices: (problems.iter())
@@ -269,6 +284,9 @@ impl fmt::Display for Status {
             None => writeln!(f, "peers: unknown")?,
             Some([]) => writeln!(f, "peers: none")?,
             Some(peers) => (peers.iter()).try_for_each(|peer| writeln!(f, "peer: {peer}"))?,
+        }
+        if let Some(quorum) = &self.quorum {
+            writeln!(f, "quorum: {}", quorum.detail)?;
         }
         if let Some(gate) = &self.gate {
             match (gate.closed, gate.checkers.join(", ").as_str()) {

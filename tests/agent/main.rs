@@ -38,6 +38,7 @@ mod overview;
 mod paths;
 mod peers;
 mod programs;
+mod quorum;
 mod readiness;
 mod release;
 mod released;

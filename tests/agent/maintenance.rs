@@ -3,9 +3,7 @@
 
 use std::fs;
 
-use crate::lab::{
-    self, Cli, Lab, Monitor, Process, Timing, drainward, http, program, scratch, wait_until,
-};
+use crate::lab::{self, Cli, Lab, Monitor, Timing, drainward, scratch, wait_until};
 use crate::support::{all_agents, assert_has, assert_none_failed};
 
 /// Sends drainward a SIGTERM, and exits with 9 if that is passed on.
@@ -109,30 +107,13 @@ fn a_command_runs_while_the_member_is_out_and_only_its_success_brings_it_back() 
         assert_eq!(mistyped.code, Some(127));
         assert_has(&mistyped.stderr, &["cannot run kubeadn"]);
         assert_eq!(balancer.pool(), ["cp1", "cp2"]);
-        assert!(!mistyped.stderr.contains("leader"));
 
         // A command never runs on a member that is not drained.
-        let _leader = lone_etcd();
         let early = spawn(&["drain", "--timeout=1ms", "--", "touch", "early"]).wait();
         assert_eq!(
             (early.code, folder.join("early").exists()),
             (Some(1), false)
         );
-        assert_has(&early.stderr, &["etcd is the leader", "move-leader"]);
         assert_none_failed(traffic);
     });
-}
-
-/// With its metrics where kubeadm puts them.
-fn lone_etcd() -> Process {
-    let mut command = program("etcd");
-    command.arg("--listen-metrics-urls=http://127.0.0.1:2381");
-    let etcd = Process::spawn(
-        "lone-etcd",
-        command.arg("--data-dir").arg(scratch("lone").join("data")),
-    );
-    wait_until("a leader", || {
-        matches!(http::get(([127, 0, 0, 1], 2381), "/health"), Ok((200, _)))
-    });
-    etcd
 }

@@ -1,11 +1,12 @@
-//! One etcd member. It speaks plain HTTP, since the agent never talks to it.
+//! One etcd member. The lab's programs reach it in plain HTTP.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::{Host, Process, http, scratch, wait_until};
+use super::{Ca, Host, Process, http, scratch, wait_until};
 
 const CLIENT_PORT: u16 = 2379;
 const PEER_PORT: u16 = 2380;
@@ -18,6 +19,8 @@ pub struct Etcd {
     name: String,
     cluster: String,
     process: Process,
+    /// More flags, for its next start.
+    flags: Mutex<Vec<String>>,
 }
 
 impl Etcd {
@@ -33,6 +36,7 @@ impl Etcd {
             name: name.to_owned(),
             cluster: peers.join(","),
             process: Process::new(&format!("{name}-etcd")),
+            flags: Mutex::default(),
         }
     }
 
@@ -42,6 +46,27 @@ impl Etcd {
             .iter()
             .map(|(name, host)| Self::new(name, host, hosts));
         members.inspect(Self::spawn).collect()
+    }
+
+    /// From its next start, it also serves on loopback as kubeadm's does: its metrics, and clients
+    /// with a certificate of `ca`. Writes the client's files where kubeadm does.
+    pub fn serve_as_kubeadms(&self, ca: &Ca) {
+        let (shared, own) = (Path::new("/etc/kubernetes/pki/etcd"), scratch("etcd-pki"));
+        std::fs::create_dir_all(shared).unwrap();
+        std::fs::write(shared.join("ca.crt"), &ca.cert).unwrap();
+        (ca.client("kube-etcd-healthcheck-client", "")).write(shared, "healthcheck-client");
+        (ca.server_and_client(&self.name, &["localhost", "127.0.0.1"])).write(&own, "server");
+        *self.flags.lock().unwrap() = vec![
+            "--listen-metrics-urls=http://127.0.0.1:2381".into(),
+            format!(
+                "--listen-client-urls={},https://127.0.0.1:{CLIENT_PORT}",
+                self.url()
+            ),
+            "--client-cert-auth".into(),
+            format!("--trusted-ca-file={}/ca.crt", shared.display()),
+            format!("--cert-file={}/server.crt", own.display()),
+            format!("--key-file={}/server.key", own.display()),
+        ];
     }
 
     pub fn url(&self) -> String {
@@ -97,7 +122,8 @@ impl Etcd {
             format!("--initial-cluster={}", self.cluster),
             format!("--initial-cluster-state={state}"),
         ]);
-        self.process.start(&mut command);
+        self.process
+            .start(command.args(&*self.flags.lock().unwrap()));
     }
 
     pub fn wait_healthy(&self) {

@@ -103,13 +103,20 @@ impl Ca {
         let mut params = params(user, &[], expiry);
         let subject = &mut params.distinguished_name;
         subject.push(DnType::OrganizationName, group);
-        self.sign(params, ExtendedKeyUsagePurpose::ClientAuth, key)
+        self.sign(params, &[ExtendedKeyUsagePurpose::ClientAuth], key)
     }
 
     /// A serving certificate for these host names and addresses.
     pub fn server(&self, common_name: &str, names: &[&str]) -> Identity {
         let params = params(common_name, names, SystemTime::now() + YEAR);
-        self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, Key::EcPkcs8)
+        self.sign(params, &[ExtendedKeyUsagePurpose::ServerAuth], Key::EcPkcs8)
+    }
+
+    /// As etcd's is, whose JSON gateway is a client of its own server.
+    pub fn server_and_client(&self, common_name: &str, names: &[&str]) -> Identity {
+        use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+        let params = params(common_name, names, SystemTime::now() + YEAR);
+        self.sign(params, &[ServerAuth, ClientAuth], Key::EcPkcs8)
     }
 
     /// TLS settings that trust only this authority.
@@ -120,10 +127,10 @@ impl Ca {
     fn sign(
         &self,
         mut params: CertificateParams,
-        usage: ExtendedKeyUsagePurpose,
+        usages: &[ExtendedKeyUsagePurpose],
         key: Key,
     ) -> Identity {
-        params.extended_key_usages = vec![usage];
+        params.extended_key_usages = usages.to_vec();
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         let (pair, key) = key.generate();

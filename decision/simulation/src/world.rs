@@ -20,6 +20,8 @@ pub struct World {
     /// The endpoint's name has one more address, at which nothing answers.
     pub has_dead_address: bool,
     pub floating: Option<Floating>,
+    /// Each member runs an etcd, for as long as it has power.
+    pub is_stacked: bool,
     /// Each action, after the time to wait before it.
     pub history: Vec<(Time, Action)>,
 }
@@ -201,6 +203,7 @@ impl Default for World {
             balancers: vec![Balancer::default()],
             has_dead_address: false,
             floating: None,
+            is_stacked: false,
             history: Vec::new(),
         }
     }

@@ -176,6 +176,7 @@ impl Decision {
             awaits_canaries: self.paths.canaries.is_awaited(),
             awaits_pods: self.is_leaving_service(),
             hook_is_useless,
+            refused: self.refused_holds(),
         }
     }
 

@@ -22,6 +22,7 @@ macro_rules! path_inputs {
 
 mod clients;
 mod drain;
+mod etcd;
 mod service;
 mod sickness;
 mod views;
@@ -39,6 +40,7 @@ use crate::paths::Paths;
 use crate::peer::{Peer, PeerInputs};
 use crate::peers::Peers;
 use crate::phase::{Intent, State};
+use crate::quorum::LocalEtcd;
 use crate::readiness::{Health, Readiness};
 use crate::shedding::Shedding;
 use crate::timers::{Timer, Timers};
@@ -56,6 +58,7 @@ pub struct Decision {
     marks: Marks,
     readiness: Readiness,
     peers: Peers,
+    etcd: LocalEtcd,
     /// Counts announcements, so that an answer to an earlier one is recognised.
     round: u64,
     holds: Holds,
@@ -139,6 +142,7 @@ impl Decision {
             },
             readiness: Readiness { health, last: None },
             peers: Peers::remembering(memory.peers),
+            etcd: LocalEtcd::new(policy.shares_host),
             round: 0,
             holds: Holds::default(),
             service: ServiceView {
@@ -223,14 +227,15 @@ impl Decision {
         self.paths.follow(&path_inputs!(self));
         let before = (self.phase(), self.concern(), self.gate_need());
         self.follow_drain();
-        let waiting = self.holds.waiting().count();
+        let urgency = (self.holds.waiting().count(), self.released);
         self.released |= self.holds.release(self.hold_inputs()) && self.marks.any();
-        if self.holds.waiting().count() < waiting {
+        if urgency != (self.holds.waiting().count(), self.released) {
             // A stop that is no longer held is more urgent, which the rules above have yet to see.
             return self.settle();
         }
         self.follow_clients();
         self.follow_sickness();
+        self.age_etcd_reading();
         if before != (self.phase(), self.concern(), self.gate_need()) {
             self.paths.follow(&path_inputs!(self));
         }
@@ -279,6 +284,7 @@ impl Decision {
             Observation::LeftService => self.see_leaving(),
             Observation::HoldsAddress(address) => self.see_address(address),
             Observation::Roster(roster) => self.see_roster(&roster),
+            Observation::Etcd(etcd) => self.etcd.observe(etcd),
             Observation::WellPeers(well) => self.shedding.see_well_peers(well, &mut self.timers),
             Observation::Answer {
                 peer,
@@ -295,6 +301,7 @@ impl Decision {
             // since their clients' clocks ran on.
             Observation::Stalled(elapsed) => {
                 self.holds.advance(elapsed);
+                self.etcd.is_fresh &= !self.policy.shares_host;
                 self.paths.forget_admission();
                 (self.shedding).see_well_peers(BTreeSet::new(), &mut self.timers);
                 self.peers.all.values_mut().for_each(Peer::forget_answer);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Address, Decision};
 use crate::memory::{StoredHealth, StoredWithdrawal};
 use crate::phase::{Intent, State};
+use crate::quorum::Prospect;
 use crate::readiness::Health;
 use crate::timers::Timer;
 use crate::{
@@ -48,6 +49,7 @@ impl Decision {
             round: self.round,
             peers: self.peers.are_known().then(|| self.peer_views()),
             min_peers: self.policy.min_peers,
+            quorum: self.quorum(Prospect::GivesWay),
             roster_problem: self.peers.problem,
             paths,
             detection_left: (self.paths.time_left()).filter(|_| phase == Phase::Withdrawing),
@@ -125,6 +127,7 @@ impl Decision {
             },
             failing: self.readiness.is_failing(),
             sheds: self.timers.is_running(Timer::ShedNews),
+            etcd: self.etcd.id,
             paths: Some(paths),
             mode: Mode {
                 gate: self.policy.gate_lease.is_some(),
@@ -165,6 +168,7 @@ impl Decision {
         Polls {
             interval: if is_idle { idle } else { BUSY_POLL },
             endpoints: self.endpoints_interval(),
+            etcd: self.etcd_interval(),
             node: self.guard_awaits_node(),
             peers_apiservers: self.is_sick(),
             address: self.marks.any() && !self.is_shadow(),

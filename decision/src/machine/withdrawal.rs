@@ -196,7 +196,7 @@ impl Decision {
         let verdicts = self
             .paths_have()
             .map(|has| self.peers.verdict(&applicant, self.peer_inputs(), has));
-        match verdicts.max().unwrap_or(Verdict::Wait) {
+        match verdicts.fold(self.quorum_verdict(), Verdict::max) {
             // The canaries of this round may yet reach a peer.
             Verdict::Stay(_)
                 if self.timers.is_running(Timer::Round) && self.paths.canaries.is_awaited() =>

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use drainward_decision::{
-    Answer, CanaryResults, Cause, Content, Decision, Evidence, Files, HoldKind, Landing, LastAgent,
-    LetGo, Memory, Mode, Object, Observation, Phase, Policy, Pool, Probe, Reading, Release,
-    Revision, Snapshot, Stage, Standing, Stop,
+    Answer, CanaryResults, Cause, Content, Decision, Etcd, Evidence, Files, HoldKind, Landing,
+    LastAgent, LetGo, Memory, Mode, Object, Observation, Phase, Policy, Pool, Probe, Reading,
+    Release, Revision, Snapshot, Stage, Standing, Stop,
 };
 use stateright::util::HashableHashMap;
 
@@ -51,6 +51,10 @@ pub enum Input {
         current: bool,
     },
     Hold(u8),
+    /// The hold of `drain --wait`.
+    Command(u8),
+    /// Which members' etcds run, as its own etcd sees it.
+    Etcd([bool; 3]),
     /// Canaries can be used.
     Endpoint,
     /// The ordered canaries go round the members that are in the pool.
@@ -74,6 +78,7 @@ pub struct Seen {
     pub release: Option<Release>,
     pub let_go: Option<LetGo>,
     pub wants_canaries: bool,
+    pub wants_etcd: bool,
     /// No peer's answer lets it go, and at least one peer is unknown to it.
     pub in_the_dark: bool,
 }
@@ -175,11 +180,9 @@ impl Agents {
                     answer: self.answer(peer, heard),
                 });
             }
-            Input::Hold(ticks) => decision.observe(Observation::HoldOpened {
-                id: String::new(),
-                limit: TICK * ticks.into(),
-                kind: HoldKind::Stop,
-            }),
+            Input::Hold(ticks) => decision.observe(hold(HoldKind::Stop, ticks)),
+            Input::Command(ticks) => decision.observe(hold(HoldKind::Command, ticks)),
+            Input::Etcd(running) => decision.observe(etcd(member, running)),
         }
         // A count takes far less than a tick.
         if decision.snapshot().orders.count.is_some() {
@@ -203,6 +206,7 @@ impl Agents {
                 stop,
                 failing: false,
                 sheds: false,
+                etcd: self.policy.shares_host.then_some(peer as u64),
                 paths: None,
                 mode: Mode {
                     gate: self.policy.gate_lease.is_some(),
@@ -233,6 +237,7 @@ impl Agents {
             release: now.holds.values().find_map(|hold| hold.release),
             let_go: now.let_go,
             wants_canaries: now.paths.canary_order.is_some(),
+            wants_etcd: now.orders.polls.etcd.is_zero(),
             in_the_dark: is_in_the_dark(&now, answers),
         });
         self.ids.insert(decision.clone(), id);
@@ -265,6 +270,24 @@ fn is_in_the_dark(now: &Snapshot, answers: [LastAnswer; 3]) -> bool {
         }
     }
     is_any_unknown
+}
+
+fn hold(kind: HoldKind, ticks: u8) -> Observation {
+    let (id, limit) = (String::new(), TICK * ticks.into());
+    Observation::HoldOpened { id, limit, kind }
+}
+
+fn etcd(member: usize, running: [bool; 3]) -> Observation {
+    let id = member as u64;
+    let others = (0..)
+        .zip(running)
+        .filter(|(other, _)| *other != id)
+        .collect();
+    Observation::Etcd(if running[member] {
+        Etcd::Voter { id, others }
+    } else {
+        Etcd::Absent
+    })
 }
 
 fn endpoint() -> Observation {

@@ -22,9 +22,11 @@ use drainward_decision::{
 use world::{Action, FALL, Fault, Hidden, LEASE, Member, RISE, Step, World};
 
 const NEVER_EARLY: &str = "promise 6: a member that was let go is out of the pool";
+const KEEPS_QUORUM: &str = "promise 6: two members of three are never both called safe to stop";
 const NEVER_EMPTY: &str = "promise 1: enough members pass, and are in the pool";
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 struct Scenario {
     /// How many members have only just become ready.
     newcomers: usize,
@@ -42,6 +44,8 @@ struct Scenario {
     /// Final marks and released holds come true.
     stops: bool,
     canaries: bool,
+    /// Each member runs an etcd.
+    etcd: bool,
     hidden: Hidden,
     /// The fall and the rise that the agents were told.
     told: (u8, u8),
@@ -61,6 +65,7 @@ const PLAIN: Scenario = Scenario {
     gate: false,
     stops: false,
     canaries: false,
+    etcd: false,
     hidden: Hidden::Nothing,
     told: (FALL, RISE),
 };
@@ -90,6 +95,7 @@ impl Cluster {
                 method: Method::None,
                 ..HandoffPolicy::default()
             },
+            shares_host: scenario.etcd && scenario.hidden != Hidden::Etcd,
             hold_timeout: TICK,
             gate_lease: scenario.gate.then(|| TICK * LEASE.into()),
             timeouts: Timeouts {
@@ -116,6 +122,7 @@ impl Cluster {
             gate,
             stops,
             hidden,
+            etcd,
             ..
         } = self.scenario;
         Step {
@@ -124,6 +131,7 @@ impl Cluster {
             gate,
             stops,
             hidden,
+            etcd,
         }
     }
 
@@ -146,7 +154,8 @@ impl Cluster {
             Fault::Partition => !member.cut_off,
             Fault::Restart | Fault::KillAgent => true,
             Fault::Crash => member.apiserver_runs,
-            Fault::Hold => member.is_marked() && member.hold.is_none(),
+            Fault::PowerOff => false,
+            Fault::Hold | Fault::Command => member.is_marked() && member.hold.is_none(),
         }
     }
 }
@@ -164,6 +173,7 @@ impl Model for Cluster {
             excused: false,
             flapped: false,
             rescued: false,
+            broke_quorum: false,
         };
         let mut step = self.step(world, &mut agents);
         for member in 0..3 {
@@ -176,6 +186,11 @@ impl Model for Cluster {
                 (0..RISE).for_each(|_| step.tell(member, Input::Tick));
                 step.world.members[member].in_pool = true;
             }
+        }
+        if self.scenario.etcd {
+            // A peer whose agent was never heard is taken to have none.
+            step.take(Action::Ask(0, 1));
+            step.take(Action::Ask(1, 0));
         }
         step.take(Action::Deliver);
         for action in self.scenario.opening {
@@ -195,7 +210,8 @@ impl Model for Cluster {
         };
         for (index, member) in world.members.iter().enumerate() {
             if !member.agent_runs {
-                actions.push(Action::StartAgent(index));
+                let has_power = member.apiserver_runs || !member.cut_off;
+                actions.extend(has_power.then_some(Action::StartAgent(index)));
                 continue;
             }
             if member.marked == Marked::Never && self.scenario.marked.contains(&index) {
@@ -262,11 +278,15 @@ impl Model for Cluster {
                 };
                 cluster.count(world, early) == 0
             }),
-            Property::sometimes("as many go as may", |cluster: &Self, world| {
+            Property::sometimes("as many go as may", |cluster: &Self, world: &World| {
                 let Scenario {
                     marked, min_peers, ..
                 } = cluster.scenario;
-                let may = marked.len().min(3 - min_peers);
+                let spare = match (cluster.scenario.etcd, cluster.scenario.hidden) {
+                    (false, _) | (_, Hidden::Etcd) => 3 - min_peers,
+                    _ => usize::from(world.members.iter().all(|one| one.apiserver_runs)),
+                };
+                let may = marked.len().min(spare);
                 cluster.count(world, |_, seen| seen.phase == Phase::Drained) == may
                     && cluster.count(world, |_, seen| seen.deferred) == marked.len() - may
             }),
@@ -283,6 +303,19 @@ impl Model for Cluster {
                 |_, world: &World| {
                     !world.excused && world.members.iter().any(|member| !member.apiserver_runs)
                 },
+            ));
+        }
+        if self.scenario.etcd {
+            all.push(Property::always(KEEPS_QUORUM, |_, world: &World| {
+                !world.broke_quorum
+            }));
+        }
+        if self.scenario.etcd
+            && !(self.scenario.opening).contains(&Action::Fault(Fault::PowerOff, 2))
+        {
+            all.push(Property::sometimes(
+                "a member is called safe to stop",
+                |_, world: &World| world.members.iter().any(|member| member.called_safe),
             ));
         }
         if self.scenario.canaries {

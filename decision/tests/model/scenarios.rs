@@ -1,7 +1,7 @@
 //! The scenarios that are checked, and those that must fail without a part of the protocol.
 
 use super::world::{Action, FALL, Fault, Hidden, RISE};
-use super::{LATE, NEVER_EARLY, NEVER_EMPTY, PLAIN, Scenario, refute, verify};
+use super::{KEEPS_QUORUM, LATE, NEVER_EARLY, NEVER_EMPTY, PLAIN, Scenario, refute, verify};
 
 const NEWCOMERS: Scenario = Scenario {
     newcomers: 2,
@@ -165,6 +165,68 @@ fn a_timer_alone_lets_go_too_early() {
         Scenario {
             told: (FALL, RISE),
             ..WRONG_NUMBERS
+        },
+    );
+}
+
+const TWO_DRAINS: Scenario = Scenario {
+    marked: &[0, 1],
+    faults: &[Fault::Command, Fault::Hold],
+    budget: 2,
+    etcd: true,
+    ..PLAIN
+};
+
+#[test]
+#[ignore = "exhaustive"]
+fn two_members_of_three_are_never_both_safe_to_stop() {
+    use Action::{Ask, Cordon, Tick};
+    const FIRST: Action = Action::Fault(Fault::Command, 0);
+    const SECOND: Action = Action::Fault(Fault::Command, 1);
+    verify(Scenario {
+        faults: &[Fault::Command, Fault::Hold, Fault::HeldStop],
+        ..TWO_DRAINS
+    });
+    let at_once = &[Cordon(0), FIRST, Cordon(1), SECOND][..];
+    let in_turn = &[
+        Cordon(0),
+        FIRST,
+        Ask(0, 1),
+        Ask(0, 2),
+        Tick,
+        Tick,
+        Cordon(1),
+        SECOND,
+    ];
+    for (opening, faults) in [(at_once, 1), (in_turn, 2)] {
+        verify(Scenario {
+            opening,
+            faults: &[Fault::Restart, Fault::KillAgent, Fault::Partition, LATE],
+            budget: 2 + faults,
+            ..TWO_DRAINS
+        });
+    }
+}
+
+#[test]
+#[ignore = "exhaustive"]
+fn no_member_is_safe_to_stop_while_another_has_no_power() {
+    verify(Scenario {
+        opening: &[Action::Fault(Fault::PowerOff, 2)],
+        faults: &[Fault::Hold],
+        budget: 3,
+        ..TWO_DRAINS
+    });
+}
+
+#[test]
+#[ignore = "exhaustive"]
+fn the_pools_rules_alone_end_the_quorum() {
+    refute(
+        KEEPS_QUORUM,
+        Scenario {
+            hidden: Hidden::Etcd,
+            ..TWO_DRAINS
         },
     );
 }

@@ -32,6 +32,10 @@ pub struct Member {
     pub released: bool,
     /// Since it has had to stop, another member has been in the pool, and could have stayed.
     pub had_cover: bool,
+    /// Its hold is that of `drain --wait`.
+    pub has_command: bool,
+    /// A hold was released as drained.
+    pub called_safe: bool,
 }
 
 /// An answer on its way, for any length of time.
@@ -44,6 +48,7 @@ pub struct Late {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct World {
     pub members: [Member; 3],
     pub late: Option<Late>,
@@ -53,6 +58,8 @@ pub struct World {
     pub excused: bool,
     pub flapped: bool,
     pub rescued: bool,
+    /// A member was called safe to stop after another had been, or had lost its power.
+    pub broke_quorum: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +89,10 @@ pub enum Fault {
     KillAgent,
     Crash,
     Hold,
+    /// `drain --wait` on a marked member.
+    Command,
+    /// Its etcd stops too.
+    PowerOff,
     /// A final mark whose stop is held, as by the preStop hook.
     HeldStop,
     /// The balancer starts its count of this member's checks again.
@@ -95,6 +106,7 @@ pub struct Step<'a> {
     pub gate: bool,
     pub stops: bool,
     pub hidden: Hidden,
+    pub etcd: bool,
 }
 
 /// What peers are not told, to show that the model finds out why they must be.
@@ -103,6 +115,8 @@ pub enum Hidden {
     Nothing,
     Announcements,
     FinalMarks,
+    /// The agents are not told that etcd runs on the members.
+    Etcd,
 }
 
 impl Member {
@@ -121,6 +135,8 @@ impl Member {
             hold: None,
             released: false,
             had_cover: false,
+            has_command: false,
+            called_safe: false,
         }
     }
 
@@ -137,7 +153,8 @@ impl Member {
     }
 
     pub fn must_stop(&self) -> bool {
-        self.marked == Marked::Final || self.hold.is_some()
+        self.marked == Marked::Final
+            || (self.hold.is_some() && (!self.has_command || self.called_safe))
     }
 
     fn probe(&self) -> Probe {
@@ -211,6 +228,7 @@ impl Step<'_> {
         }
         for index in 0..3 {
             self.send_canaries(index);
+            self.read_etcd(index);
             if self.stops {
                 self.note_cover(index);
             }
@@ -223,6 +241,14 @@ impl Step<'_> {
         while member(self).agent_runs && self.agents.seen(member(self).agent).wants_canaries {
             let pool = self.world.members.map(|member| member.in_pool);
             self.tell(index, Input::Canaries { pool });
+        }
+    }
+
+    /// A reading takes far less than a tick. It is not repeated, so it may be out of date.
+    fn read_etcd(&mut self, index: usize) {
+        let members = self.world.members;
+        if self.etcd && self.agents.seen(members[index].agent).wants_etcd {
+            self.tell(index, Input::Etcd(members.map(|one| one.apiserver_runs)));
         }
     }
 
@@ -260,11 +286,23 @@ impl Step<'_> {
                 }
                 self.start_agent(index);
             }
-            Fault::KillAgent => member.agent_runs = false,
+            Fault::KillAgent => {
+                member.agent_runs = false;
+                // With no gate, the balancer's check dies with the agent.
+                self.world.excused |= !self.gate;
+            }
             Fault::Crash => {
                 member.apiserver_runs = false;
                 self.world.excused = true;
                 self.tell(index, Input::Probe(Probe::Refused));
+            }
+            Fault::PowerOff => {
+                (member.agent_runs, member.apiserver_runs, member.cut_off) = (false, false, true);
+                self.world.excused = true;
+            }
+            Fault::Command => {
+                (member.hold, member.has_command) = (Some(HOLD), true);
+                self.tell(index, Input::Command(HOLD));
             }
             Fault::Reload => member.streak = 0,
             Fault::HeldStop => {
@@ -322,8 +360,12 @@ impl Step<'_> {
         self.tell(index, Input::Restart { gate_closed });
         self.tell(index, Input::Probe(probe));
         self.tell(index, Input::Blind);
-        if let Some(left) = hold {
-            self.tell(index, Input::Hold(left));
+        match hold {
+            Some(left) if self.world.members[index].has_command => {
+                self.tell(index, Input::Command(left));
+            }
+            Some(left) => self.tell(index, Input::Hold(left)),
+            None => {}
         }
     }
 
@@ -360,7 +402,14 @@ impl Step<'_> {
             }
             _ => {}
         }
-        let let_go = matches!(now.release, Some(Release::Drained | Release::Deadline));
+        // The caller of `drain --wait` stops nothing when that times out.
+        let let_go = now.release == Some(Release::Drained)
+            || (now.release == Some(Release::Deadline) && !member.has_command);
         member.released |= let_go && before.release.is_none() && now.phase.is_withdrawn();
+        if self.etcd && now.release == Some(Release::Drained) && !member.called_safe {
+            let is_gone = |one: &Member| one.called_safe || !one.apiserver_runs;
+            world.broke_quorum |= world.members.iter().any(is_gone);
+            world.members[index].called_safe = true;
+        }
     }
 }

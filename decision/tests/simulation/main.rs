@@ -9,6 +9,7 @@ mod histories;
 mod letting_go;
 mod observations;
 mod pool;
+mod quorum;
 mod roster;
 mod service;
 mod setup;

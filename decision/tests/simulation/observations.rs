@@ -57,7 +57,7 @@ fn every_kind_of_observation_is_sent() {
         clients: Clients::default(),
     };
     let mut world = GATE.world();
-    world.floating = Some(floating);
+    (world.floating, world.is_stacked) = (Some(floating), true);
     (world.service.has_policy, world.service.may_leave) = (true, true);
     let mut cluster = start(world);
     for action in [

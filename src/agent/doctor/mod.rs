@@ -10,6 +10,7 @@ mod hold_checks;
 mod host;
 mod peers;
 pub(super) mod periodic;
+mod quorum;
 mod service;
 pub(super) mod unheld_drain;
 
@@ -46,6 +47,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     findings.extend(reach);
     findings.push(peers);
     findings.extend(handoff);
+    findings.extend(quorum::examine(&now));
 
     let declared = || Some(hold_checks::command_line(hold_checks::apiserver(pods?)?.1));
     let arguments = process.ok().map(|found| found.arguments).or_else(declared);

@@ -5,6 +5,7 @@ pub mod canary;
 pub mod checks;
 pub mod cluster;
 pub mod connections;
+pub mod etcd;
 pub mod files;
 pub mod floating;
 pub mod kube_vip;

@@ -10,7 +10,7 @@ use crate::api::Credential;
 use crate::base::text::one_line;
 use crate::config::{Config, Selector};
 use crate::decision::{Cause, Content, Mark, Object};
-use crate::protocol::annotations::{DRAIN, HOLD, SHADOW, is_on};
+use crate::protocol::annotations::{DRAIN, HOLD, MACHINE, SHADOW, is_on};
 use crate::protocol::report::{ASK, MemberReport, REPORT};
 use crate::service::Topic;
 
@@ -104,6 +104,7 @@ impl Watched for Node {
             uid: self.uid(),
             hold: self.annotations().get(HOLD).map(|id| one_line(id)),
             marks,
+            is_machine: self.annotations().contains_key(MACHINE),
             shadow: self.annotations().get(SHADOW).map(|value| is_on(value)),
         }
     }

@@ -54,6 +54,7 @@ impl Watched for Pod {
             uid: self.uid().filter(|_| !mirror),
             marks,
             shadow: None,
+            is_machine: false,
             hold: self.annotations().get(HOLD).map(|id| one_line(id)),
         }
     }

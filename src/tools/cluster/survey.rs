@@ -10,13 +10,11 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::base::text::{one_line, root_cause};
-use crate::protocol::annotations::PHASE;
+use crate::protocol::annotations::{MACHINE, PHASE};
 use crate::protocol::holder::{GUARD, NAME_LABEL};
 use crate::protocol::report::{ASK, MemberReport, REPORT};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-/// Cluster API puts this annotation on the Node of each Machine.
-const MACHINE: &str = "cluster.x-k8s.io/machine";
 const AGENT: &str = "drainward";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);

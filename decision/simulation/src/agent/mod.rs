@@ -156,6 +156,7 @@ impl Cluster {
                 ..HandoffPolicy::default()
             },
             has_node: true,
+            shares_host: self.world.is_stacked,
             hold_timeout: Duration::from_mins(5),
             gate_lease: settings.gate.then_some(duration(effects::LEASE)),
             ..Policy::default()

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drainward_decision::{
-    Answer, Content, Object, Observation, Pool, Probe, Reading, Revision, Roster, Stage,
+    Answer, Content, Etcd, Object, Observation, Pool, Probe, Reading, Revision, Roster, Stage,
 };
 
 use super::Agent;
@@ -43,6 +43,7 @@ pub struct Polls {
     roster_for: Option<(bool, bool, Duration)>,
     next_verification: Time,
     next_address: Time,
+    read_etcd: Option<Time>,
     holds_address: Option<bool>,
     questions: [Question; MOST_MEMBERS],
 }
@@ -93,6 +94,7 @@ impl Agent {
             .min(self.read_roster(cluster)))
         .min(self.ask_peers(cluster))
         .min(self.verify_peers(cluster))
+        .min(self.read_etcd(cluster))
         .min(self.look_for_address(cluster))
     }
 
@@ -242,6 +244,26 @@ impl Agent {
             self.tell(cluster.now, Observation::WellPeers(well));
         }
         self.polls.next_verification
+    }
+
+    fn read_etcd(&mut self, cluster: &Cluster) -> Time {
+        if !cluster.world.is_stacked {
+            return NEVER;
+        }
+        let pause = millis(self.snapshot.orders.polls.etcd);
+        let due = self.polls.read_etcd.map_or(0, |last| last + pause);
+        // The pause is that of the snapshot, which must be up to date.
+        if due > cluster.now || self.is_stale {
+            return due.max(cluster.now);
+        }
+        self.polls.read_etcd = Some(cluster.now);
+        let id = self.member as u64;
+        let others = (0..)
+            .zip(&cluster.members)
+            .filter(|(other, _)| *other != id);
+        let others = others.map(|(id, member)| (id, !member.is_off())).collect();
+        self.tell(cluster.now, Observation::Etcd(Etcd::Voter { id, others }));
+        cluster.now
     }
 
     fn look_for_address(&mut self, cluster: &Cluster) -> Time {

@@ -61,7 +61,8 @@ fn any_one_fault_with_every_kind_of_observation() {
         GateLapsed,
         GateLeaked,
     ];
-    assert_eq!(verify(Scenario { faults, ..PLAIN }), []);
+    let in_other_models = [ObservationKind::Etcd];
+    assert_eq!(verify(Scenario { faults, ..PLAIN }), in_other_models);
 }
 
 #[test]
