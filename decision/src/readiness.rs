@@ -43,6 +43,8 @@ pub enum Health {
 pub struct Readiness {
     pub health: Health,
     pub last: Option<Probe>,
+    /// It has never been ready, and was seen with its port closed or missing from the Service.
+    pub is_joining: bool,
 }
 
 impl Readiness {

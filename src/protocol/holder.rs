@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// The value of [`NAME_LABEL`] on an agent's Pod.
+pub const AGENT: &str = "drainward";
 /// The value of [`NAME_LABEL`] on a guard's Pod.
 pub const GUARD: &str = "drainward-guard";
 

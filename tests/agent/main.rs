@@ -22,6 +22,7 @@ mod handoff;
 mod holds;
 mod hosted;
 mod install;
+mod joining;
 mod kube_proxy;
 mod kubelet;
 mod lab_itself;

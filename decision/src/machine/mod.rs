@@ -23,6 +23,7 @@ macro_rules! path_inputs {
 mod clients;
 mod drain;
 mod etcd;
+mod joining;
 mod service;
 mod sickness;
 mod views;
@@ -140,7 +141,11 @@ impl Decision {
                 prestop: memory.prestop,
                 logind: memory.logind,
             },
-            readiness: Readiness { health, last: None },
+            readiness: Readiness {
+                health,
+                last: None,
+                is_joining: false,
+            },
             peers: Peers::remembering(memory.peers),
             etcd: LocalEtcd::new(policy.shares_host),
             round: 0,
@@ -219,6 +224,7 @@ impl Decision {
     /// what those before it have settled.
     fn settle(&mut self) {
         self.readiness.follow(&self.timers);
+        self.follow_joining(None);
         if (self.holds).follow_annotations(&self.marks, self.policy.hold_timeout) {
             self.verify_for_a_new_hold();
         }

@@ -33,6 +33,7 @@ pub fn follow_peer(peer: &mut Peer, can_unlist: bool, inputs: PeerInputs) {
 
 impl Decision {
     pub(super) fn see_roster(&mut self, roster: &Roster) {
+        self.follow_joining(roster.is_listed());
         if let Some(is_listed) = roster.is_listed() {
             self.shedding.see_listing(is_listed, &mut self.timers);
             self.see_listing(is_listed);

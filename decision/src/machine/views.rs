@@ -14,6 +14,8 @@ use crate::{
 };
 
 const BUSY_POLL: Duration = Duration::from_millis(500);
+/// A ready apiserver lists itself in the Service within 100 ms, and the gate must be open by then.
+const JOINING_POLL: Duration = Duration::from_millis(50);
 const IDLE_POLL: Duration = Duration::from_secs(1);
 
 impl Decision {
@@ -28,7 +30,7 @@ impl Decision {
                 gate: GateOrder {
                     closed: self.gate_closed,
                     refused: self.paths.refused(&now),
-                    refuses_nodes: self.refuses_nodes(),
+                    refuses_nodes: self.refuses_nodes() || self.refuses_all_clients(),
                 },
                 count: self.count_order(&paths, &blockers),
                 process: self.process_order(),
@@ -165,8 +167,17 @@ impl Decision {
         let is_idle = !self.marks.any() && self.readiness.is_steady();
         // About two polls for each of the balancer's checks.
         let idle = (self.paths.timing.interval / 2).clamp(BUSY_POLL, IDLE_POLL);
+        // It answers, and has not failed for so long that it seems broken.
+        let is_nearly_ready =
+            [Timer::Forbidden, Timer::Errors].map(|one| self.timers.is_running(one));
         Polls {
-            interval: if is_idle { idle } else { BUSY_POLL },
+            interval: match is_idle {
+                true => idle,
+                false if is_nearly_ready.contains(&true) && self.refuses_all_clients() => {
+                    JOINING_POLL
+                }
+                false => BUSY_POLL,
+            },
             endpoints: self.endpoints_interval(),
             etcd: self.etcd_interval(),
             node: self.guard_awaits_node(),

@@ -6,6 +6,7 @@ mod floating;
 mod gate;
 mod handoff;
 mod histories;
+mod joining;
 mod letting_go;
 mod observations;
 mod pool;

@@ -14,7 +14,7 @@ use super::{Check, Problem, hold_checks};
 use crate::agent::Parts;
 use crate::api::{self, Connection, Failure};
 use crate::config::{Config, Name};
-use crate::protocol::holder::{GUARD, NAME_LABEL};
+use crate::protocol::holder::{AGENT, GUARD, NAME_LABEL};
 use crate::protocol::problem::USE_KUBELET_CREDENTIAL;
 use crate::protocol::status::Status;
 use crate::service::Topic;
@@ -213,16 +213,28 @@ async fn pods(
     let apiserver = ListParams::default().fields(&fields);
     let system = "/api/v1/namespaces/kube-system/pods";
     let mut pods = list(connection, system, &apiserver).await.ok()?;
-    pods.extend(guards(connection, node).await.ok()?);
+    pods.extend(
+        labelled(connection, node, &format!("{GUARD},{AGENT}"))
+            .await
+            .ok()?,
+    );
     Some(pods)
 }
 
 pub async fn guards(connection: &mut Connection, node: &Name) -> Result<Vec<Pod>, Failure> {
+    labelled(connection, node, GUARD).await
+}
+
+async fn labelled(
+    connection: &mut Connection,
+    node: &Name,
+    names: &str,
+) -> Result<Vec<Pod>, Failure> {
     // From the apiserver's cache, since etcd would have to read every Pod.
-    let guards = (ListParams::default().match_any())
+    let ours = (ListParams::default().match_any())
         .fields(&format!("spec.nodeName={node}"))
-        .labels(&format!("{NAME_LABEL}={GUARD}"));
-    list(connection, "/api/v1/pods", &guards).await
+        .labels(&format!("{NAME_LABEL} in ({names})"));
+    list(connection, "/api/v1/pods", &ours).await
 }
 
 async fn list(

@@ -8,6 +8,7 @@ mod balancer;
 mod handoff;
 mod hold_checks;
 mod host;
+mod joining;
 mod peers;
 pub(super) mod periodic;
 mod quorum;
@@ -62,6 +63,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
 
     let quiet = parts.checks.quiet_for();
     findings.push(balancer::examine(config, &now, quiet, &floating));
+    findings.extend(joining::examine(&now.paths, pods.unwrap_or_default()));
     findings.extend(host::agent(&status));
     findings.sort_by(|a, b| a.check.cmp(&b.check));
     Examination {

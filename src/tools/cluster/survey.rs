@@ -11,11 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::base::text::{one_line, root_cause};
 use crate::protocol::annotations::{MACHINE, PHASE};
-use crate::protocol::holder::{GUARD, NAME_LABEL};
+use crate::protocol::holder::{AGENT, GUARD, NAME_LABEL};
 use crate::protocol::report::{ASK, MemberReport, REPORT};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-const AGENT: &str = "drainward";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

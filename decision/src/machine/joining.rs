@@ -1,0 +1,28 @@
+//! Keeps every client off an apiserver that has never been ready.
+//!
+//! It listens long before it is ready, and answers 403 until it has loaded its RBAC rules. A TCP
+//! monitor takes it for healthy, and may do so before the gate has learnt any checker.
+
+use super::Decision;
+use crate::readiness::Health;
+use crate::{Pool, Probe};
+
+impl Decision {
+    /// A new agent on a member that has long served has not seen it ready either.
+    pub(super) fn follow_joining(&mut self, is_listed: Option<bool>) {
+        let readiness = &mut self.readiness;
+        let is_new = readiness.last == Some(Probe::Refused) || is_listed == Some(false);
+        readiness.is_joining =
+            readiness.health == Health::NeverReady && (readiness.is_joining || is_new);
+    }
+
+    /// Pods are refused too, so the agent must be able to see the Service list the member.
+    pub(super) fn refuses_all_clients(&self) -> bool {
+        let is_blind =
+            self.peers.problem.is_some() || self.readiness.last == Some(Probe::Untrusted);
+        self.readiness.is_joining
+            && self.gate_closed
+            && !(self.service.is_listed || is_blind)
+            && (self.peers.pools(self.peer_inputs())).any(|pool| pool == Pool::In)
+    }
+}

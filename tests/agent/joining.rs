@@ -1,0 +1,32 @@
+//! A real apiserver joins behind a quick TCP monitor.
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use crate::lab::{self, API_PORT, Lab, Monitor, wait_until};
+use crate::support::{accepted, assert_none_failed};
+
+#[test]
+fn a_new_member_gets_no_client_until_it_has_been_ready() {
+    lab::isolated(|| {
+        let lab = Lab::builder().members(2).stopped("cp2").start();
+        let balancer = lab.balancer(Monitor::Tcp).start();
+        balancer.wait_pool(&["cp1"]);
+        let (old, new) = (lab.member("cp1"), lab.member("cp2"));
+        let _old = old.agent().start();
+        let agent = new.agent().args(&["--gate"]).start();
+        agent.wait_status("a closed gate", |status| status["gate"]["closed"] == true);
+
+        // A port that is open tells the gate's refusal from that of a closed one. The client's
+        // host is no checker, and has never been seen.
+        let listener = (new.host).enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT)));
+        assert!(!accepted(lab.client.connect(new.address(API_PORT))));
+        assert!(accepted(old.host.connect(new.address(API_PORT))));
+        drop(listener.unwrap());
+
+        let traffic = lab.traffic(20);
+        new.apiserver.spawn(&[]);
+        wait_until("the balancer to admit it", || balancer.pool().len() == 2);
+        assert!(new.apiserver.is_ready());
+        assert_none_failed(traffic);
+    });
+}
