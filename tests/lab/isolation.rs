@@ -102,9 +102,23 @@ pub fn isolated_main_as_root(limit: Duration, body: impl FnOnce()) {
 pub fn scratch(name: &str) -> PathBuf {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     assert_inside();
-    let folder = Path::new(ROOT).join(format!("{:04}-{name}", NEXT.fetch_add(1, Relaxed)));
-    fs::create_dir(&folder).unwrap();
-    folder
+    loop {
+        let folder = Path::new(ROOT).join(format!("{:04}-{name}", NEXT.fetch_add(1, Relaxed)));
+        match fs::create_dir(&folder) {
+            // A program that runs `beside` this one counts for itself.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            result => return result.map(|()| folder).unwrap(),
+        }
+    }
+}
+
+/// A command for a second program that uses the lab which is running. It shares the lab's
+/// network and files, and what it starts ends with it.
+pub fn beside(path: &Path) -> process::Command {
+    assert_inside();
+    let mut command = program("unshare");
+    command.args(["--pid", "--fork", "--kill-child"]).arg(path);
+    command
 }
 
 /// Every folder that [`scratch`] has made, oldest first.

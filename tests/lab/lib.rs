@@ -28,6 +28,7 @@ mod balancer;
 mod bench;
 mod cli;
 mod cluster;
+pub mod cluster_api;
 mod cluster_info;
 mod etcd;
 mod floating;
@@ -70,8 +71,8 @@ pub use floating::{CutOff, Floating};
 pub use hoard::hoard;
 pub use host::{BALANCER_V4, BALANCER_V6, Family, Host, VIP};
 pub use isolation::{
-    isolated, isolated_ahead, isolated_as_root, isolated_for, isolated_main, isolated_main_as_root,
-    scratch,
+    beside, isolated, isolated_ahead, isolated_as_root, isolated_for, isolated_main,
+    isolated_main_as_root, scratch,
 };
 pub use keepalived::{haproxy_on, keepalived, keepalived_beside};
 pub use kube_proxy::kube_proxy;

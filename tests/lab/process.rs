@@ -84,9 +84,14 @@ pub struct Process {
 impl Process {
     /// A process that has not been started yet.
     pub fn new(name: &str) -> Self {
+        Self::logging_to(name, &scratch(name).join(LOG))
+    }
+
+    /// [`Self::new`], with a log that can outlast the lab.
+    pub fn logging_to(name: &str, log: &Path) -> Self {
         Self {
             name: name.to_owned(),
-            log: scratch(name).join(LOG),
+            log: log.to_owned(),
             child: Mutex::new(None),
         }
     }

@@ -29,6 +29,7 @@ use super::{Host, LoadBalancer, Timing, WAIT_LIMIT, has_settled, run, wait_for, 
 pub use cluster::{Cluster, Machine};
 pub use etcd::EtcdMember;
 pub use hold::Hold;
+pub(crate) use kubeadm_config::{ETCD_PATCH, PATCHES};
 use leases::Renewals;
 pub use measuring::Measuring;
 use measuring::WRITE_INTERVAL;
