@@ -1,4 +1,4 @@
-//! `drainward controller`: how soon it marks a member in a large fleet, in how much memory, and
+//! `drainward controller`: how soon it reports on, and marks a member in, a large fleet, in how much memory, and
 //! what clients lose in a whole rollout.
 //!
 //! Arguments name the cases to run. With none, all run.
@@ -10,6 +10,8 @@
 
 #[path = "machines/fleet.rs"]
 mod fleet;
+#[path = "machines/labels.rs"]
+mod labels;
 #[path = "../tests/agent/cluster_api/stage/mod.rs"]
 #[allow(unused_imports, reason = "the tests use more of it")]
 mod stage;
@@ -54,13 +56,16 @@ fn main() {
     lab::isolated_main(Duration::from_mins(30), || {
         let names = std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
         let names: Vec<_> = names.collect();
-        let cases = [&["fleet"][..], &ROLLOUTS.map(|case| case.0)].concat();
+        let cases = [&["fleet", "labels"][..], &ROLLOUTS.map(|case| case.0)].concat();
         for name in &names {
             assert!(cases.contains(&name.as_str()), "the cases are {cases:?}");
         }
         let wanted = |case: &str| names.is_empty() || names.iter().any(|name| name == case);
         if wanted("fleet") {
             fleet::run();
+        }
+        if wanted("labels") {
+            labels::run();
         }
         for (name, defence, hooks) in ROLLOUTS.into_iter().filter(|case| wanted(case.0)) {
             rollout(name, defence, hooks);

@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::lab::{API_PORT, Host, Lab, wait_until};
 use crate::stage::{Controller, DRAIN, Machine, Management, PRE_TERMINATE, VERSIONS, kubeconfig};
 
-const CLUSTERS: usize = 500;
-const UNREACHABLE: usize = 50;
+pub const CLUSTERS: usize = 500;
+pub const UNREACHABLE: usize = 50;
 const PACE: Duration = Duration::from_millis(100);
 /// How many holds wait for an answer at a time, beside those of the unreachable clusters.
 const HELD: usize = 100;
@@ -68,7 +68,7 @@ fn report(title: &str, deleted: &[(&Machine, Instant)], marks: &Marks) -> Durati
     longest
 }
 
-fn peak_mebibytes(controller: &Controller, when: &str) -> f64 {
+pub fn peak_mebibytes(controller: &Controller, when: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     let peak: f64 = peak.unwrap().trim_end_matches("kB").trim().parse().unwrap();

@@ -10,9 +10,9 @@ use kube::Resource;
 use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::Deserialize;
 
-use super::fleet::OWNER;
 use crate::config::Name;
 use crate::protocol::annotations::HOLD;
+use crate::protocol::holder::OWNER;
 
 pub const GROUP: &str = "cluster.x-k8s.io";
 pub const PRE_DRAIN: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/drainward";

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// The value of [`NAME_LABEL`] on an agent's Pod.
 pub const AGENT: &str = "drainward";
+/// With the value [`OWNER`], this is on all that the controller deploys. It changes nothing else.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// Also the value of a hook that the controller added. A hook with any other value is the user's.
+pub const OWNER: &str = "drainward-controller";
 /// The value of [`NAME_LABEL`] on a guard's Pod.
 pub const GUARD: &str = "drainward-guard";
 

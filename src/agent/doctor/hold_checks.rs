@@ -9,7 +9,7 @@ use super::{Check, Problem};
 use crate::base::kernel::process::flag;
 use crate::config::{Config, Span};
 use crate::decision::Timing;
-use crate::protocol::holder::{GUARD, Holder, NAME_LABEL};
+use crate::protocol::holder::{GUARD, Holder, MANAGED_BY, NAME_LABEL, OWNER};
 use crate::protocol::report::StopsHeld;
 use crate::protocol::status::Status;
 use crate::service::Topic;
@@ -47,6 +47,15 @@ pub fn apiserver(pods: &[Pod]) -> Option<(&Pod, &Container)> {
 fn is_static(pod: &Pod) -> bool {
     let mut annotations = pod.metadata.annotations.iter();
     annotations.any(|all| all.contains_key("kubernetes.io/config.mirror"))
+}
+
+/// Whether the controller deployed this agent. The apiserver's manifest is then Cluster API's.
+pub fn is_managed(pods: Option<&[Pod]>) -> bool {
+    let mut labels = pods
+        .into_iter()
+        .flatten()
+        .flat_map(|pod| &pod.metadata.labels);
+    labels.any(|all| all.get(MANAGED_BY).is_some_and(|owner| owner == OWNER))
 }
 
 pub fn is_running_guard(pod: &Pod) -> bool {
@@ -141,7 +150,10 @@ pub fn examine(
         shutdown: Some(logind_works && is_on),
     };
     let logind_fails = config.logind && !logind_works;
-    let installed = if has_static_pod && !has(Holder::Prestop) && !logind_fails {
+    let installed = if is_managed(pods) {
+        Check::Hold
+            .ok("the controller holds its Machine's deletion; a restart in place is not held")
+    } else if has_static_pod && !has(Holder::Prestop) && !logind_fails {
         let detail = "the apiserver's Pod has no preStop hook, so its restart is not held";
         Check::Hold.fault(detail, PATCH_AGAIN)
     } else if guard_is_cut_off {

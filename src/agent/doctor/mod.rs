@@ -55,7 +55,7 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     let arguments = arguments.as_deref();
     let detection = hold_checks::detection_time(config, now.paths.timing);
     let (holds, held) = hold_checks::examine(config, &status, detection, pods);
-    let is_static_pod = held.restart.is_some();
+    let is_static_pod = held.restart.is_some() && !hold_checks::is_managed(pods);
     findings.extend(holds);
     findings.push(host::shutdown_flags(arguments, now.service, is_static_pod));
     let service = service::examine(config, (now.service, was_asked), arguments, is_static_pod);

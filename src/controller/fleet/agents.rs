@@ -6,15 +6,13 @@ use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::OWNER;
 use super::openstack::Infrastructure;
 use crate::api::Failure;
 use crate::config::{Config, Name};
 use crate::controller::management::{Management, is_in_a_pod, with_timeout};
+use crate::protocol::holder::{MANAGED_BY, OWNER};
 use crate::tools::manifest::{self, IMAGE, SERVICE_POLICY, daemon_set};
 
-/// An object without this label, at [`OWNER`], is never changed or deleted.
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// A digest of the object as it was applied. The apiserver's defaults hide that otherwise.
 const REVISION: &str = "drainward.io/revision";
 /// The pull secret's copy in a workload cluster.

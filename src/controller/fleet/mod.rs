@@ -23,6 +23,3 @@ mod workload;
 pub use agents::AgentArgs;
 pub use condition::Reason;
 pub use decision::wave::stops_upgrades;
-
-/// The value of a hook that the controller added. A hook with any other value is the user's.
-pub const OWNER: &str = "drainward-controller";

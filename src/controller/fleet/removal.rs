@@ -3,8 +3,7 @@
 use kube::core::params::ListParams;
 use serde_json::{Map, Value, json};
 
-use super::OWNER;
-use super::agents::{self, MANAGED_BY, is_ours};
+use super::agents::{self, is_ours};
 use super::cluster::{Cluster, KUBEADM};
 use super::condition::{self, Reason, Verdict};
 use super::decision::wave::UPGRADE;
@@ -16,6 +15,7 @@ use crate::controller::kubeconfig;
 use crate::controller::machine::{Machine, Version};
 use crate::controller::management::{Management, without_hooks};
 use crate::protocol::annotations::{PHASE, RELEASED, UNLIST};
+use crate::protocol::holder::{MANAGED_BY, OWNER};
 use crate::protocol::report::{ASK, REPORT};
 use crate::tools::manifest::daemon_set::{DAEMON_SET, NODE_LABEL};
 

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use kube::runtime::reflector::Store;
 use serde_json::{Value, json};
 
-use super::OWNER;
 use super::agents::{Agents, wanted_revision};
 use super::cluster::{Cluster, KUBEADM, PROTECT, Wanted};
 use super::condition::{self, Reason, Verdict};
@@ -25,6 +24,7 @@ use crate::controller::kubeconfig::{self, WorkloadAccess};
 use crate::controller::machine::{Machine, Version};
 use crate::controller::management::without_hooks;
 use crate::controller::metrics::RequestKind;
+use crate::protocol::holder::OWNER;
 use crate::protocol::report::ASK;
 use crate::tools::manifest::daemon_set::NODE_LABEL;
 

@@ -11,9 +11,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::OWNER;
 use crate::api::{Connection, Failure, json_request};
 use crate::controller::kubeconfig::WorkloadAccess;
+use crate::protocol::holder::OWNER;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

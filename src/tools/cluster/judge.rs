@@ -20,12 +20,18 @@ const EXAMINE: &str = "run `drainward doctor` there, or `drainward install` if i
 const UPGRADE: &str = "run the newest version's `drainward install` on each older member";
 
 pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Verdict {
+    let (leftovers, nodes): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| is_leftover(node));
     let agents_are_pods = nodes.iter().any(|node| node.agent_pod_runs == Some(true));
     let states = nodes.iter().map(|node| agent_state(node, agents_are_pods));
     let nodes: Vec<_> = nodes.iter().zip(states).collect();
     let all_are_in = (nodes.iter())
         .all(|(node, state)| believed(node, *state).is_some_and(|one| one.pool == Pool::In));
     let (mut members, mut problems) = (Vec::new(), Problems::default());
+    for node in leftovers {
+        let detail = "it seems to have outlived its Machine, and is not counted as a member";
+        let fix = "if that Machine is gone, run `kubectl delete node`";
+        problems.add(Some(&node.name), &Check::Members.warning(detail, fix));
+    }
     for (node, state) in nodes {
         let row = row(node, state);
         judge_agent(&mut problems, node, state);
@@ -60,6 +66,11 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         members,
         problems,
     }
+}
+
+/// Cluster API drains a Node and powers it off, and may then give up on deleting it.
+fn is_leftover(node: &SurveyedNode) -> bool {
+    node.is_machine && node.is_cordoned && !node.is_heard && node.asked != Asked::Answered
 }
 
 /// Annotations outlive `kubeadm reset`, so they alone do not show that an agent runs. Nor does a

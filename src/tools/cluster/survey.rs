@@ -31,10 +31,13 @@ pub enum Asked {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct SurveyedNode {
     pub name: String,
     pub is_cordoned: bool,
     pub is_machine: bool,
+    /// Its kubelet reports.
+    pub is_heard: bool,
     /// An agent writes the phase annotation before its first report.
     pub has_phase: bool,
     pub report: Option<MemberReport>,
@@ -70,6 +73,7 @@ pub async fn take(config: Config, limit: Duration) -> Result<Vec<SurveyedNode>, 
             name: one_line(&node.name_any()),
             is_cordoned: (node.spec.as_ref()).is_some_and(|spec| spec.unschedulable == Some(true)),
             is_machine: node.annotations().contains_key(MACHINE),
+            is_heard: is_heard(node),
             has_phase: node.annotations().contains_key(PHASE),
             report: report(node),
             asked: *asked,

@@ -14,6 +14,7 @@ fn well(name: &str) -> SurveyedNode {
         name: name.into(),
         is_cordoned: false,
         is_machine: false,
+        is_heard: true,
         has_phase: true,
         report: serde_json::from_value(report).unwrap(),
         asked: Asked::Answered,
@@ -65,6 +66,19 @@ fn a_missing_guard_is_a_fault_unless_the_node_is_cordoned_or_a_machine() {
             (node.is_cordoned, node.is_machine) = (is_cordoned, is_machine);
         });
         assert_eq!(verdict.protected, is_cordoned || is_machine);
+    }
+}
+
+#[test]
+fn a_dead_node_is_no_member_only_if_cluster_api_has_drained_it() {
+    for (is_cordoned, is_machine) in [(true, true), (true, false), (false, true)] {
+        let verdict = beside_a_well_one(|node| {
+            (node.is_heard, node.asked) = (false, Asked::Unanswered);
+            (node.is_cordoned, node.is_machine) = (is_cordoned, is_machine);
+        });
+        assert_eq!(verdict.protected, is_cordoned && is_machine);
+        assert_eq!(verdict.members.len() == 1, verdict.protected);
+        assert_eq!(verdict.problems.0[0].symptoms[0].nodes, ["cp2"]);
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::scene::Scene;
-use super::stage::tenants::{DAEMON_SET, NODES, Tenant, Tenants};
+use super::stage::tenants::{DAEMON_SET, NODES, Tenants};
 use super::stage::{Controller, HOLD, Machine, PRE_TERMINATE, PROTECT, RELEASED};
 use crate::lab::{Cli, Outcome, drainward, scratch, stays, wait_until};
 use crate::support::{SECOND, assert_has};
@@ -245,8 +245,9 @@ pub fn a_moved_cluster_is_adopted_as_it_is(source: &Scene) {
     source.management.label("moving", Some("true"));
     let _controllers = [source.start(&[]), target.start(&[])];
     source.management.wait_reason("moving", "Protected");
-    let has_rights = |one: &mut Tenant| one.writes.iter().any(|write| write.ends_with("leave:cp3"));
-    wait_until("the last right", || tenants.with("moving", has_rights));
+    wait_until("the last right", || {
+        tenants.with("moving", |one| one.has_every_right())
+    });
     let pause = |scene: &Scene, paused: bool| {
         let path = scene.management.cluster_path("moving");
         scene

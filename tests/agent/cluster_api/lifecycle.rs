@@ -89,6 +89,7 @@ fn the_label_brings_all_and_unlabelling_or_deleting_the_manifest_leaves_nothing(
             .try_into()
             .ok())
         .unwrap();
+        machine.set_status(&json!({"addresses": [{"type": "InternalIP", "address": member.ip}]}));
         let theirs = json!([{"type": "Available", "status": "True"}]);
         let cluster = management.cluster_path("one");
         lab.api.patch(
@@ -108,8 +109,9 @@ fn the_label_brings_all_and_unlabelling_or_deleting_the_manifest_leaves_nothing(
             wait_until("the hook", || {
                 machine.annotations()[PRE_TERMINATE] == "drainward-controller"
             });
-            wait_until("the member's right", || {
-                deployed().contains("drainward-leave:cp1")
+            wait_until("the agent to have the policy and its right", || {
+                let findings = agent.cli(&["doctor"]).stdout;
+                findings.contains("ok       service ") && findings.contains("ok       hold ")
             });
             agent
         };

@@ -122,6 +122,13 @@ pub fn with_nobody_to_answer_the_hook_goes_after_a_bounded_wait(scene: &Scene) {
         let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
         api.patch(&format!("/api/v1/nodes/{}/status", machine.node), &status);
     }
+    let long_dead = scene.machine("long-dead");
+    let ready =
+        json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    api.patch(
+        &format!("/api/v1/nodes/{}/status", long_dead.node),
+        &json!({"status": {"conditions": [ready]}}),
+    );
     agentless.annotate_node(&json!({PHASE: null}));
     api.delete(&scene.management.secret_path("secretless"));
 
@@ -130,6 +137,12 @@ pub fn with_nobody_to_answer_the_hook_goes_after_a_bounded_wait(scene: &Scene) {
         [&unready, &silent, &dead, &agentless, &secretless],
     );
     all.into_iter().for_each(Machine::delete_up_to_the_hook);
+    long_dead.delete_up_to_the_hook();
+    long_dead.wait_release("Warning", "NodeDead");
+    assert!(
+        dead.is_hooked(),
+        "only a Node that has long been dead goes at once"
+    );
     wait_until("a release", || !all.iter().all(|one| one.is_hooked()));
     assert!(began.elapsed() >= 8 * SECOND, "{:?}", began.elapsed());
     dead.wait_release("Warning", "NodeDead");

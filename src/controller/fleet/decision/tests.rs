@@ -3,8 +3,8 @@ use serde_json::{Value, json};
 use super::super::survey::{DaemonSetState, PodState};
 use super::wave::{Progress, Upgrade};
 use super::*;
-use crate::controller::fleet::OWNER;
 use crate::controller::machine::{Hook, PRE_TERMINATE};
+use crate::protocol::holder::OWNER;
 
 /// Every agent started at 0, unless a case says otherwise.
 const NOW: i64 = 1000;

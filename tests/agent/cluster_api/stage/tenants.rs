@@ -80,6 +80,13 @@ impl Tenant {
         self.objects.insert(format!("/api/v1/nodes/{name}"), node);
     }
 
+    /// The members' rights are the last that a new cluster is given.
+    pub fn has_every_right(&self) -> bool {
+        self.objects
+            .keys()
+            .any(|path| path.ends_with("drainward-leave:cp3"))
+    }
+
     pub fn pod_spec(&self) -> &Value {
         (self.objects.get(DAEMON_SET)).map_or(&Value::Null, |one| &one["spec"]["template"]["spec"])
     }
