@@ -14,6 +14,7 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use k8s_openapi::api::rbac::v1::Subject;
 use kube::client::ConfigExt;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
@@ -27,6 +28,7 @@ use crate::api::{Failure, json_request};
 use crate::base::lock;
 
 const FINALIZER: &str = "drainward.io/hooks";
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
 /// Every replica notices an uninstall within this time.
 pub const POLL: Duration = Duration::from_secs(2);
@@ -50,6 +52,8 @@ struct State {
 #[derive(Deserialize)]
 struct Found {
     metadata: ObjectMeta,
+    #[serde(default)]
+    subjects: Vec<Subject>,
 }
 
 impl Found {
@@ -83,16 +87,27 @@ async fn get(management: &Management, path: &str) -> Result<Option<Found>, Failu
     }
 }
 
+/// The namespace of the controller of this name, as its `ClusterRoleBinding` gives it.
+pub async fn find_namespace(
+    management: &Management,
+    name: &str,
+) -> Result<Option<String>, Failure> {
+    let binding = get(management, &format!("{RBAC}/clusterrolebindings/{name}")).await?;
+    let mut subjects = binding.into_iter().flat_map(|found| found.subjects);
+    Ok(subjects
+        .find(|one| one.name == name)
+        .and_then(|one| one.namespace))
+}
+
 impl Installation {
     /// The objects all have the name of the Lease.
     pub fn new(namespace: &str, name: &str) -> Self {
-        let rbac = "/apis/rbac.authorization.k8s.io/v1";
         Self {
             deployment: format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}"),
             rights: [
                 format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}"),
-                format!("{rbac}/clusterroles/{name}"),
-                format!("{rbac}/clusterrolebindings/{name}"),
+                format!("{RBAC}/clusterroles/{name}"),
+                format!("{RBAC}/clusterrolebindings/{name}"),
             ],
             state: Mutex::default(),
         }

@@ -112,27 +112,35 @@ pub fn run(options: &ControllerArgs) -> Outcome {
             Some(ControllerCommand::RemoveHooks { dry_run }) => {
                 remove_hooks::run(&management, dry_run).await
             }
-            Some(ControllerCommand::Uninstall) => {
-                let installation = installation(options, &management);
-                let stopped = installation.delete_deployment(&management).await;
-                stopped.map_err(|failure| format!("cannot delete the Deployment: {failure}"))?;
-                for left in
-                    uninstall::run(&management, &installation, uninstall::AS_A_COMMAND).await?
-                {
-                    complain(&format!("warning: {left}"));
-                }
-                print(&"no Machine has a hook that the label brought\n")
-            }
+            Some(ControllerCommand::Uninstall) => Box::pin(uninstall(options, &management)).await,
             None => Box::pin(serve(options, management)).await,
         }
     })?
 }
 
+async fn uninstall(options: &ControllerArgs, management: &Management) -> Outcome {
+    // A user's kubeconfig seldom names the controller's namespace.
+    let found = installation::find_namespace(management, &options.lease_name.0).await;
+    let found = found.map_err(|failure| format!("cannot find the controller: {failure}"))?;
+    let namespace = found
+        .as_deref()
+        .unwrap_or(management.client.default_namespace());
+    let installation = installation(options, namespace);
+    let stopped = installation.delete_deployment(management).await;
+    stopped.map_err(|failure| format!("cannot delete the Deployment: {failure}"))?;
+    for left in uninstall::run(management, &installation, uninstall::AS_A_COMMAND).await? {
+        complain(&format!("warning: {left}"));
+    }
+    print(&"no Machine has a hook that the label brought\n")
+}
+
 /// The controller's objects are beside its Lease, and have the same name.
-fn installation(options: &ControllerArgs, management: &Management) -> Installation {
+fn installation(options: &ControllerArgs, default_namespace: &str) -> Installation {
     let namespace = options.lease_namespace.as_ref().map(|name| name.0.as_str());
-    let namespace = namespace.unwrap_or(management.client.default_namespace());
-    Installation::new(namespace, &options.lease_name.0)
+    Installation::new(
+        namespace.unwrap_or(default_namespace),
+        &options.lease_name.0,
+    )
 }
 
 async fn serve(options: &ControllerArgs, management: Management) -> Outcome {
@@ -141,7 +149,7 @@ async fn serve(options: &ControllerArgs, management: Management) -> Outcome {
     let _log = crate::service::log::start(options.log_format, options.log_level);
     crate::config::variables::warn_that_none_is_read("controller");
     let context = Arc::new(Context {
-        installation: installation(options, &management),
+        installation: installation(options, management.client.default_namespace()),
         management,
         limits: HoldLimits {
             hold: options.hold_timeout.0,

@@ -123,8 +123,7 @@ async fn clear_clusters(
 
 /// Also returns whether some Cluster only needs more time.
 async fn round(management: &Management, version: Version) -> (Vec<String>, bool) {
-    // A paused Cluster may be on its way to another controller.
-    let is_managed = |one: &Cluster| one.condition.is_some() && !one.paused && !one.is_deleting();
+    let is_managed = |one: &Cluster| one.condition.is_some() && !one.is_deleting();
     let clusters = match list(&management.all(&version), is_managed).await {
         Ok(clusters) => clusters,
         Err(failure) => return (vec![format!("cannot list Clusters: {failure}")], false),
@@ -135,6 +134,13 @@ async fn round(management: &Management, version: Version) -> (Vec<String>, bool)
             version,
             cluster,
         };
+        // It may be on its way to another controller.
+        if cluster.paused {
+            return Some((
+                format!("Cluster {cluster} is paused, and keeps its agents"),
+                false,
+            ));
+        }
         let (why, is_waiting) = match removal.step(&[]).await {
             Ok(left) => left.map(|verdict| (verdict.text(), verdict.quote.is_none()))?,
             Err(failure) => (failure.to_string(), failure.has_status(409)),

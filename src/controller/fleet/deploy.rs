@@ -33,8 +33,6 @@ pub struct Deployed {
     /// A digest of the members' rights, and when everything was last seen in place.
     checked: Option<(String, Instant)>,
     policy_written: Option<Instant>,
-    /// A write failed in the last visit.
-    pub has_failed: bool,
 }
 
 impl Deployed {
@@ -74,8 +72,10 @@ impl Deployed {
         {
             return Ok(());
         }
-        if let Some(secret) = agents.pull_secret(management).await? {
-            ensure(workload, &secret, true).await?;
+        // A missing pull secret must not keep a new member from its rights.
+        let secret = agents.pull_secret(management).await;
+        if let Ok(Some(secret)) = &secret {
+            ensure(workload, secret, true).await?;
         }
         for object in &agents.policy {
             if ensure(workload, object, !is_outdated).await? {
@@ -88,9 +88,20 @@ impl Deployed {
             for object in &rights {
                 ensure(workload, object, true).await?;
             }
-            self.checked = Some((wanted, Instant::now()));
+            // Such a Node's addresses may go to a new member.
+            for object in plan
+                .leftovers
+                .iter()
+                .flat_map(|node| right_to_leave(&node.name, &[], None))
+            {
+                let deleted = delete_if_ours(workload, &path(&object)).await;
+                deleted.map_err(|failure| {
+                    format!("cannot take an old member's rights away: {failure}")
+                })?;
+            }
+            self.checked = secret.is_ok().then(|| (wanted, Instant::now()));
         }
-        Ok(())
+        secret.map(drop)
     }
 }
 
@@ -114,4 +125,11 @@ async fn ensure(workload: &mut Workload, object: &Value, may_update: bool) -> Re
         Ok(is_due)
     };
     attempt.await.map_err(|failure| refused(object, &failure))
+}
+
+pub async fn delete_if_ours(workload: &mut Workload, path: &str) -> Result<(), Failure> {
+    match workload.find::<Found>(path).await? {
+        Some(found) if is_ours(&found.metadata) => workload.delete(path).await,
+        _ => Ok(()),
+    }
 }

@@ -105,12 +105,18 @@ async fn controller_runs(management: &Management) -> Option<bool> {
 fn row(cluster: &Cluster, machines: &[Machine], defaults: &Defaults) -> Row {
     let own = (machines.iter())
         .filter(|one| one.namespace() == cluster.namespace() && one.cluster == cluster.name());
+    let is_unheld = |one: &Machine| one.hook.is_none() && one.deleted_at().is_none();
     let labelled = cluster.wanted(defaults) != Wanted::No;
     let (protected, reason, message) = match &cluster.condition {
         _ if labelled && cluster.paused => (
             false,
             "Paused",
             "While the Cluster is paused, the controller neither changes nor checks it.",
+        ),
+        Some(said) if said.status == "True" && own.clone().any(is_unheld) => (
+            false,
+            "NotHooked",
+            "A Machine has no hook, although the condition says otherwise. See that the controller runs.",
         ),
         Some(said) => (said.status == "True", &*said.reason, &*said.message),
         None if labelled => (

@@ -15,6 +15,7 @@ mod deploy;
 pub mod list;
 mod openstack;
 pub mod removal;
+mod rollout;
 pub mod schedule;
 mod survey;
 mod visit;

@@ -3,11 +3,11 @@
 use kube::core::params::ListParams;
 use serde_json::{Map, Value, json};
 
-use super::agents::{self, is_ours};
+use super::agents;
 use super::cluster::{Cluster, KUBEADM};
 use super::condition::{self, Reason, Verdict};
 use super::decision::wave::UPGRADE;
-use super::deploy::Found;
+use super::deploy::{Found, delete_if_ours};
 use super::survey::{self, DAEMON_SETS};
 use super::workload::{Workload, path};
 use crate::api::Failure;
@@ -110,11 +110,4 @@ async fn clear(workload: &mut Workload) -> Result<bool, Failure> {
             .await?;
     }
     Ok(true)
-}
-
-async fn delete_if_ours(workload: &mut Workload, path: &str) -> Result<(), Failure> {
-    match workload.find::<Found>(path).await? {
-        Some(found) if is_ours(&found.metadata) => workload.delete(path).await,
-        _ => Ok(()),
-    }
 }

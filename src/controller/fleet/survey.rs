@@ -11,7 +11,7 @@ use super::workload::Workload;
 use crate::api::Failure;
 use crate::base::text::{cut, one_line};
 use crate::controller::workload::dead_since;
-use crate::protocol::holder::NAME_LABEL;
+use crate::protocol::holder::{AGENT, NAME_LABEL};
 use crate::protocol::report::{ASK, MemberReport, REPORT};
 use crate::tools::manifest::daemon_set::{DAEMON_SET, NODE_LABEL};
 
@@ -55,7 +55,7 @@ pub struct SurveyedNode {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodState {
-    /// Created then, and perhaps with the scheduler's complaint.
+    /// Created then, and perhaps with the scheduler's or the kubelet's complaint.
     Pending(Timestamp, Option<String>),
     Running(Timestamp),
     Stopping,
@@ -91,7 +91,7 @@ pub async fn take(workload: &mut Workload) -> Result<Survey, Failure> {
     let nodes: Vec<Node> = workload.list("/api/v1/nodes", &members).await?;
     // From the apiserver's cache, since etcd would have to read every Pod.
     let agents = ListParams::default().match_any();
-    let agents = agents.labels(&format!("{NAME_LABEL}=drainward"));
+    let agents = agents.labels(&format!("{NAME_LABEL}={AGENT}"));
     let pods: Vec<Pod> = workload.list("/api/v1/pods", &agents).await?;
     let mut survey = Survey {
         nodes: nodes.iter().map(|one| node(one, &pods)).collect(),
@@ -178,7 +178,9 @@ fn pod_state(pod: &Pod) -> PodState {
             match waiting.reason.as_deref().unwrap_or_default() {
                 "" | "ContainerCreating" | "PodInitializing" => {}
                 reason if PULL_ERRORS.contains(&reason) => return PodState::NoImage(said),
-                _ => return PodState::Failing(said),
+                "CrashLoopBackOff" => return PodState::Failing(said),
+                // A kubelet that has just joined often fails its first attempt.
+                _ => return PodState::Pending(created(pod), Some(said)),
             }
         } else if let Some(ended) = state.terminated.filter(|ended| ended.exit_code != 0) {
             return PodState::Failing(format!("it exited with code {}", ended.exit_code));
@@ -202,5 +204,37 @@ fn daemon_set_state(found: &DaemonSet) -> DaemonSetState {
         is_rolled_out: status.observed_generation >= found.metadata.generation
             && (counts.iter()).all(|count| count.unwrap_or(0) == status.desired_number_scheduled),
         is_paused: strategy.is_some_and(|one| one.type_.as_deref() == Some("OnDelete")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_crash_or_a_missing_image_is_a_failure_at_once() {
+        let pending =
+            |said: Option<&str>| PodState::Pending(Timestamp::default(), said.map(Into::into));
+        for (reason, wanted) in [
+            ("ContainerCreating", pending(None)),
+            (
+                "CreateContainerConfigError",
+                pending(Some("CreateContainerConfigError")),
+            ),
+            (
+                "CrashLoopBackOff",
+                PodState::Failing("CrashLoopBackOff".into()),
+            ),
+            (
+                "ImagePullBackOff",
+                PodState::NoImage("ImagePullBackOff".into()),
+            ),
+        ] {
+            let status = json!({"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]});
+            let pod = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+            assert_eq!(pod_state(&pod), wanted);
+        }
     }
 }

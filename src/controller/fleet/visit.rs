@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kube::runtime::reflector::Store;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::agents::{Agents, wanted_revision};
+use super::agents::Agents;
 use super::cluster::{Cluster, KUBEADM, PROTECT, Wanted};
 use super::condition::{self, Reason, Verdict};
-use super::decision::wave::{self, Progress, UPGRADE, Upgrade};
+use super::decision::wave::Progress;
 use super::decision::{Inputs, Plan, plan};
-use super::deploy::{Deployed, refused};
+use super::deploy::Deployed;
 use super::openstack::{self, Infrastructure};
 use super::removal::Removal;
 use super::survey::{self, Survey};
-use super::workload::{Workload, path};
+use super::workload::Workload;
 use crate::api::Failure;
 use crate::controller::context::Context;
 use crate::controller::kubeconfig::{self, WorkloadAccess};
@@ -31,8 +31,6 @@ use crate::tools::manifest::daemon_set::NODE_LABEL;
 /// One failed visit is usual in a rollout, so a cluster is unreachable only after this long.
 const PATIENCE: Duration = Duration::from_secs(8);
 const INFRASTRUCTURE_MAX_AGE: Duration = Duration::from_mins(5);
-/// The longest that the cache may take to show an annotation that the controller wrote.
-const CACHE_LAG: Duration = Duration::from_secs(30);
 
 /// What all visits share.
 pub struct Fleet {
@@ -53,7 +51,11 @@ pub struct Memory {
     access: Option<WorkloadAccess>,
     unreachable_since: Option<Instant>,
     infrastructure: Option<(Infrastructure, Instant)>,
-    deployed: Deployed,
+    /// The last that the Endpoints gave. They can be empty for a moment.
+    api_port: Option<u16>,
+    pub deployed: Deployed,
+    /// A write failed in the last visit.
+    has_failed: bool,
     /// The last failure that was logged.
     failure: Option<Failure>,
 }
@@ -144,6 +146,7 @@ impl Visit<'_> {
             Err(problem) => return self.unreachable(began, problem).await,
         };
         self.memory.unreachable_since = None;
+        self.memory.api_port = api_port.or(self.memory.api_port);
         let infrastructure = self.infrastructure().await;
         let agents = self.fleet.agents.as_ref();
         let firewall = infrastructure.clone().unwrap_or_default().firewall;
@@ -176,7 +179,7 @@ impl Visit<'_> {
         if let Some(agents) = agents {
             let deployed = match infrastructure {
                 Ok(infrastructure) => {
-                    let wanted = agents.daemon_set(&infrastructure, api_port);
+                    let wanted = agents.daemon_set(&infrastructure, self.memory.api_port);
                     self.deploy(&mut workload, agents, &wanted, &survey, &plan)
                         .await
                 }
@@ -186,7 +189,7 @@ impl Visit<'_> {
             problem = problem.or(deployed.err());
         }
         problem = problem.or(write_nodes(&mut workload, &plan).await.err());
-        let had_failed = std::mem::replace(&mut self.memory.deployed.has_failed, problem.is_some());
+        let had_failed = std::mem::replace(&mut self.memory.has_failed, problem.is_some());
         let mut verdict = plan.verdict;
         if let Some(problem) = problem {
             self.fleet
@@ -281,99 +284,6 @@ impl Visit<'_> {
                 .annotate(version, machine, without_hooks())
                 .await?;
             tracing::warn!(parent: None, %machine, "unhooked, since its agent could not drain it");
-        }
-        Ok(())
-    }
-
-    /// Returns whether the `DaemonSet` is the wanted one, and is rolled out.
-    async fn deploy(
-        &mut self,
-        workload: &mut Workload,
-        agents: &Agents,
-        wanted: &Value,
-        survey: &Survey,
-        plan: &Plan<'_>,
-    ) -> Result<bool, String> {
-        let found = survey.daemon_set.as_ref();
-        let is_current =
-            found.is_some_and(|one| one.revision.as_deref() == wanted_revision(wanted));
-        let is_due = match found {
-            None => true,
-            Some(_) if is_current => false,
-            Some(_) => (self.begin_upgrade(plan).await)
-                .map_err(|failure| format!("cannot patch the Cluster: {failure}"))?,
-        };
-        if is_due {
-            self.memory.deployed.forget();
-        }
-        let (management, is_outdated) = (&self.fleet.context.management, !is_current && !is_due);
-        // Without the policy the agents still protect the balancer's clients.
-        let kept = (self.memory.deployed)
-            .keep(workload, management, agents, plan, is_outdated)
-            .await;
-        let is_deleting = self.machines.iter().any(|one| one.deleted_at().is_some());
-        let must_pause = is_deleting && self.cluster.upgrade.is_some();
-        let written = if is_due {
-            tracing::info!(parent: None, cluster = %self.cluster, image = agents.image, "deploying");
-            workload.apply(wanted).await
-        } else if found.is_some_and(|one| one.is_paused != must_pause) {
-            let kind = if must_pause {
-                "OnDelete"
-            } else {
-                "RollingUpdate"
-            };
-            let patch = json!({"spec": {"updateStrategy": {"type": kind}}});
-            workload.merge(&path(wanted), &patch).await
-        } else {
-            Ok(())
-        };
-        written
-            .map_err(|failure| refused(wanted, &failure))
-            .and(kept)?;
-        Ok(is_current && found.is_some_and(|one| one.is_rolled_out))
-    }
-
-    /// Returns whether it is this Cluster's turn.
-    async fn begin_upgrade(&self, plan: &Plan<'_>) -> Result<bool, Failure> {
-        let (fleet, now) = (self.fleet, Timestamp::now());
-        let before = match &self.cluster.upgrade {
-            // It has its place in the wave already, and the new revision may be its cure.
-            Some(_) if self.machines.iter().any(|one| one.deleted_at().is_some()) => {
-                return Ok(false);
-            }
-            Some(earlier)
-                if earlier.progress(plan.verdict.reason.name(), false, now) == Progress::Worse =>
-            {
-                return Ok(true);
-            }
-            _ if !plan.is_calm => return Ok(false),
-            Some(earlier) => earlier.before.clone(),
-            None => {
-                let (all, mut begun) = (fleet.clusters.state(), crate::base::lock(&fleet.begun));
-                begun.retain(|_, at| at.elapsed() < CACHE_LAG);
-                let has_begun = |one: &Cluster| begun.contains_key(one.uid());
-                if !wave::has_room(all.iter().map(Arc::as_ref), has_begun, fleet.wave_size, now) {
-                    return Ok(false);
-                }
-                begun.insert(self.cluster.uid().into(), Instant::now());
-                plan.verdict.reason.name().into()
-            }
-        };
-        self.record_upgrade(Some(Upgrade { before, since: now }))
-            .await?;
-        Ok(true)
-    }
-
-    async fn record_upgrade(&self, upgrade: Option<Upgrade>) -> Result<(), Failure> {
-        let (fleet, cluster) = (self.fleet, self.cluster);
-        let text = upgrade.as_ref().map(ToString::to_string);
-        let patch = json!({"metadata": {"annotations": {UPGRADE: text}}});
-        (fleet.context.management)
-            .patch(&fleet.version, cluster, &patch)
-            .await?;
-        if upgrade.is_none() {
-            crate::base::lock(&fleet.begun).remove(cluster.uid());
-            tracing::info!(parent: None, %cluster, "upgraded");
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::static_pod;
 use crate::config::Config;
-use crate::protocol::holder::NAME_LABEL;
+use crate::protocol::holder::{AGENT, NAME_LABEL};
 
 /// Not the chart's name, so that the two are never confused.
 pub const DAEMON_SET: &str = "drainward-agent";
@@ -34,7 +34,7 @@ pub fn render(config: &Config, image: &str) -> Value {
     spec["nodeSelector"] = json!({NODE_LABEL.0: NODE_LABEL.1});
     // A taint can be a mark, and must not evict the agent that is to act on it.
     spec["tolerations"] = json!([{"operator": "Exists"}]);
-    let labels = json!({NAME_LABEL: "drainward"});
+    let labels = json!({NAME_LABEL: AGENT});
     let mut metadata = json!({"labels": labels});
     if let Some(annotations) = pod["metadata"].get("annotations") {
         metadata["annotations"] = annotations.clone();

@@ -8,6 +8,8 @@ use super::stage::{Controller, HOLD, Machine, PRE_TERMINATE, PROTECT, RELEASED};
 use crate::lab::{Cli, Outcome, drainward, scratch, stays, wait_until};
 use crate::support::{SECOND, assert_has};
 
+const OLD_RIGHT: &str =
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/drainward-leave:old";
 const UPGRADE: &str = "drainward.io/upgrade";
 
 /// A labelled Cluster of three.
@@ -49,6 +51,8 @@ pub fn a_namespace_gives_the_default_and_a_cluster_overrides_it(scene: &Scene) {
     tenants.with("follows", |one| {
         one.other_agents = vec!["cp1"];
         one.add_node("old");
+        let ours = json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "drainward-controller"}}});
+        one.objects.insert(OLD_RIGHT.into(), ours);
     });
     let set_default = |value: Value| {
         let path = format!("/api/v1/namespaces/{}", management.namespace);
@@ -86,6 +90,9 @@ pub fn a_namespace_gives_the_default_and_a_cluster_overrides_it(scene: &Scene) {
         tenants.writes()
     );
 
+    wait_until("the old member's right to go", || {
+        tenants.with("follows", |one| !one.objects.contains_key(OLD_RIGHT))
+    });
     let series = format!(
         "cluster_protected{{name=\"{}/follows\"}}",
         management.namespace

@@ -133,7 +133,7 @@ fn the_label_brings_all_and_unlabelling_or_deleting_the_manifest_leaves_nothing(
         };
         let is_guarded = |path: &&str| lab.api.get(path)["metadata"]["finalizers"].is_array();
 
-        let controller = Controller::start(&lab, apiserver, &[]);
+        let controller = Controller::start(&lab, apiserver, &["--lease-seconds=6"]);
         let agent = protect();
         assert!(RIGHTS.iter().all(is_guarded));
         management.label("one", None);
@@ -141,6 +141,22 @@ fn the_label_brings_all_and_unlabelling_or_deleting_the_manifest_leaves_nothing(
         assert_nothing_is_left();
         wait_until("the finalizers to go", || !RIGHTS.iter().any(is_guarded));
 
+        // With no controller running, the command does the same.
+        let agent = protect();
+        controller.kill();
+        let mut command = drainward();
+        let command = Cli::spawn(
+            command
+                .args(["controller", "uninstall"])
+                .env("KUBECONFIG", &kubeconfig),
+        );
+        stop(agent);
+        assert_eq!(command.wait().stderr, "");
+        assert_nothing_is_left();
+        assert!(!RIGHTS.iter().any(is_guarded) && lab.api.find(deployment).is_none());
+
+        kubectl(&kubeconfig, &["apply", "--filename", file]);
+        let controller = Controller::start(&lab, apiserver, &[]);
         let agent = protect();
         kubectl(&kubeconfig, &["delete", "--wait=false", "--filename", file]);
         controller.signal(rustix::process::Signal::TERM);

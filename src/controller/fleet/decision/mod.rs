@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::condition::{Reason, Verdict};
 use super::openstack::Firewall;
 use super::survey::{Survey, SurveyedNode};
+use crate::base::text::cut;
 use crate::controller::machine::Machine;
 use crate::protocol::problem::Check;
 use agent::{Hooking, Judge};
@@ -25,6 +26,15 @@ pub struct Inputs<'a> {
     pub now: Timestamp,
 }
 
+/// What would make this a bad time to replace the agents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Calm,
+    /// A member is joining, marked or dead, or an agent is starting.
+    Unsettled,
+    Deleting,
+}
+
 pub struct Plan<'a> {
     pub hook: Vec<&'a Machine>,
     pub unhook: Vec<&'a Machine>,
@@ -33,8 +43,9 @@ pub struct Plan<'a> {
     /// Each Node that the `DaemonSet` is to start or stop selecting.
     pub select: Vec<(&'a SurveyedNode, bool)>,
     pub members: Vec<(&'a Machine, &'a SurveyedNode)>,
-    /// Nothing is joining, leaving or withdrawn, so the agents may be replaced.
-    pub is_calm: bool,
+    /// The control-plane Nodes that have outlived their Machines.
+    pub leftovers: Vec<&'a SurveyedNode>,
+    pub activity: Activity,
     /// It holds once the hooks are written.
     pub verdict: Verdict,
 }
@@ -49,11 +60,9 @@ pub fn plan<'a>(inputs: &Inputs<'a>) -> Plan<'a> {
     let members: Vec<_> = (machines.filter_map(|one| Some((one, node_of(one)?)))).collect();
     let judge = Judge::new(inputs, &members);
     let (mut hook, mut unhook, mut ask, mut troubles) = (vec![], vec![], vec![], vec![]);
-    let mut is_calm = true;
     for machine in inputs.machines {
         let node = node_of(machine);
         if machine.deleted_at().is_some() {
-            is_calm = false;
             let is_held = machine.hook.is_some() || machine.hold.is_some();
             if !is_held && node.is_some_and(|node| !node.is_dead) {
                 let why = "it was deleted before it had a hook, so its clients may lose requests.";
@@ -77,11 +86,19 @@ pub fn plan<'a>(inputs: &Inputs<'a>) -> Plan<'a> {
         let paused = || Reason::Starting.because("its Machine is paused, and so is not hooked.");
         troubles.extend((trouble.or(is_stuck.then(paused))).map(|one| (&*node.name, one)));
         ask.extend(judge.question(node).map(|question| (node, question)));
-        // A new agent would not know whom the gate was refusing.
-        is_calm &= judge.report(node).is_none_or(|one| one.marks.is_empty());
     }
-    is_calm &= !(troubles.iter())
-        .any(|(_, one)| matches!(one.reason, Reason::Starting | Reason::NodeDown));
+    // A new agent would not know whom a marked member's gate was refusing.
+    let mut reports = members.iter().filter_map(|(_, node)| judge.report(node));
+    let mut reasons = troubles.iter().map(|(_, one)| one.reason);
+    let activity = if inputs.machines.iter().any(|one| one.deleted_at().is_some()) {
+        Activity::Deleting
+    } else if reports.any(|one| !one.marks.is_empty())
+        || reasons.any(|one| matches!(one, Reason::Starting | Reason::NodeDown))
+    {
+        Activity::Unsettled
+    } else {
+        Activity::Calm
+    };
 
     // A Machine names its Node only some time after a join, or after a move.
     let all_are_named = inputs.machines.iter().all(|one| one.node.is_some());
@@ -96,11 +113,10 @@ pub fn plan<'a>(inputs: &Inputs<'a>) -> Plan<'a> {
 
     let mut verdict = worst(&troubles).unwrap_or_else(|| protected(&members));
     if !leftovers.is_empty() {
-        let names: Vec<_> = leftovers.iter().map(|node| &*node.name).collect();
         verdict.message = format!(
             "{} These Nodes have no Machine, and are not counted as members: {}.",
             verdict.message,
-            names.join(", ")
+            names(leftovers.iter().map(|node| &*node.name))
         );
     }
     Plan {
@@ -109,9 +125,15 @@ pub fn plan<'a>(inputs: &Inputs<'a>) -> Plan<'a> {
         ask,
         select,
         members,
-        is_calm,
+        leftovers,
+        activity,
         verdict,
     }
+}
+
+/// A tenant can make any number of Nodes, and a condition's message has a limit.
+fn names<'a>(all: impl Iterator<Item = &'a str>) -> String {
+    cut(&all.collect::<Vec<_>>().join(", "), 1000)
 }
 
 /// The worst trouble, with the name of everything that has it.
@@ -120,9 +142,8 @@ fn worst(troubles: &[(&str, Verdict)]) -> Option<Verdict> {
     let same = troubles
         .iter()
         .filter(|(_, one)| one.message == worst.message);
-    let names: Vec<_> = same.map(|(name, _)| *name).collect();
     Some(Verdict {
-        message: format!("{}: {}", names.join(", "), worst.message),
+        message: format!("{}: {}", names(same.map(|(name, _)| *name)), worst.message),
         ..worst.clone()
     })
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::super::survey::{DaemonSetState, PodState};
-use super::wave::{Progress, Upgrade};
+use super::wave::{Progress, Turn, Upgrade, turn};
 use super::*;
 use crate::controller::machine::{Hook, PRE_TERMINATE};
 use crate::protocol::holder::OWNER;
@@ -198,7 +198,9 @@ fn a_lone_member_is_hooked_and_stays_so_while_its_replacement_joins() {
         plan.verdict.message,
         "m-b: the Machine has no control-plane Node yet."
     );
-    assert!(plan.unhook.is_empty() && plan.select.is_empty() && !plan.is_calm);
+    assert!(
+        plan.unhook.is_empty() && plan.select.is_empty() && plan.activity == Activity::Unsettled
+    );
 }
 
 #[test]
@@ -210,19 +212,19 @@ fn a_deleted_machine_is_never_hooked_and_is_named_unless_it_was_held() {
     world.machines[0].hold = Some("released".into());
     let plan = world.plan();
     assert_eq!(
-        (plan.verdict.reason, plan.hook.len(), plan.is_calm),
-        (Reason::Protected, 1, false)
+        (plan.verdict.reason, plan.hook.len(), plan.activity),
+        (Reason::Protected, 1, Activity::Deleting)
     );
 }
 
 #[test]
 fn a_users_hook_stays_and_a_marked_member_delays_an_upgrade() {
     let mut world = World::of(&["a", "b"], true);
-    assert!(world.plan().is_calm);
+    assert_eq!(world.plan().activity, Activity::Calm);
     world.survey.nodes[1].report.as_mut().unwrap().marks = vec!["cordon".into()];
     world.machines[0] = machine("a", "v1.33.0", &json!({PRE_TERMINATE: ""}));
     world.first().own_pod = None;
-    assert!(world.plan().unhook.is_empty() && !world.plan().is_calm);
+    assert!(world.plan().unhook.is_empty() && world.plan().activity == Activity::Unsettled);
 }
 
 #[test]
@@ -260,5 +262,36 @@ fn an_upgrade_is_done_when_the_cluster_is_no_worse_than_before() {
         let upgrade = Upgrade::parse(&format!("{before} {}", at(0))).unwrap();
         let found = upgrade.progress(reason, is_rolled_out, at(seconds));
         assert_eq!(found, wanted, "{before} {reason} {is_rolled_out} {seconds}");
+    }
+}
+
+#[test]
+fn only_a_cluster_that_an_upgrade_made_worse_need_not_be_calm_for_the_next() {
+    let earlier = &Upgrade::parse(&format!("Protected {}", at(0))).unwrap();
+    for (upgrade, reason, activity, wanted) in [
+        (None, "Protected", Activity::Calm, Turn::IfThereIsRoom),
+        (None, "ImagePullFailed", Activity::Calm, Turn::IfThereIsRoom),
+        (None, "AgentDown", Activity::Unsettled, Turn::Later),
+        (None, "Protected", Activity::Deleting, Turn::Later),
+        (
+            Some(earlier),
+            "Protected",
+            Activity::Calm,
+            Turn::Again(earlier),
+        ),
+        (Some(earlier), "Starting", Activity::Unsettled, Turn::Later),
+        (
+            Some(earlier),
+            "AgentDown",
+            Activity::Unsettled,
+            Turn::Again(earlier),
+        ),
+        (Some(earlier), "AgentDown", Activity::Deleting, Turn::Later),
+    ] {
+        assert_eq!(
+            turn(upgrade, reason, activity, at(60)),
+            wanted,
+            "{reason} {activity:?}"
+        );
     }
 }

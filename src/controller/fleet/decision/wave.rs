@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Activity;
 use crate::controller::fleet::cluster::Cluster;
 use crate::controller::fleet::condition::Reason;
 
@@ -56,6 +57,34 @@ impl Upgrade {
 impl fmt::Display for Upgrade {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:.0}", self.before, self.since)
+    }
+}
+
+/// When a Cluster whose agents are outdated may have new ones.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn<'a> {
+    Later,
+    IfThereIsRoom,
+    /// Now, since it has its place in the wave from an earlier revision.
+    Again(&'a Upgrade),
+}
+
+pub fn turn<'a>(
+    earlier: Option<&'a Upgrade>,
+    reason: &str,
+    activity: Activity,
+    now: Timestamp,
+) -> Turn<'a> {
+    match (earlier, activity) {
+        (None, Activity::Calm) => Turn::IfThereIsRoom,
+        (Some(earlier), Activity::Calm) => Turn::Again(earlier),
+        // The earlier revision may be why it does not settle, and this one the cure.
+        (Some(earlier), Activity::Unsettled)
+            if earlier.progress(reason, false, now) == Progress::Worse =>
+        {
+            Turn::Again(earlier)
+        }
+        _ => Turn::Later,
     }
 }
 
