@@ -27,10 +27,7 @@ pub enum Cli {
     /// Show whether each Cluster is protected, from a Cluster API management cluster
     Fleet(crate::controller::FleetArgs),
     /// Set drainward up on this kubeadm node, or upgrade it
-    #[command(
-        after_help = "The settings are those of `drainward run`, and are kept in \
-        /etc/drainward/drainward.yaml. A first install has the gate, unless you give --gate=false."
-    )]
+    #[command(after_help = "The settings are kept in /etc/drainward/drainward.yaml.")]
     Install(InstallArgs),
     /// Undo all that `install` did on this node
     Uninstall(InstallArgs),
@@ -162,12 +159,16 @@ impl StateDirArg {
     }
 }
 
+/// Every command and flag, as the manual page and the completions have them.
 pub fn command() -> clap::Command {
-    let command = Cli::command().mut_subcommands(|command| match command.get_name() {
-        "run" | "manifest" | "install" | "uninstall" => Config::flags(command),
+    Cli::command().mut_subcommands(|command| match command.get_name() {
+        "run" | "manifest" | "uninstall" => Config::flags(command),
+        "install" => Config::flags(command).mut_arg("gate", |gate| {
+            let help = gate.get_help().map(ToString::to_string).unwrap_or_default();
+            gate.help(help.replace("[default: false]", "[default: true at a first install]"))
+        }),
         _ => command,
-    });
-    super::help::grouped(command)
+    })
 }
 
 /// The program's arguments. As kubectl's plugin, its command is `cluster` unless one is given.

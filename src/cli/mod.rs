@@ -24,7 +24,8 @@ use args::{Cli, ConfigCommand, command};
 pub fn main() -> ExitCode {
     // kube uses the process's default TLS provider. This fails only if one is installed already.
     let _ = (*crate::base::pem::provider()).clone().install_default();
-    dispatch(&command().get_matches_from(args::arguments())).unwrap_or_else(|error| {
+    let matches = help::shortened(command()).get_matches_from(args::arguments());
+    dispatch(&matches).unwrap_or_else(|error| {
         if let Some(ConfigError::Flags(error)) = error.downcast_ref() {
             error.exit();
         }

@@ -109,7 +109,7 @@ pub struct Config {
     /// How long a check waits for its answer. If not given, at most 5s
     #[arg(long, value_name = "TIME", help_heading = "The balancer's monitor")]
     pub check_timeout: Option<Span>,
-    /// Where its checks come from. Repeatable. If not given, the gate learns it
+    /// Where the balancer's checks come from. Repeatable. If not given, the gate learns it
     #[arg(long, value_name = "CIDR", help_heading = "The balancer's monitor")]
     #[serde(deserialize_with = "list")]
     pub checker: Vec<Cidr>,
@@ -327,7 +327,7 @@ impl Config {
         values
     }
 
-    fn keys() -> Vec<String> {
+    pub fn keys() -> Vec<String> {
         Self::default().values().keys().cloned().collect()
     }
 

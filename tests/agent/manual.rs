@@ -87,11 +87,10 @@ fn the_operators_pages_are_short() {
 #[test]
 fn the_reference_has_every_command() {
     let reference = include_str!("../../docs/reference.md");
-    let help = run(drainward().arg("--help"));
-    let list = help.split("Commands:\n").nth(1).unwrap();
-    let lines = list.lines().take_while(|line| !line.starts_with("  help "));
-    let names = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+    let page = run(drainward().arg("man")).to_lowercase();
+    let headings = page.lines();
+    let names = headings.filter_map(|line| line.strip_prefix(".sh drainward ")?.split(' ').next());
+    let names: Vec<_> = names.collect();
     assert!(names.contains(&"run"));
     for name in names {
         let is_there = |end| reference.contains(&format!(" `{name}{end}"));

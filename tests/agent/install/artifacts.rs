@@ -102,11 +102,14 @@ fn the_manual_page_and_the_completions_know_every_command_and_setting() {
             r"\-\-check\-interval",
         ],
     );
+    // `--help` leaves this one out.
+    let install = page.split(".SH DRAINWARD INSTALL").nth(1).unwrap();
+    assert_has(install.split(".SH ").next().unwrap(), &[r"\-\-check\-fall"]);
     let script = run(drainward().args(["completions", "bash"]));
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("script"), script).unwrap();
-    let complete = "source ./script; COMP_WORDS=(drainward run --check-i); COMP_CWORD=2
-        _drainward drainward --check-i run; echo ${COMPREPLY[@]}";
+    let complete = "source ./script; COMP_WORDS=(drainward install --check-i); COMP_CWORD=2
+        _drainward drainward --check-i install; echo ${COMPREPLY[@]}";
     let offered = run(program("bash")
         .args(["-c", complete])
         .current_dir(folder.path()));
