@@ -12,6 +12,7 @@ prometheus_version=2.34.0
 actionlint_version=1.7.12
 cargo_deny_version=0.19.0
 cosign_version=3.0.4
+crane_version=0.21.6
 kubernetes_releases=${DRAINWARD_TEST_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 helm_releases=${DRAINWARD_TEST_HELM_RELEASES:-https://get.helm.sh}
 github=${DRAINWARD_TEST_GITHUB:-https://github.com}
@@ -49,6 +50,7 @@ conda_package() {
     helm) echo "kubernetes-helm=${helm_version%.*}" ;;
     cargo-deny) echo "cargo-deny=${cargo_deny_version%.*}" ;;
     cosign) echo "cosign=${cosign_version%.*}" ;;
+    crane) echo "crane=${crane_version%.*}" ;;
     esac
 }
 
@@ -118,6 +120,12 @@ from_makers() {
         base=$github/sigstore/cosign/releases/download/v$cosign_version
         download "$base" "cosign-linux-$arch" cosign_checksums.txt
         install -m 755 "$programs/downloads/cosign-linux-$arch" "$programs/bin/cosign"
+        ;;
+    crane)
+        base=$github/google/go-containerregistry/releases/download/v$crane_version
+        file=go-containerregistry_Linux_${arch/amd64/x86_64}.tar.gz
+        download "$base" "$file" checksums.txt
+        unpack "$file" crane
         ;;
     esac
 }

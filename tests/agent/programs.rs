@@ -70,9 +70,10 @@ const TOOLS: &str = r#"
     pack $prometheus.tar.gz $prometheus/{prometheus,promtool}
     pack $deny.tar.gz $deny/cargo-deny
     pack actionlint_${actionlint_version}_linux_$ARCH.tar.gz actionlint
+    pack go-containerregistry_Linux_${ARCH/amd64/x86_64}.tar.gz crane
     for file in $helm $deny.tar.gz; do sha256sum $file | cut -d' ' -f1 > $file.sha256; done
     sha256sum cosign-linux-* *.tar.gz |
-        tee sha256sums.txt cosign_checksums.txt actionlint_${actionlint_version}_checksums.txt"#;
+        tee {sha256,check}sums.txt cosign_checksums.txt actionlint_${actionlint_version}_checksums.txt"#;
 
 #[test]
 fn programs_come_from_path_then_conda_then_their_makers_with_checksums() {
@@ -121,6 +122,7 @@ fn programs_come_from_path_then_conda_then_their_makers_with_checksums() {
             "actionlint",
             "cargo-deny",
             "cosign",
+            "crane",
         ] {
             let got = need(name);
             assert_has(&got.stderr, &["installing", &url, "programs/bin"]);

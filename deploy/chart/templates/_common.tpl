@@ -57,7 +57,10 @@ topologySpreadConstraints:
 {{/* These take the root. */}}
 
 {{- define "drainward.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | toJson }}
+{{- $name := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- /* A released chart knows the digest of the release's own image. */ -}}
+{{- $released := index .Chart.Annotations "drainward.io/image" | default "" -}}
+image: {{ hasPrefix (print $name "@") $released | ternary $released $name | toJson }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
