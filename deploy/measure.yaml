@@ -15,6 +15,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, patch, watch, deletecollection]
+  # To time the controller-manager and the scheduler. A ReplicaSet can run any Pod in this
+  # namespace, so delete all this afterwards, or leave these two rules out.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [create, deletecollection]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

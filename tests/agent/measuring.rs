@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, API_PORT, Balancer, Cli, Lab, drainward, measure, stop_measuring};
-use crate::support::assert_has;
+use crate::lab::{
+    self, API_PORT, Balancer, Cli, Lab, Monitor, Process, drainward, measure, program, stays,
+    stop_measuring, wait_until,
+};
+use crate::support::{SECOND, assert_has};
 
 #[test]
 fn in_a_pod_it_uses_the_service_and_it_names_the_nodes_that_went_not_ready() {
@@ -146,5 +149,81 @@ listen api
         assert!(report["longest_watch_gap_seconds"].as_f64() > Some(9.0));
         assert_has(&outcome.stderr, &["cannot clean up; run: kubectl delete"]);
         assert_eq!(outcome.code, Some(1));
+    });
+}
+
+#[test]
+fn it_reports_a_leader_that_does_no_work_and_what_cut_watches_cost() {
+    lab::isolated(|| {
+        let lab = Lab::start();
+        let member = lab.member("cp1");
+        let _balancer = lab.balancer(Monitor::Tcp).start();
+        let start = |name: &str, flags: &[&str]| {
+            let mut command = program(name);
+            command
+                .args(["--leader-elect=false", "--secure-port=0"])
+                .args(flags);
+            let kubeconfig = lab.admin_kubeconfig(member.address(API_PORT));
+            Process::spawn(name, command.arg("--kubeconfig").arg(kubeconfig))
+        };
+        let _manager = start(
+            "kube-controller-manager",
+            &["--controllers=replicaset,serviceaccount"],
+        );
+        let scheduler = start("kube-scheduler", &[]);
+        let ours = |path: &str| {
+            lab.api
+                .get(&format!("{path}?labelSelector=drainward.io/measure"))
+        };
+        let await_pods = |count| {
+            let mut seen = std::collections::BTreeSet::new();
+            wait_until("the Pod to be replaced", || {
+                seen.extend(
+                    ours("/api/v1/pods")["items"][0]["metadata"]["uid"]
+                        .as_str()
+                        .map(String::from),
+                );
+                seen.len() == count
+            });
+        };
+
+        let measuring = measure(&lab, &["--clients=2"]);
+        await_pods(2);
+        scheduler.freeze();
+        stays("it measures", 4 * SECOND, || measuring.is_running());
+        scheduler.thaw();
+        // HAProxy passes the reset on, and the watches resume where they stood.
+        member.host.run(
+            "ss",
+            &[
+                "--kill",
+                "dst",
+                &lab::BALANCER_V4.to_string(),
+                "sport",
+                "=",
+                ":6443",
+            ],
+        );
+        await_pods(3);
+        let (report, _) = stop_measuring(measuring);
+        assert!(
+            report["longest_leaderless_seconds"].as_f64() > Some(2.5),
+            "{report}"
+        );
+        assert_eq!(
+            (&report["watches"]["failed"], &report["relists"]),
+            (&json!(2), &json!(0))
+        );
+        assert_eq!(ours("/apis/apps/v1/replicasets")["items"], json!([]));
+
+        // A new apiserver's cache begins after the version at which they stood.
+        let measuring = measure(&lab, &["--clients=2"]);
+        member.apiserver.restart(&[]);
+        let (report, _) = stop_measuring(measuring);
+        assert!(report["relists"].as_u64() >= Some(2), "{report}");
+        assert!(
+            report["longest_silence_seconds"].as_f64() > Some(1.0),
+            "{report}"
+        );
     });
 }

@@ -9,18 +9,20 @@ use std::time::Duration;
 use futures_util::future::maybe_done;
 use http::Method;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
 use super::client::{Call, Client, TIMEOUT};
+use super::reflector::{Ending, Reflector};
 use super::report::{Kind, Report};
-use crate::api::{Credential, Failure, Target};
+use crate::api::{Credential, Failure, OBJECT_LIMIT, Target};
 use crate::base::lock;
 use crate::config::Name;
 
-const LABEL: &str = "drainward.io/measure";
+pub const LABEL: &str = "drainward.io/measure";
 /// Room for one attempt that hangs, and another.
 const CLEAN_UP: Duration = Duration::from_secs(15);
 /// Requests that are due are made up for, unless the process was stopped for longer than this.
@@ -28,9 +30,9 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Load {
     endpoint: Arc<(Target, Credential)>,
-    namespace: String,
-    /// Tells this run's Leases from any other's.
-    run: String,
+    pub namespace: String,
+    /// Tells this run's objects from any other's.
+    pub run: String,
     created: AtomicU32,
     started: Instant,
     report: Mutex<Report>,
@@ -81,17 +83,24 @@ impl Load {
     }
 
     pub async fn delete_leases(&self) -> Result<(), String> {
-        let (namespace, selector) = (&self.namespace, format!("{LABEL}={}", self.run));
-        let query = format!("?labelSelector={selector}");
-        let call = self.call(Method::DELETE, &query, Value::Null);
+        let query = format!("?labelSelector={LABEL}={}", self.run);
+        let delete = self.call(Method::DELETE, &query, Value::Null);
+        let any_exist = self.created.load(Relaxed) > 0;
+        self.clean_up("leases", any_exist.then_some(delete)).await
+    }
+
+    /// Repeats the call that deletes this run's objects of a kind, if there are any.
+    pub async fn clean_up(&self, kind: &str, delete: Option<Call>) -> Result<(), String> {
         let delete = async {
-            while self.created.load(Relaxed) > 0 && self.client().call(&call, &mut 0).await.is_err()
+            while let Some(call) = &delete
+                && self.client().call(call, &mut 0).await.is_err()
             {
                 sleep(Duration::from_secs(1)).await;
             }
         };
         timeout(CLEAN_UP, delete).await.map_err(|_| {
-            format!("cannot clean up; run: kubectl delete leases -n {namespace} -l {selector}")
+            let (namespace, run) = (&self.namespace, &self.run);
+            format!("cannot clean up; run: kubectl delete {kind} -n {namespace} -l {LABEL}={run}")
         })
     }
 
@@ -132,8 +141,11 @@ impl Load {
             }
         };
         let last = format!("{}-last", self.run);
-        let alive = Mutex::new(Duration::ZERO);
-        let mut watching = pin!(maybe_done(self.watch(index, &client, &last, &alive)));
+        let watcher = Mutex::new(Watcher {
+            heard: self.started.elapsed(),
+            ..Watcher::default()
+        });
+        let mut watching = pin!(maybe_done(self.watch(index, &client, &last, &watcher)));
         let mut writing = pin!(async {
             let write_time = || write(self.started.elapsed().as_micros().to_string());
             repeat(offset, interval, stop, write_time).await;
@@ -147,48 +159,94 @@ impl Load {
         let limit = if written { TIMEOUT } else { Duration::ZERO };
         if timeout(limit, watching).await.is_err() {
             let failure = Failure::Broken("a watch missed the last write".into());
-            let (at, mut report) = (*lock(&alive), lock(&self.report));
-            report.count(Kind::Watch, at, false, Some(&failure));
-            report.count_watch_gap(self.started.elapsed().saturating_sub(at));
+            let (watcher, mut report) = (lock(&watcher), lock(&self.report));
+            report.count(Kind::Watch, watcher.alive, false, Some(&failure));
+            let silence = self.started.elapsed().saturating_sub(watcher.heard);
+            report.count_watch_gap(silence);
+            report.count_silence(silence);
         }
     }
 
     /// Returns when `last` is seen. A watch is counted in the second in which it was last alive.
-    async fn watch(&self, index: u32, client: &Client, last: &str, alive: &Mutex<Duration>) {
-        let lease = self.lease(index);
-        let query = format!("?watch=true&fieldSelector=metadata.name={lease}");
-        let call = self.call(Method::GET, &query, Value::Null);
-        let mut ended: Option<Instant> = None;
+    async fn watch(&self, index: u32, client: &Client, last: &str, watcher: &Mutex<Watcher>) {
+        let selector = format!("fieldSelector=metadata.name={}", self.lease(index));
         loop {
-            let mut retried = 0;
-            let watch = async {
-                *lock(alive) = self.started.elapsed();
-                let (mut body, mut line) = (client.call(&call, &mut retried).await?, Vec::new());
-                while let Some(frame) = body.frame().await {
-                    let frame = frame.map_err(|error| Failure::broken(&error))?;
-                    line.extend(frame.into_data().unwrap_or_default());
-                    *lock(alive) = self.started.elapsed();
-                    if let Some(ended) = ended.take() {
-                        lock(&self.report).count_watch_gap(ended.elapsed());
-                    }
-                    if String::from_utf8_lossy(&line).contains(last) {
-                        return Ok(true);
-                    }
-                    // Enough is kept for `last` to be found across two frames.
-                    line.drain(..line.len().saturating_sub(last.len()));
-                }
-                Ok::<_, Failure>(false)
+            let query = format!("?{selector}&{}", lock(watcher).reflector.begin());
+            let (call, mut retried) = (self.call(Method::GET, &query, Value::Null), 0);
+            let began = self.started.elapsed();
+            lock(watcher).alive = began;
+            let ending = match client.call(&call, &mut retried).await {
+                Ok(body) => self.read_events(body, last, watcher).await,
+                Err(failure) => Some(Ending::NotBegun(failure)),
             };
-            let (outcome, at) = (watch.await, *lock(alive));
-            lock(&self.report).count(Kind::Watch, at, retried > 0, outcome.as_ref().err());
-            ended.get_or_insert_with(Instant::now);
-            match outcome {
-                Ok(true) => return,
-                Ok(false) => sleep(Duration::from_millis(50)).await,
-                Err(_) => sleep(Duration::from_secs(1)).await,
-            }
+            let pause = {
+                let (mut watcher, mut report) = (lock(watcher), lock(&self.report));
+                let failure = ending.as_ref().and_then(Ending::failure);
+                report.count(Kind::Watch, watcher.alive, retried > 0, failure);
+                let Some(ending) = ending else { return };
+                let now = self.started.elapsed();
+                watcher.ended.get_or_insert(now);
+                let (pause, relists) = watcher.reflector.end(&ending, now.saturating_sub(began));
+                report.relists += u32::from(relists);
+                pause
+            };
+            sleep(pause).await;
         }
     }
+
+    /// `None` once `last` is seen.
+    async fn read_events(
+        &self,
+        mut body: Incoming,
+        last: &str,
+        watcher: &Mutex<Watcher>,
+    ) -> Option<Ending> {
+        let (running, mut pending) = (self.started.elapsed(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            match frame {
+                Ok(frame) => pending.extend(frame.into_data().unwrap_or_default()),
+                Err(error) if error.is_timeout() => {
+                    return Some(Ending::LostPing(Failure::broken(&error)));
+                }
+                Err(error) => return Some(Ending::Cut(Failure::broken(&error))),
+            }
+            while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+                let event: Value = serde_json::from_slice(&pending[..end]).unwrap_or_default();
+                pending.drain(..=end);
+                if event["type"].as_str().is_none_or(|kind| kind == "ERROR") {
+                    return Some(Ending::ErrorEvent);
+                }
+                let (mut watcher, mut report) = (lock(watcher), lock(&self.report));
+                watcher.reflector.see(&event["object"]);
+                watcher.alive = self.started.elapsed();
+                // Only an event shows that the server has taken the version.
+                if let Some(ended) = watcher.ended.take() {
+                    report.count_watch_gap(running.saturating_sub(ended));
+                }
+                report.count_silence(watcher.alive.saturating_sub(watcher.heard));
+                watcher.heard = watcher.alive;
+                if event["object"]["spec"]["holderIdentity"] == last {
+                    return None;
+                }
+            }
+            if pending.len() > OBJECT_LIMIT {
+                return Some(Ending::ErrorEvent);
+            }
+        }
+        Some(Ending::Clean)
+    }
+}
+
+/// One client's watches. Its times are since the start of the measurement.
+#[derive(Default)]
+struct Watcher {
+    reflector: Reflector,
+    /// The last event.
+    heard: Duration,
+    /// That, or the beginning of the present watch.
+    alive: Duration,
+    /// The end of the last watch that worked, until another does.
+    ended: Option<Duration>,
 }
 
 /// Starts `act` on schedule, however long earlier ones take, and then waits for them all.

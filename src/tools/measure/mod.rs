@@ -1,9 +1,11 @@
 //! `drainward measure`: acts as a cluster's clients do, and counts what they lose.
 
 mod client;
+mod leaders;
 mod load;
 mod nodes;
 mod picture;
+mod reflector;
 mod report;
 
 use std::error::Error;
@@ -23,20 +25,23 @@ use crate::api::{Credential, kubectl};
 use crate::base::runtime::Signals;
 use crate::base::terminal::{Outcome, complain, text_or_json};
 use crate::config::{Name, Server, Span};
+use leaders::Leaders;
 use load::Load;
 use nodes::Nodes;
 use report::Report;
 
 #[derive(Args)]
+#[expect(clippy::doc_markdown, reason = "these comments are the help")]
 pub struct Options {
-    /// It must allow every verb on Leases in the namespace, and should allow listing Nodes
+    /// It must allow every verb on Leases in the namespace, and should on ReplicaSets and Pods, and
+    /// listing Nodes
     /// [default: KUBECONFIG, else ~/.kube/config, else the Pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The balancer, if it is not the kubeconfig's server
     #[arg(long, value_name = "URL")]
     server: Option<Server>,
-    /// Where the Leases are written. They are deleted at the end
+    /// Where the Leases and the ReplicaSet are made. They are deleted at the end
     #[arg(long, value_name = "NAME", default_value = "default")]
     namespace: Name,
     /// How long to go on, unless Ctrl-C comes first
@@ -105,7 +110,7 @@ pub fn run(options: &Options) -> Outcome {
 
 async fn measure(options: &Options, load: &Arc<Load>) -> Result<Report, Box<dyn Error>> {
     let mut signals = Signals::new()?;
-    let mut nodes = Nodes::default();
+    let (mut nodes, mut leaders, mut leaderless) = (Nodes::default(), Leaders::new(load), None);
     let prepared = load.create_leases(options.clients).await;
     if prepared.is_ok() {
         let (stop, stopped) = watch::channel(false);
@@ -125,12 +130,21 @@ async fn measure(options: &Options, load: &Arc<Load>) -> Result<Report, Box<dyn 
                 complain(&load.report().progress());
             }
         };
+        let time_leaders = async {
+            complain(&format!(
+                "the leaders are not timed: {}",
+                leaders.follow().await
+            ));
+            std::future::pending::<()>().await;
+        };
         tokio::select! {
+            () = time_leaders => {}
             () = progress => {}
             () = poll_nodes(load, &mut nodes) => {}
             () = sleep(options.duration.0) => {}
             _ = signals.next() => {}
         }
+        leaderless = leaders.longest_wait();
         complain("waiting for the requests under way");
         stop.send_replace(true);
         let client = load.client();
@@ -141,12 +155,14 @@ async fn measure(options: &Options, load: &Arc<Load>) -> Result<Report, Box<dyn 
             ));
         }
     }
-    if let Err(problem) = load.delete_leases().await {
+    let (leases, replica_set) = tokio::join!(load.delete_leases(), leaders.clean_up());
+    for problem in [leases, replica_set].into_iter().filter_map(Result::err) {
         complain(&problem);
     }
     prepared?;
     let mut report = load.report();
     report.not_ready_nodes = nodes.went_not_ready();
+    report.longest_leaderless_seconds = leaderless.map(report::seconds);
     Ok(report)
 }
 

@@ -76,14 +76,24 @@ pub struct Report {
     pub whole: Tallies,
     errors: BTreeMap<String, u32>,
     failures: Vec<FailedRequest>,
-    /// The longest time from the end of a watch to the first event of the next.
+    /// The longest time from the end of a watch until another runs.
     longest_watch_gap_seconds: f64,
+    /// The longest time for which a watcher had no event. It is at least the time between two writes.
+    longest_silence_seconds: f64,
+    /// How often a watcher could not resume, and had to list again.
+    pub relists: u32,
+    /// The longest wait for the controller-manager and the scheduler. Nothing, if they were not timed.
+    pub longest_leaderless_seconds: Option<f64>,
     /// The Nodes that were Ready and then were not. Nothing, if they could not be listed.
     pub not_ready_nodes: Option<BTreeSet<String>>,
     /// When the timeline begins.
     started: jiff::Timestamp,
     /// One entry for each second.
     pub timeline: Vec<Tallies>,
+}
+
+pub fn seconds(time: Duration) -> f64 {
+    (time.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
 impl Report {
@@ -123,8 +133,11 @@ impl Report {
     }
 
     pub(super) fn count_watch_gap(&mut self, gap: Duration) {
-        let seconds = (gap.as_secs_f64() * 1000.0).round() / 1000.0;
-        self.longest_watch_gap_seconds = self.longest_watch_gap_seconds.max(seconds);
+        self.longest_watch_gap_seconds = self.longest_watch_gap_seconds.max(seconds(gap));
+    }
+
+    pub(super) fn count_silence(&mut self, silence: Duration) {
+        self.longest_silence_seconds = self.longest_silence_seconds.max(seconds(silence));
     }
 
     pub fn has_losses(&self) -> bool {
@@ -144,6 +157,17 @@ impl fmt::Display for Report {
         for (name, tally) in self.whole.rows() {
             let (total, failed, retried) = (tally.total, tally.failed, tally.retried);
             writeln!(f, "{name:17} {total:8} {failed:8} {retried:8}")?;
+        }
+        let (relists, silence) = (self.relists, self.longest_silence_seconds);
+        writeln!(
+            f,
+            "relists: {relists}; longest time with no event: {silence:.1} s"
+        )?;
+        if let Some(wait) = self.longest_leaderless_seconds {
+            writeln!(
+                f,
+                "longest wait for the controller-manager and the scheduler: {wait:.1} s"
+            )?;
         }
         if let Some(nodes) = &self.not_ready_nodes {
             let names: Vec<_> = nodes.iter().map(|name| one_line(name)).collect();
