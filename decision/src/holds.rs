@@ -68,8 +68,8 @@ pub struct HoldInputs {
     pub shadow: bool,
     /// `None` if the member has no mark, but a guard waits for the Node to be read again.
     pub is_marked: Option<bool>,
-    /// Canaries that were sent for the waiting stop are not back yet.
-    pub awaits_canaries: bool,
+    /// Canaries that were sent for the waiting stop are not back yet, or the leaders are moving.
+    pub awaits_results: bool,
     /// The member is leaving the Service by a write, and Pods may still come.
     pub awaits_pods: bool,
     /// Why a preStop hook has nothing to gain by waiting.
@@ -151,7 +151,7 @@ impl Holds {
         for hold in self.0.values_mut().filter(|hold| hold.release.is_none()) {
             let is_hook = matches!(hold.kind, HoldKind::Prestop { .. });
             let is_over = hold.deadline.is_zero();
-            let is_sure = !now.awaits_canaries || is_over;
+            let is_sure = !now.awaits_results || is_over;
             let is_refused = match now.refused {
                 Refused::None => false,
                 Refused::Commands => hold.kind == HoldKind::Command,

@@ -8,6 +8,7 @@
 mod blocker;
 mod handoff;
 mod holds;
+mod leaders;
 mod machine;
 mod mark;
 mod marks;
@@ -34,6 +35,7 @@ mod timers;
 pub use blocker::Blocker;
 pub use handoff::{Inspection, NoRestart, Runs};
 pub use holds::{Hold, HoldKind, Release, annotation_hold};
+pub use leaders::{Component, LeaderOrder, LeaderReport};
 pub use machine::Decision;
 pub use mark::{Cause, Mark};
 pub use marks::{Drain, Files, Prestop};

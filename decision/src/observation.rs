@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::{
-    Answer, Drain, Etcd, Evidence, Files, HoldKind, Inspection, Leave, Object, Probe, Reading,
-    Reset, Roster, Target,
+    Answer, Component, Drain, Etcd, Evidence, Files, HoldKind, Inspection, LeaderReport, Leave,
+    Object, Probe, Reading, Reset, Roster, Target,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::EnumDiscriminants)]
@@ -42,6 +42,8 @@ pub enum Observation {
     Inspected(Result<Inspection, String>),
     /// The result of [`crate::ProcessOrder::Signal`].
     Signalled(Target, Result<(), String>),
+    /// The result of a [`crate::LeaderOrder`].
+    Leader(Component, LeaderReport),
     /// This order found connections, and the first is about to be reset.
     Resetting(Reset),
     /// This order was carried out to its end, or cannot be.

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use crate::{Shed, Sources};
+use crate::{LeaderOrder, Shed, Sources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Orders {
     pub gate: GateOrder,
     pub count: Option<Count>,
     pub process: Option<ProcessOrder>,
+    /// By [`crate::Component`].
+    pub leaders: [Option<LeaderOrder>; 2],
     pub reset: Option<Reset>,
     pub unlist: Unlist,
     pub polls: Polls,

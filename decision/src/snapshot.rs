@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::{
-    Blocker, Deferral, Hold, LetGo, Mark, Means, NoRestart, Orders, PathsView, Phase, Pool,
-    Prestop, Probe, Quorum, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
+    Blocker, Component, Deferral, Hold, LetGo, Mark, Means, NoRestart, Orders, PathsView, Phase,
+    Pool, Prestop, Probe, Quorum, Restraint, RosterProblem, Seen, Stage, Standing, Stuck,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub connections: Option<usize>,
     pub service: ServiceView,
     pub no_restart: Option<NoRestart>,
+    /// The components whose Lease is left to expire, each with the reason.
+    pub unmoved_leaders: Vec<(Component, String)>,
     pub shed_restraint: Option<Restraint>,
 }
 
@@ -116,6 +118,12 @@ impl Snapshot {
             note(
                 true,
                 &format!("it is not safe to stop, since {}", self.quorum),
+            );
+        }
+        for (component, why) in &self.unmoved_leaders {
+            note(
+                true,
+                &format!("if {component} leads here, that is not moved, since {why}"),
             );
         }
         let probe = self.last_probe.map_or("not probed yet", Into::into);

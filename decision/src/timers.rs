@@ -32,6 +32,8 @@ pub enum Timer {
     BackOff,
     /// The apiserver was signalled and is not stopping. At the end, its connections are reset.
     Signal,
+    /// The leaders are being moved. At the end, no hold waits for that.
+    Elections,
     /// Idle connections are being reset. At the end, busy ones are too.
     BusyConnections,
     /// The stopping apiserver has closed its port. At the end, its streams are reset.

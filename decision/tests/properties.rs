@@ -237,6 +237,7 @@ fn event() -> impl Strategy<Value = Event> {
             id: b'b'.into(),
             others: [(b'a'.into(), true), (b'c'.into(), true)].into(),
         }),
+        Observation::Leader(Component::Scheduler, LeaderReport::NotRunning),
         Observation::Sigterm,
         Observation::NewApiserver,
         Observation::Logind(true),

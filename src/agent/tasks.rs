@@ -5,10 +5,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::doctor::{periodic, unheld_drain};
-use super::effect::{annotations, guard, leaving, logind, process, resetter, unlisting};
+use super::effect::{annotations, guard, leaders, leaving, logind, process, resetter, unlisting};
 use super::ports::Ports;
 use super::report::publisher;
 use super::{Parts, signal};
+use crate::decision::Component;
 
 pub fn start(parts: &'static Parts, bound: Ports) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
@@ -38,6 +39,8 @@ pub fn start(parts: &'static Parts, bound: Ports) -> JoinSet<()> {
 
     tasks.spawn(process::obey(parts));
     tasks.spawn(process::report(parts));
+    tasks.spawn(leaders::obey(parts, Component::ControllerManager));
+    tasks.spawn(leaders::obey(parts, Component::Scheduler));
     tasks.spawn(unlisting::run(parts));
     tasks.spawn(leaving::run(parts));
     tasks.spawn(guard::run(parts));

@@ -1,5 +1,4 @@
-//! Grants and revokes this member's right to leave the `kubernetes` Service. It has no effect until
-//! the cluster has the Service policy.
+//! Grants and revokes this member's rights. They have no effect until the cluster has the Service policy.
 
 use std::net::IpAddr;
 
@@ -7,7 +6,7 @@ use http::Method;
 use serde_json::Value;
 
 use super::admin::Admin;
-use crate::tools::manifest::right_to_leave;
+use crate::tools::manifest::member_rights;
 
 /// The object's collection, and its own path.
 fn paths(object: &Value) -> (String, String) {
@@ -17,10 +16,13 @@ fn paths(object: &Value) -> (String, String) {
             .and_then(Value::as_str)
             .unwrap_or_default()
     };
+    let scope = match text("/metadata/namespace") {
+        "" => String::new(),
+        namespace => format!("/namespaces/{namespace}"),
+    };
     let collection = format!(
-        "/apis/{}/namespaces/{}/{}s",
+        "/apis/{}{scope}/{}s",
         text("/apiVersion"),
-        text("/metadata/namespace"),
         text("/kind").to_lowercase()
     );
     let path = format!("{collection}/{}", text("/metadata/name"));
@@ -31,7 +33,7 @@ pub fn grant(admin: &Admin, node: &str, address: Option<IpAddr>) -> Result<(), S
     let owner = admin
         .get(&format!("/api/v1/nodes/{node}"))?
         .unwrap_or_default();
-    for object in right_to_leave(node, address.as_slice(), owner["metadata"]["uid"].as_str()) {
+    for object in member_rights(node, address.as_slice(), owner["metadata"]["uid"].as_str()) {
         let (collection, path) = paths(&object);
         if admin.send(&Method::POST, &collection, &object)?.is_none() {
             admin.send(&Method::PUT, &path, &object)?;
@@ -41,7 +43,7 @@ pub fn grant(admin: &Admin, node: &str, address: Option<IpAddr>) -> Result<(), S
 }
 
 pub fn revoke(admin: &Admin, node: &str) -> Result<(), String> {
-    for object in right_to_leave(node, &[], None) {
+    for object in member_rights(node, &[], None) {
         admin.send(&Method::DELETE, &paths(&object).1, &Value::Null)?;
     }
     Ok(())

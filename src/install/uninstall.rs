@@ -43,7 +43,8 @@ const DELETE_OBJECTS: &str = "\
     kubectl delete --ignore-not-found --namespace kube-system deployment drainward-guard\n    \
     kubectl delete --ignore-not-found \\\n      \
     clusterrole,clusterrolebinding,validatingadmissionpolicybinding,validatingadmissionpolicy \\\n      \
-    drainward-service drainward-leave";
+    drainward-service drainward-leave drainward-leaders\n    \
+    kubectl delete --ignore-not-found --namespace kube-system role,rolebinding drainward-leaders";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {

@@ -26,6 +26,7 @@ mod joining;
 mod kube_proxy;
 mod kubelet;
 mod lab_itself;
+mod leaders;
 mod logind;
 mod maintenance;
 mod manual;

@@ -27,7 +27,7 @@ fn pods_and_the_clients_of_a_nodes_nginx_lose_nothing_though_the_apiserver_resta
             "--check-interval=500ms",
             "--check-timeout=1s",
         ];
-        let site = Protected::with_no_right_to_leave(builder, &flags);
+        let site = Protected::with_no_member_rights(builder, &flags);
         let [cp1, cp2] = [0, 1].map(|index| site.members[index].address(API_PORT));
         let _nginx = lab::node_proxy(&site.worker, &[cp1, cp2]);
         site.wait_whole();

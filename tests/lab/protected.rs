@@ -39,7 +39,7 @@ impl Protected {
     }
 
     /// The members leave the Service only at SIGTERM.
-    pub fn with_no_right_to_leave(builder: LabBuilder, flags: &[&str]) -> Self {
+    pub fn with_no_member_rights(builder: LabBuilder, flags: &[&str]) -> Self {
         Self::on(builder.patched().start(), flags)
     }
 

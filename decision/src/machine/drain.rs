@@ -153,6 +153,7 @@ impl Decision {
 
     /// The member may have withdrawn long ago. The balancer may have taken it back, or been mended.
     pub(super) fn verify_for_a_new_hold(&mut self) {
+        self.leaders.look_again();
         if self.is_out() {
             self.paths.refresh(&path_inputs!(self));
         }
@@ -173,7 +174,8 @@ impl Decision {
             phase: self.phase(),
             shadow: self.is_shadow(),
             is_marked: (!self.guard_awaits_node()).then(|| self.marks.any()),
-            awaits_canaries: self.paths.canaries.is_awaited(),
+            awaits_results: self.paths.canaries.is_awaited()
+                || self.timers.is_running(Timer::Elections),
             awaits_pods: self.is_leaving_service(),
             hook_is_useless,
             refused: self.refused_holds(),

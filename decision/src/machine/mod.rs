@@ -24,6 +24,7 @@ mod clients;
 mod drain;
 mod etcd;
 mod joining;
+mod leadership;
 mod service;
 mod sickness;
 mod views;
@@ -35,6 +36,7 @@ use std::time::Duration;
 
 use crate::handoff::{HandoffStep, Restarts};
 use crate::holds::Holds;
+use crate::leaders::Leaders;
 use crate::marks::Marks;
 use crate::object::Tracked;
 use crate::paths::Paths;
@@ -66,6 +68,7 @@ pub struct Decision {
     paths: Paths,
     service: ServiceView,
     restarts: Restarts,
+    leaders: Leaders,
     address: Address,
     streams: Streams,
     shedding: Shedding,
@@ -154,6 +157,7 @@ impl Decision {
                 has_policy: memory.service_policy.then_some(true),
                 ..ServiceView::default()
             },
+            leaders: Leaders::default(),
             address: Address::Elsewhere,
             streams: Streams::MayRemain,
             shedding: Shedding::default(),
@@ -233,6 +237,7 @@ impl Decision {
         self.paths.follow(&path_inputs!(self));
         let before = (self.phase(), self.concern(), self.gate_need());
         self.follow_drain();
+        self.follow_leaders();
         let urgency = (self.holds.waiting().count(), self.released);
         self.released |= self.holds.release(self.hold_inputs()) && self.marks.any();
         if urgency != (self.holds.waiting().count(), self.released) {
@@ -283,6 +288,7 @@ impl Decision {
             Observation::Connections(count) => self.see_connections(count),
             Observation::Inspected(outcome) => self.see_inspection(outcome),
             Observation::Signalled(target, outcome) => self.see_signal(target, outcome),
+            Observation::Leader(component, report) => self.see_leader(component, report),
             Observation::Resetting(reset) => self.see_reset_begin(&reset),
             Observation::ResetEnded(reset) => self.see_reset_end(&reset),
             Observation::ServicePolicy(is_there) => self.service.has_policy = Some(is_there),

@@ -34,6 +34,7 @@ impl Decision {
                 },
                 count: self.count_order(&paths, &blockers),
                 process: self.process_order(),
+                leaders: self.leaders.orders(),
                 reset: self.reset_order(&paths),
                 unlist: self.unlist_order(),
                 polls: self.polls(),
@@ -59,6 +60,7 @@ impl Decision {
             connections: self.state.connections(),
             service: self.service,
             no_restart: self.restarts.failure.clone(),
+            unmoved_leaders: self.leaders.left_alone(),
             shed_restraint: self.shedding.restraint(),
         }
     }

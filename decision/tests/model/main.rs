@@ -1,9 +1,11 @@
 //! Checks promises 1 to 3 and 6 on the real decision, in every order of events that a scenario
 //! allows. `docs/internals/promises.md` states what the model assumes.
 //!
-//! This model has three members and no handoff. [`one_member`] has the handoff.
+//! This model has three members and no handoff. [`one_member`] has the handoff, and
+//! [`leaders`] the move of a leader.
 
 mod agents;
+mod leaders;
 mod one_member;
 mod scenarios;
 mod world;

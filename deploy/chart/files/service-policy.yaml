@@ -150,3 +150,35 @@ rules:
     resources: [endpoints, endpointslices]
     resourceNames: [kubernetes]
     verbs: [get, patch]
+---
+# An agent frees the Lease of a leader that it has killed. No kubelet may write these Leases, so it
+# acts as this user, who has no other right. Only members are bound to this, each by name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainward-leaders
+rules:
+  - apiGroups: [""]
+    resources: [users]
+    resourceNames: ["drainward:leaders"]
+    verbs: [impersonate]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drainward-leaders
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-controller-manager, kube-scheduler]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drainward-leaders
+  namespace: kube-system
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: drainward-leaders }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: User, name: "drainward:leaders" }

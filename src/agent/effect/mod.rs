@@ -5,6 +5,7 @@ pub mod events;
 pub mod gate;
 pub mod guard;
 pub mod journal;
+pub mod leaders;
 pub mod leaving;
 pub mod logind;
 pub mod process;

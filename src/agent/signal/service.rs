@@ -96,7 +96,7 @@ async fn ask(parts: &Parts) -> Option<(bool, Option<Leave>)> {
     Some((true, may_leave.then_some(when)))
 }
 
-/// Asks for the two rights that [`crate::tools::manifest::right_to_leave`] grants.
+/// Asks for the two rights that [`crate::tools::manifest::member_rights`] grants.
 async fn may_remove(connection: &mut Connection, address: IpAddr) -> Result<bool, Failure> {
     for mut right in [
         json!({"verb": "remove", "group": "drainward.io", "resource": "addresses", "name": address}),

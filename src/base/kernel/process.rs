@@ -10,7 +10,8 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use procfs::process::Process as Entry;
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process};
 
 /// Without it, watches keep a stopping apiserver for a minute and then break.
@@ -92,6 +93,27 @@ impl Process {
 
     pub fn terminate(&self) -> io::Result<()> {
         Ok(pidfd_send_signal(&self.pidfd, Signal::TERM)?)
+    }
+
+    /// Blocks until all its threads have ended, or fails after `limit`.
+    pub fn kill(&self, limit: Duration) -> io::Result<()> {
+        pidfd_send_signal(&self.pidfd, Signal::KILL)?;
+        let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
+        let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        match retry_on_intr(|| poll(&mut exit, Some(&limit)))? {
+            0 => Err(io::Error::other("it does not exit")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Those in this network namespace that run this program. The kernel's name for a process has
+    /// only 15 characters, which Calico's `kube-controllers` shares with the controller-manager.
+    pub fn of_program(program: &str) -> io::Result<Vec<Self>> {
+        let mut found = Self::named(|name| program.starts_with(name))?;
+        found.retain(|one| {
+            (one.arguments().first()).is_some_and(|path| path.rsplit('/').next() == Some(program))
+        });
+        Ok(found)
     }
 }
 

@@ -12,7 +12,7 @@ use super::workload::{Workload, path};
 use crate::api::Failure;
 use crate::controller::management::Management;
 use crate::protocol::problem::Check;
-use crate::tools::manifest::right_to_leave;
+use crate::tools::manifest::member_rights;
 
 /// How often the objects are read again, in case somebody has deleted one.
 const RECHECK: Duration = Duration::from_mins(5);
@@ -56,7 +56,7 @@ impl Deployed {
     ) -> Result<(), String> {
         // A kubelet writes its Node's addresses itself, so those prove nothing.
         let rights = (plan.members.iter()).flat_map(|(machine, node)| {
-            right_to_leave(&node.name, &machine.addresses, Some(&node.uid))
+            member_rights(&node.name, &machine.addresses, Some(&node.uid))
         });
         let rights: Vec<_> = rights.map(stamped).collect();
         let reports = plan.members.iter().flat_map(|(_, node)| &node.report);

@@ -19,7 +19,7 @@ use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
 pub use hook_and_guard::{patch as kubeadm_patch, shutdown_delay};
 pub use needs::{check_state_dir, flags, for_a_node};
-pub use service_policy::{SERVICE_POLICY, right_to_leave};
+pub use service_policy::{SERVICE_POLICY, member_rights};
 pub use static_pod::render as static_pod;
 
 /// The name that `scripts/image` gives. No public registry is asked for it.

@@ -1,4 +1,5 @@
-//! The Service policy, and each member's right to leave the `kubernetes` Service.
+//! The Service policy, and each member's rights: to leave the `kubernetes` Service, and to free the
+//! leaders' Leases.
 
 use std::net::IpAddr;
 
@@ -8,31 +9,34 @@ use serde_json::{Value, json};
 pub const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-/// The role in the policy's file. Until that is applied, a binding to it grants nothing.
+/// The roles in the policy's file. Until that is applied, a binding to them grants nothing.
 const LEAVE: &str = "drainward-leave";
+const LEADERS: &str = "drainward-leaders";
 
-/// Lets this Node's kubelet, and so its agent, remove these addresses from the Service. Given the
-/// Node's UID, the objects are deleted with the Node.
-pub fn right_to_leave(node: &str, addresses: &[IpAddr], uid: Option<&str>) -> Vec<Value> {
+/// Lets this Node's kubelet, and so its agent, remove these addresses from the Service, and free
+/// the leaders' Leases. Given the Node's UID, the objects are deleted with the Node.
+pub fn member_rights(node: &str, addresses: &[IpAddr], uid: Option<&str>) -> Vec<Value> {
     let object = |kind: &str, name: &str, mut body: Value| {
         (body["apiVersion"], body["kind"]) = (format!("{RBAC}/v1").into(), kind.into());
         body["metadata"] = json!({
             "name": name,
-            "namespace": "default",
             "labels": {"app.kubernetes.io/name": "drainward"},
         });
+        if !kind.starts_with("Cluster") {
+            body["metadata"]["namespace"] = "default".into();
+        }
         if let Some(uid) = uid {
             body["metadata"]["ownerReferences"] =
                 json!([{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]);
         }
         body
     };
-    let binding = |name: &str, kind: &str, role: &str| {
+    let binding = |kind: &str, name: &str, (role_kind, role): (&str, &str)| {
         let body = json!({
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+            "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role},
             "subjects": [{"apiGroup": RBAC, "kind": "User", "name": format!("system:node:{node}")}],
         });
-        object("RoleBinding", name, body)
+        object(kind, name, body)
     };
     // No such resource exists: only the policy asks about it. A rule with no names would allow all.
     let rules = addresses.iter().map(|address| {
@@ -46,8 +50,17 @@ pub fn right_to_leave(node: &str, addresses: &[IpAddr], uid: Option<&str>) -> Ve
     let own = format!("drainward-addresses:{node}");
     vec![
         object("Role", &own, json!({"rules": rules.collect::<Vec<_>>()})),
-        binding(&own, "Role", &own),
-        binding(&format!("{LEAVE}:{node}"), "ClusterRole", LEAVE),
+        binding("RoleBinding", &own, ("Role", &own)),
+        binding(
+            "RoleBinding",
+            &format!("{LEAVE}:{node}"),
+            ("ClusterRole", LEAVE),
+        ),
+        binding(
+            "ClusterRoleBinding",
+            &format!("{LEADERS}:{node}"),
+            ("ClusterRole", LEADERS),
+        ),
     ]
 }
 
@@ -71,7 +84,7 @@ pub fn member(text: &str) -> Result<Member, &'static str> {
 
 /// JSON is YAML too, and keeps any name as text.
 pub fn render(members: &[Member]) -> String {
-    let rights = (members.iter()).flat_map(|one| right_to_leave(&one.node, &[one.address], None));
+    let rights = (members.iter()).flat_map(|one| member_rights(&one.node, &[one.address], None));
     rights.fold(SERVICE_POLICY.to_owned(), |text, object| {
         format!("{text}---\n{object:#}\n")
     })

@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use drainward_decision::{Count, Inspection, Observation, Pace, ProcessOrder, Reset, Runs, Target};
+use drainward_decision::{
+    Component, Count, Inspection, LeaderReport, Observation, Pace, ProcessOrder, Reset, Runs,
+    Target,
+};
 use ipnet::IpNet;
 
 use super::Agent;
@@ -86,6 +89,15 @@ impl Agent {
             cluster.write_endpoints(rest);
             self.tell(cluster.now, Observation::LeftService);
             return cluster.now;
+        }
+        // The model has the leaders. Here, none runs.
+        for component in [Component::ControllerManager, Component::Scheduler] {
+            if self.snapshot.orders.leaders[component as usize].is_some() {
+                self.tell(
+                    cluster.now,
+                    Observation::Leader(component, LeaderReport::NotRunning),
+                );
+            }
         }
         if let Some(order) = self.snapshot.orders.process {
             self.signal(order, cluster);

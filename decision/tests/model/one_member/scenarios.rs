@@ -61,7 +61,7 @@ fn any_one_fault_with_every_kind_of_observation() {
         GateLapsed,
         GateLeaked,
     ];
-    let in_other_models = [ObservationKind::Etcd];
+    let in_other_models = [ObservationKind::Leader, ObservationKind::Etcd];
     assert_eq!(verify(Scenario { faults, ..PLAIN }), in_other_models);
 }
 
