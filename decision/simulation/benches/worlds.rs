@@ -4,6 +4,7 @@
 //! cargo bench -p drainward-simulation --profile dev --bench worlds -- [NAME=VALUE]...
 //!
 //! count=100000 first=0   the seeds
+//! seeds=7,12             these seeds instead
 //! shrink=100             how many of the failures to shrink and group
 //! fault=LostMore         only faults of this kind
 //! with=Neighbour,gate    only worlds, drawn or shrunk, whose JSON has these words, but for `!word`
@@ -82,9 +83,11 @@ fn survey(wanted: Option<&str>) -> bool {
         argument("first").unwrap_or(0),
         argument("count").unwrap_or(100_000),
     );
-    let seeds: Vec<_> = (first..first + count)
-        .filter(|seed| is_wanted(&World::draw(*seed)))
-        .collect();
+    let mut seeds: Vec<u64> = match argument::<String>("seeds") {
+        Some(list) => (list.split(',').map(|one| one.parse().expect("a seed"))).collect(),
+        None => (first..first + count).collect(),
+    };
+    seeds.retain(|seed| is_wanted(&World::draw(*seed)));
     let started = Instant::now();
     let outcomes = map(&seeds, |seed| {
         let trial = Trial::run(&World::draw(*seed));
@@ -109,7 +112,8 @@ fn survey(wanted: Option<&str>) -> bool {
     }
     for (kind, seeds) in &by_kind {
         let (count, judgement) = (seeds.len(), kind.judgement());
-        println!("{count:7} {judgement}: {kind:?}, as with seed={}", seeds[0]);
+        let seeds: Vec<_> = seeds.iter().take(100).map(u64::to_string).collect();
+        println!("{count:7} {judgement}: {kind:?}, seeds={}", seeds.join(","));
     }
     print_groups(&by_kind);
     !failures.is_empty()

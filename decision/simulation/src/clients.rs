@@ -181,7 +181,10 @@ impl Cluster {
         let Some(member) = member else {
             return self.finish(path, purpose, None);
         };
-        let source = self.source(path, attempt.client);
+        let source = match purpose {
+            Purpose::Canary { from, .. } => self.canary_source(path, from, member),
+            _ => self.source(path, attempt.client),
+        };
         let knock = self.knock(path, member, source);
         if knock == Knock::Accepted {
             return self.finish(path, purpose, Some((member, source)));

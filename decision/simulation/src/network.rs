@@ -187,6 +187,18 @@ impl Cluster {
         }
     }
 
+    /// A balancer that keeps its clients' addresses cannot do so for a canary that returns to its
+    /// sender. OVN gives that one the endpoint's address.
+    pub(crate) fn canary_source(&self, path: Path, from: usize, to: usize) -> IpAddr {
+        match path {
+            Path::Balancer(index) if self.balancers[index].spec.is_proxy() => {
+                self.balancers[index].source
+            }
+            Path::Balancer(index) if from == to => Host::Endpoint.address(index),
+            _ => Host::Member.address(from),
+        }
+    }
+
     pub(crate) fn knock(&self, path: Path, index: usize, source: IpAddr) -> Knock {
         let member = &self.members[index];
         let is_severed =

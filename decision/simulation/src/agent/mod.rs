@@ -120,6 +120,16 @@ impl Agent {
     fn summary(&self) -> String {
         let now = &self.snapshot;
         let gate = (now.orders.gate.closed).then(|| self.refused_sources());
+        let rows = now.paths.rows.iter().map(|row| {
+            let (source, role, means) = (row.source, row.role, row.means);
+            let facts = [
+                row.monitor.map(|(what, every)| format!(" {what:?}/{every:?}")),
+                row.retry.map(|retry| format!(" {retry:?}")),
+                row.let_go.map(|how| format!(" {how:?}")),
+            ];
+            let facts: String = facts.into_iter().flatten().collect();
+            format!("<{source} {role:?} {means:?}{facts}>")
+        });
         let parts = [
             Some(format!("{} {:?}", now.phase, now.standing.pool)),
             (!now.passing).then(|| "fails its check".into()),
@@ -128,6 +138,7 @@ impl Agent {
             (now.orders.gate.refuses_nodes).then(|| "and to nodes".into()),
             (!now.blockers.is_empty()).then(|| format!("{:?}", now.blockers)),
             now.orders.process.map(|order| format!("{order:?}")),
+            Some(rows.collect()),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }

@@ -43,7 +43,7 @@ impl Monitor {
 }
 
 impl Balancer {
-    pub(super) fn is_proxy(&self) -> bool {
+    pub(crate) fn is_proxy(&self) -> bool {
         self.forwarding != Forwarding::Passthrough
     }
 
