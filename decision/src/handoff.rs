@@ -89,6 +89,8 @@ enum Signalled {
     Yes,
     /// It has also been seen to stop.
     Stopping,
+    /// It has closed its port, so whatever answers there next is another process.
+    Gone,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -193,8 +195,9 @@ impl Restarts {
     /// An apiserver that has begun to stop is never ready again, so a ready one is its successor.
     pub fn see_probe(&mut self, probe: Probe) {
         self.signalled = match self.signalled {
-            Signalled::Yes if probe.shows_stop() => Signalled::Stopping,
-            Signalled::Stopping if probe == Probe::Ready => Signalled::No,
+            Signalled::Yes | Signalled::Stopping if probe == Probe::Refused => Signalled::Gone,
+            Signalled::Yes if probe == Probe::ShuttingDown => Signalled::Stopping,
+            Signalled::Stopping | Signalled::Gone if probe == Probe::Ready => Signalled::No,
             same => same,
         };
     }
@@ -202,6 +205,9 @@ impl Restarts {
     pub fn follow(&mut self, is_marked: bool, timers: &Timers<Timer>) {
         if !is_marked {
             (self.in_this_drain, self.failure) = (0, None);
+            if self.signalled == Signalled::Gone {
+                self.signalled = Signalled::No;
+            }
         }
         if !timers.is_running(Timer::KubeletMemory) {
             (self.recent, self.in_this_drain) = (0, 0);

@@ -46,7 +46,7 @@ impl Sources {
         let keeping = paths
             .rows
             .iter()
-            .filter(|path| path.let_go.is_none() && path.monitor.is_some());
+            .filter(|path| (path.let_go.is_none() || path.is_in_doubt) && path.monitor.is_some());
         self.excluded = keeping.map(|path| path.source).collect();
         self
     }

@@ -94,6 +94,8 @@ pub enum TableTimer {
     Look,
     /// The member waits for its paths. At the end, a balancer that still has it ignores its checks.
     Overdue,
+    /// The member is unready. Until the end, so are members with lower names, whose gates go first.
+    HeadStart,
     /// A host that is no checker and no balancer made a new connection.
     Strangers,
 }

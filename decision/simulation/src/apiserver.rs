@@ -4,7 +4,7 @@ use crate::clients::Ending;
 use crate::{Cluster, Event, Members, NEVER, Time};
 
 /// How long a stopping apiserver waits for its last requests.
-const REQUEST_TIMEOUT: Time = 60_000;
+pub const REQUEST_TIMEOUT: Time = 60_000;
 const KUBELETS_MEMORY: Time = 600_000;
 const FIRST_BACK_OFF: Time = 10_000;
 

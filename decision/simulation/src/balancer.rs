@@ -49,6 +49,8 @@ pub struct RunningBalancer {
     /// When its check or its source was last changed.
     pub last_change: Time,
     pub last_failover: Time,
+    /// When a reload last wiped out a count of failed checks.
+    pub reloaded_amid_fall: Option<Time>,
     pub due: Time,
     turn: usize,
 }
@@ -75,6 +77,7 @@ impl RunningBalancer {
             former_host: None,
             last_change: 0,
             last_failover: 0,
+            reloaded_amid_fall: None,
             due: 0,
             turn: 0,
         }
@@ -83,6 +86,9 @@ impl RunningBalancer {
     /// A new process with the old one's state. It starts each count of checks again.
     pub fn reload(&mut self, now: Time, random: &mut fastrand::Rng) {
         for server in &mut self.servers {
+            if server.is_up && server.streak > 0 {
+                self.reloaded_amid_fall = Some(now);
+            }
             server.next_check = now + random.u64(..self.spec.monitor.interval);
             (server.streak, server.is_timing_out) = (0, false);
             server.is_up |= self.spec.check == Check::None;

@@ -54,7 +54,8 @@ impl World {
         });
         let has_endpoint = self.balancers.iter().any(|one| one.is_endpoint);
         let endpoint = has_endpoint || !self.has_dead_address;
-        let settings = self.agents.is_none_or(|all| all.gate || !all.node_proxies);
+        let settings = self.agents.is_none_or(|all| all.gate || !all.node_proxies)
+            && (self.apiservers.shutdown_delay > 0 || self.service.leave().is_some());
         settings && !present.is_empty() && exist(self.absent) && balancers && actions && endpoint
     }
 }
@@ -136,6 +137,16 @@ impl Dice {
             ..Agents::default()
         });
         world.history = self.history(&world, limit.div_ceil(1000));
+        if world.service.has_policy && self.percent(70) {
+            (world.service.may_leave, world.service.has_cilium) = (true, self.percent(25));
+            // Pods then need no flag on the apiserver.
+            if self.percent(30) {
+                (
+                    world.apiservers.shutdown_delay,
+                    world.apiservers.ends_watches,
+                ) = (0, false);
+            }
+        }
         world
     }
 

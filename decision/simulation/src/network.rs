@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cluster, Forwarding, Time};
+use crate::{Cluster, Forwarding, Place, Time};
 
 pub const MOST_MEMBERS: usize = 5;
 pub const WORKERS: usize = 2;
@@ -187,14 +187,18 @@ impl Cluster {
         }
     }
 
-    /// A balancer that keeps its clients' addresses cannot do so for a canary that returns to its
-    /// sender. OVN gives that one the endpoint's address.
+    /// OVN keeps its clients' addresses, and checks from one of its own. But a canary that returns
+    /// to its sender gets the endpoint's address.
     pub(crate) fn canary_source(&self, path: Path, from: usize, to: usize) -> IpAddr {
         match path {
             Path::Balancer(index) if self.balancers[index].spec.is_proxy() => {
                 self.balancers[index].source
             }
-            Path::Balancer(index) if from == to => Host::Endpoint.address(index),
+            Path::Balancer(index)
+                if from == to && self.balancers[index].spec.place == Place::Appliance =>
+            {
+                Host::Endpoint.address(index)
+            }
             _ => Host::Member.address(from),
         }
     }

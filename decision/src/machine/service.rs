@@ -70,12 +70,14 @@ impl Decision {
     }
 
     /// A bare mark may be taken back, so it leaves only for a stop.
+    fn will_leave_service(&self) -> bool {
+        self.is_out() && self.stop_is_near() && self.can_leave_service()
+    }
+
     pub(super) fn leaves_service(&self) -> bool {
-        let is_time = self.service.leave == Some(Leave::First) || self.state.let_go().is_some();
-        is_time
-            && self.is_out()
-            && (self.stop_is_coming() || self.must_stop())
-            && self.can_leave_service()
+        self.will_leave_service()
+            && (self.service.leave == Some(Leave::First)
+                || self.paths.only_nodes_remain(&path_inputs!(self), true))
     }
 
     pub(super) fn is_leaving_service(&self) -> bool {
@@ -138,7 +140,7 @@ impl Decision {
         let is_starting = self.gate_closed && self.is_restarting();
         self.policy.balancer.node_proxies
             && self.pods() == Pods::HaveStopped
-            && (is_starting || self.paths.only_nodes_remain(&path_inputs!(self)))
+            && (is_starting || self.paths.only_nodes_remain(&path_inputs!(self), false))
     }
 
     /// A drain may end before the apiserver that it restarted is back in the Service.
@@ -151,6 +153,8 @@ impl Decision {
     pub(super) fn pods(&self) -> Pods {
         if (self.is_kept_out_of_service() || self.is_restarting()) && !self.may_get_pods() {
             Pods::HaveStopped
+        } else if self.will_leave_service() {
+            Pods::WillStop
         } else if self.can_be_kept_out_of_service() && self.has_way_out_of_service() {
             Pods::ComeUntilHandoff
         } else {
@@ -163,8 +167,12 @@ impl Decision {
         let withdrawn = peers.filter(|(_, peer)| {
             self.can_unlist_peers() && peer.timers.is_running(PeerTimer::Unlist)
         });
+        // The apiserver that follows a hook lists itself as it gets ready, or else 10 s later.
+        let is_over = self.marks.prestop.is_some_and(|hook| hook.stopped)
+            && self.readiness.last != Some(Probe::ShuttingDown)
+            && !self.has_mark(|cause| cause != Cause::Prestop);
         Unlist {
-            this_member: self.is_kept_out_of_service(),
+            this_member: self.is_kept_out_of_service() && !is_over,
             peers: withdrawn.map(|(agent, _)| agent.ip()).collect(),
             leaves: self.is_leaving_service(),
         }

@@ -9,8 +9,8 @@ use crate::quorum::Prospect;
 use crate::readiness::Health;
 use crate::timers::Timer;
 use crate::{
-    Blocker, GateOrder, LetGo, Memory, Mode, Orders, PathStanding, PeerView, Phase, Polls, Pool,
-    Snapshot, Stage, Standing, Stop,
+    GateOrder, LetGo, Memory, Mode, Orders, PathStanding, PeerView, Phase, Polls, Pool, Snapshot,
+    Stage, Standing, Stop,
 };
 
 const BUSY_POLL: Duration = Duration::from_millis(500);
@@ -113,12 +113,7 @@ impl Decision {
                 State::Staying(Intent::Announced) => Stage::Announced,
                 State::Staying(_) => Stage::Staying,
                 // Its gate refuses nobody, so the peers need not wait for their turn.
-                State::Withdrawing { .. }
-                    if matches!(
-                        self.paths.blocker(&path_inputs!(self)),
-                        Some(Blocker::AwaitsStop | Blocker::Stuck(_))
-                    ) =>
-                {
+                State::Withdrawing { .. } if self.paths.is_at_rest(&path_inputs!(self)) => {
                     Stage::Left
                 }
                 State::Withdrawing { .. } => Stage::Leaving,

@@ -30,7 +30,8 @@ impl Decision {
                 .start(Timer::Outage, self.paths.timing.rise_time() * 2);
         }
         // A peer that hangs, and still passed its check then, explains the outage.
-        let has_failing_peer = self.peers.all.values().any(Peer::is_failing);
+        let has_failed = |peer: &Peer| peer.is_failing() || self.is_dead(peer);
+        let has_failing_peer = self.peers.all.values().any(has_failed);
         if !is_marked || (has_failing_peer && self.timers.ran_out(Timer::Outage)) {
             self.timers.stop(Timer::Outage);
         }
@@ -45,6 +46,11 @@ impl Decision {
         if self.state != State::Staying(Intent::Announced) {
             self.timers.stop(Timer::Round);
         }
+    }
+
+    /// Neither its agent nor its apiserver is there.
+    fn is_dead(&self, peer: &Peer) -> bool {
+        peer.standing().is_none() && peer.judge(self.peer_inputs()).0 == Pool::Out
     }
 
     fn withdraw(&mut self) {
@@ -116,7 +122,10 @@ impl Decision {
             let is_reached = peer.was_reached && path.is_none_or(|path| path.is_sole);
             peer.is_unknown_to(path.map(|path| path.source)) && !is_reached
         };
-        let rows = self.paths.needing_cover(&self.peers, false).map(Some);
+        let rows = self
+            .paths
+            .needing_cover(&self.peers, &self.policy, false)
+            .map(Some);
         let mut paths = rows.chain(self.paths.is_checked().then_some(None));
         self.peers.each(&is_lost)
             || paths.any(|path| (self.peers).each(|peer| is_lost(peer) || is_missing(peer, path)))
@@ -124,7 +133,10 @@ impl Decision {
 
     /// The tests that a peer must pass to count, one for each path that brings clients.
     pub(super) fn paths_have(&self) -> impl Iterator<Item = impl Fn(&Peer) -> bool> {
-        let rows = self.paths.needing_cover(&self.peers, true).map(Some);
+        let rows = self
+            .paths
+            .needing_cover(&self.peers, &self.policy, true)
+            .map(Some);
         rows.chain([None]).map(move |path| {
             move |peer: &Peer| match path {
                 Some(path) => peer.is_in(Some(path.source)) || (peer.was_reached && path.is_sole),
@@ -139,9 +151,11 @@ impl Decision {
         // balancer that rotates may have weight 0 for a peer that it checks, so no bare mark risks that.
         let canaries = &self.paths.canaries;
         let is_bare_mark = !self.stop_is_near() && self.marks.command.is_none();
-        let is_in_doubt = self.timers.ran_out(Timer::Outage) || (canaries.rotates && is_bare_mark);
+        let is_in_doubt = self.timers.ran_out(Timer::Outage)
+            || (canaries.rotates && is_bare_mark)
+            || (canaries.passthrough && !self.paths.is_checked());
         let needs_canary = self.timers.is_running(Timer::Outage) || (canaries.work && is_in_doubt);
-        peer.was_reached || (!needs_canary && (!self.paths.is_checked() || peer.is_in(None)))
+        peer.was_reached || (!needs_canary && (!self.paths.may_be_checked() || peer.is_in(None)))
     }
 
     fn service_has(&self, peer: &Peer) -> bool {
@@ -222,9 +236,15 @@ impl Decision {
     fn shares_trouble(&self) -> bool {
         let inputs = self.peer_inputs();
         let is_lost = |peer: &Peer| peer.is_seen_to_fail(inputs) || self.stops_soon(peer);
-        self.policy.min_peers > 0
-            && self.readiness.fails_but_listens()
-            && (self.peers.share_trouble(inputs) || self.is_alone_on_a_path(is_lost))
+        if self.policy.min_peers == 0 || self.readiness.is_ready() {
+            false
+        } else if self.readiness.last == Some(Probe::Forbidden) {
+            // It will soon serve, and the balancer takes its time to admit it.
+            self.is_alone_on_a_path(|peer| self.is_dead(peer))
+        } else {
+            self.readiness.fails_but_listens()
+                && (self.peers.share_trouble(inputs) || self.is_alone_on_a_path(is_lost))
+        }
     }
 
     pub(super) fn stop_is_near(&self) -> bool {
@@ -261,13 +281,16 @@ impl Decision {
         if self.state.is_withdrawn() {
             return true;
         }
+        // Even a peer that is unproven, or whose /readyz fails, serves better than one that answers 403.
+        let may_serve =
+            |peer: &Peer| peer.is_failing() || peer.judge(self.peer_inputs()).0 == Pool::Unproven;
         // An unready member closes it only while another can take over. A gate that the last
         // agent left closed stays so until the peers have answered.
         self.peers
             .pools(self.peer_inputs())
             .any(|pool| pool == Pool::In)
             || (self.gate_closed && !self.peers.have_all_answered())
-            // Even a peer whose /readyz fails serves better than an apiserver that answers 403.
-            || (self.readiness.last == Some(Probe::Forbidden) && self.peers.all.values().any(Peer::is_failing))
+            || (self.readiness.last == Some(Probe::Forbidden)
+                && self.peers.all.values().any(may_serve))
     }
 }

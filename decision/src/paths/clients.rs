@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::{Checked, Path, PathInputs, Paths, Role};
-use crate::PathStanding;
 use crate::peers::Peers;
 use crate::timers::TableTimer;
+use crate::{PathStanding, Policy};
 
 /// A path that must keep a member.
 #[derive(Clone, Copy)]
@@ -36,32 +36,46 @@ impl Paths {
             || (self.canaries.passthrough && path.known.role == Role::Checker && is_only_checker)
     }
 
+    /// A client that makes one small request at a steady pace looks like a TLS check.
+    pub(super) fn may_be_a_client(&self, path: &Path) -> bool {
+        path.checks_over_tls() && self.checkers().any(|other| !other.checks_over_tls())
+    }
+
     pub(super) fn has_looked(&self) -> bool {
         self.timers.ran_out(TableTimer::Look)
     }
 
     /// The paths that bring clients. With `in_doubt`, also those that may: a checker that has not
     /// been watched for long, and one that has just fallen silent.
-    pub fn needing_cover(&self, peers: &Peers, in_doubt: bool) -> impl Iterator<Item = Cover> {
+    pub fn needing_cover(
+        &self,
+        peers: &Peers,
+        policy: &Policy,
+        in_doubt: bool,
+    ) -> impl Iterator<Item = Cover> {
         let brings_clients = move |path: &&Path| match (path.known.role, path.monitor()) {
             _ if path.known.source.is_loopback() || !(in_doubt || path.is_active()) => false,
+            // The gate refuses one with no monitor only once a trial has reached another member.
+            (Role::Endpoint, None) => {
+                policy.gate_lease.is_none() || path.checks.on_api_port().is_some()
+            }
             (Role::Endpoint, _) => true,
             // A Node's connections may all be its Pods', and so may what looks like a TLS check.
-            (role, checked) if path.known.is_node == Some(true) => {
-                role == Role::Clients && !matches!(checked, Some(Checked::ApiPortOverTls(1..)))
+            (role, _) if path.known.is_node == Some(true) => {
+                role == Role::Clients && !path.checks_over_tls()
             }
             (Role::Clients, _) | (_, Some(Checked::ApiPortOnly)) => true,
             // Clients that keep their addresses do not show, nor do those that come through a member.
             (Role::Checker, _) => {
                 (in_doubt && !self.has_looked())
-                    || self.canaries.passthrough
+                    || (self.canaries.passthrough && !self.may_be_a_client(path))
                     || peers.is_member(path.known.source)
             }
         };
         let proxies = self.rows.iter().filter(|path| path.is_endpoint()).count();
         let has_one_balancer = self.canaries.endpoint.len() == 1
             && proxies + usize::from(self.canaries.passthrough) == 1;
-        let rows = self.checkers().filter(brings_clients);
+        let rows = self.lasting().filter(brings_clients);
         rows.map(move |path| Cover {
             source: path.known.source,
             is_sole: has_one_balancer && self.is_behind_endpoint(path),
@@ -71,6 +85,12 @@ impl Paths {
     /// Whether another host checks this member.
     pub fn is_checked(&self) -> bool {
         self.checkers().any(|path| !path.known.source.is_loopback())
+    }
+
+    /// The same, or this new agent has yet to find out, since no balancer has admitted the member.
+    pub fn may_be_checked(&self) -> bool {
+        let is_new = self.timers.is_running(TableTimer::Watch) && !self.has_admitted();
+        self.is_checked() || (is_new && !self.canaries.endpoint.is_empty())
     }
 
     /// What this member tells its peers.

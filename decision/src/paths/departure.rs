@@ -32,15 +32,6 @@ pub enum LetGo {
     Assumed,
 }
 
-/// What canaries last showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Finding {
-    /// One came this way, and the misses since may be chance.
-    Came,
-    /// So many have missed the member that it must be out.
-    Missed,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Departure {
     /// Stays until something shows that the path has the member again.
@@ -48,7 +39,12 @@ pub struct Departure {
     /// The time since a check or a connection really failed, up to the path's own time.
     pub failing_for: Option<Duration>,
     pub timers: Timers<PathTimer>,
-    pub canaries: Option<Finding>,
+    /// A canary came this way. Until so many more have gone another way, that may be chance.
+    pub misses_due: usize,
+    /// So many have missed the member that it must be out.
+    pub is_missed: bool,
+    /// Checks that the agent has failed, up to the longest fall.
+    pub failed_checks: u32,
     /// Failed checks in a row, where their count may end the wait.
     pub counted: u32,
     /// It is trusted, and its last check said `DOWN`.
@@ -72,8 +68,7 @@ impl Departure {
     pub fn contradict(&mut self, time: Duration) {
         if self.let_go.take().is_some() {
             // The balancer has taken the member back, so the old proof is void.
-            self.canaries.take_if(|last| *last == Finding::Missed);
-            self.says_down = false;
+            (self.is_missed, self.says_down) = (false, false);
         }
         self.timers.extend(PathTimer::InPool, time);
     }
@@ -81,7 +76,7 @@ impl Departure {
     pub fn is_contradicted(&self) -> bool {
         self.timers.is_running(PathTimer::InPool)
             || self.timers.is_running(PathTimer::SaysUp)
-            || self.canaries == Some(Finding::Came)
+            || self.misses_due > 0
     }
 
     /// Not even proof ends the wait while this holds.
@@ -91,6 +86,6 @@ impl Departure {
 
     /// HAProxy says `DOWN` of one server, and may still send canaries to the member as a backup.
     pub fn is_down(&self) -> bool {
-        self.says_down && self.canaries != Some(Finding::Came)
+        self.says_down && self.misses_due == 0
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[strum_discriminants(name(EvidenceKind), derive(strum::VariantArray))]
 pub enum Evidence {
     Check(Check),
-    /// This source had a connection to the API port when the agent began to watch for arrivals.
+    /// This source has an open connection to the API port.
     Connected(IpAddr),
     /// New connections that the apiserver accepted, at any time `within` the period since the last
     /// poll. `None` stands for every other host that is not a member.

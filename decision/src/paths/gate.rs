@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::pulse::Pulse;
 use super::{Checked, Need, Path, PathInputs, Paths, Pods, Retry, Role, Stuck};
 use crate::peer::Peer;
 use crate::timers::TableTimer;
@@ -30,7 +31,7 @@ pub enum Means {
 }
 
 impl Means {
-    fn use_gate(self) -> bool {
+    pub(super) fn use_gate(self) -> bool {
         matches!(self, Self::Gate | Self::GateIfItRetries)
     }
 
@@ -85,8 +86,7 @@ impl Path {
 
     /// Whether Pods may come from its address.
     fn is_on_a_node(&self, now: &PathInputs) -> bool {
-        let presumed = now.policy.balancer.node_proxies && !self.is_endpoint();
-        self.known.is_node.unwrap_or(presumed)
+        self.known.is_node == Some(true)
             && !now.names(self.known.source)
             && self.monitor() != Some(Checked::ApiPortOnly)
     }
@@ -114,10 +114,7 @@ impl Paths {
         let (departure, is_named) = (&path.departure, now.names(path.known.source));
         let is_overdue = self.timers.ran_out(TableTimer::Overdue) && departure.is_contradicted();
         let pulse = departure.pulse.as_ref();
-        // One that has shown no client is not worth a second attempt.
-        let is_idle = path.known.role == Role::Checker;
-        let pulses_fail =
-            pulse.is_some_and(|pulse| pulse.has_failed() || (is_idle && pulse.has_had_setback()));
+        let pulses_fail = pulse.is_some_and(Pulse::has_failed);
         let pulses_are_harmless = match path.known.retry {
             Some(Retry::Later) => pulse.is_some_and(|pulse| !pulse.meets_retries()),
             Some(Retry::Never) => false,
@@ -141,13 +138,15 @@ impl Paths {
     /// Whether it sends no client from its address, or takes a refused one elsewhere.
     fn refusal_is_free(&self, path: &Path, now: &PathInputs) -> bool {
         let is_passthrough = now.policy.balancer.passthrough || self.canaries.passthrough;
-        // Beside the balancer's one checker, another source may be a proxy.
         let only_checks = path.known.role == Role::Checker
             && path.known.is_node != Some(true)
-            && (self.has_looked() || self.checkers().count() == 1);
-        path.departure.let_go.is_some()
+            && self.has_looked()
+            && !(self.may_be_a_client(path) || self.is_balancer(path.known.source, now));
+        // One that has only fallen silent may come back with clients.
+        let is_cut_off =
+            now.need == Some(Need::Mark) && !path.departure.has_failed() && !path.is_active();
+        (path.departure.let_go.is_some() && !is_cut_off)
             || path.moves_on()
-            || path.is_node_proxy(now)
             // Only the operator's word gives the gate a source with no monitor.
             || matches!(path.monitor(), None | Some(Checked::ApiPortOnly))
             || (is_passthrough && (only_checks || now.names(path.known.source)))
@@ -155,7 +154,7 @@ impl Paths {
 
     /// A withdrawn member has asked its peers. An unready one refuses a path only while that has
     /// another member. Gates take turns, or a client's retries could all be refused, and among the
-    /// unready the lower name gets a head start.
+    /// unready each lower name gets a head start.
     fn has_turn(&self, path: &Path, now: &PathInputs) -> bool {
         if now.state.is_withdrawn() || !now.peers.have_all_answered() {
             return true;
@@ -164,15 +163,11 @@ impl Paths {
         if now.need == Some(Need::Joining) {
             return peers.any(|peer| !peer.is_unknown_to(source));
         }
-        let goes_first = |peer: &Peer| {
-            let is_before = peer
-                .standing()
-                .is_some_and(|peer| peer.member < now.policy.member);
-            peer.judge(now.peer_inputs).1 == Stage::Leaving
-                || (peer.is_failing() && is_before && !self.endpoint.has_had_time())
-        };
+        let is_leaving = |peer: &Peer| peer.judge(now.peer_inputs).1 == Stage::Leaving;
+        let must_wait =
+            self.timers.is_running(TableTimer::HeadStart) || peers.clone().any(is_leaving);
         let is_in = |peer: &Peer| peer.judge(now.peer_inputs).0 == Pool::In && peer.is_in(source);
-        peers.clone().any(is_in) && (path.departure.has_failed() || !peers.any(goes_first))
+        peers.any(is_in) && (path.departure.has_failed() || !must_wait)
     }
 
     /// Whom the gate refuses at this moment.

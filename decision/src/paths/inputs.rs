@@ -34,6 +34,8 @@ pub enum Pods {
     /// It does, and a drain cannot end that.
     KeepComing,
     ComeUntilHandoff,
+    /// The member leaves by a write, so they will stop with no restart of the apiserver.
+    WillStop,
     HaveStopped,
 }
 

@@ -1,13 +1,13 @@
 //! Judges whether each path has let go of a member that fails its check, and whether all have.
 
-use super::departure::Finding;
 use super::gate::Closure;
+use super::pulse::Pulse;
 use super::{LetGo, Means, Path, PathInputs, Paths, Pods, Role};
 use crate::timers::{PathTimer, TableTimer};
 use crate::{Blocker, PathStanding};
 
 /// Octavia allows a fall of 10. Clients that outlast it do not come through that source's checks.
-const LONGEST_FALL: u32 = 11;
+pub const LONGEST_FALL: u32 = 11;
 
 /// Why a path is not expected to let go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +73,7 @@ impl Paths {
         let has_pods = path.known.is_node == Some(true) && now.pods != Pods::HaveStopped;
         let knows_balancer = self.rows.iter().any(Path::is_endpoint) || self.canaries.passthrough;
         let is_in_doubt = path.departure.has_failed()
+            && path.known.is_node.is_some()
             && (has_pods || knows_balancer)
             && !self.is_balancer(path.known.source, now);
         let timing = path.timing;
@@ -103,8 +104,9 @@ impl Paths {
         // A proxy with no check rests a member that a trial refused, and then tries it again.
         let may_rest = now.need.is_some() && path.means(now) == Means::GateIfItRetries;
         let is_met = self.is_behind_endpoint(path)
-            || (self.canaries.passthrough && now.names(path.known.source));
-        let is_missed = departure.canaries == Some(Finding::Missed) && is_met && !may_rest;
+            || (self.is_balancer(path.known.source, now)
+                && (path.is_stray() || self.canaries.passthrough));
+        let is_missed = departure.is_missed && is_met && !may_rest;
         // Refusals make no proxy let go that has no monitor, and does not move on.
         let stays = !path.has_monitor() && path.known.retry.is_some() && !path.means(now).exist();
         let has_gone_quiet = path.has_stopped_checking()
@@ -122,10 +124,9 @@ impl Paths {
         let each = |has: fn(&Path) -> bool| {
             knows_all && trusted().all(|path| path.departure.let_go.is_some() && has(path))
         };
-        let is_seen = match self.endpoint.departure.canaries {
-            Some(finding) => finding == Finding::Missed,
-            None => !self.canaries.passthrough && each(|path| path.departure.is_down()),
-        };
+        let departure = &self.endpoint.departure;
+        let is_down = !self.canaries.passthrough && each(|path| path.departure.is_down());
+        let is_seen = departure.is_missed || (is_down && departure.misses_due == 0);
         let is_due =
             self.endpoint.has_had_time() || each(|path| path.departure.counted >= path.timing.fall);
         self.conclude(&self.endpoint, is_seen, is_due && !self.has_strangers(now))
@@ -152,13 +153,14 @@ impl Paths {
         let is_pulsed = self.closure(&self.rows[index], now) == Closure::Pulse;
         let departure = &mut self.rows[index].departure;
         let Some(pulse) = departure.pulse.as_ref().filter(|_| is_pulsed) else {
+            departure.pulse.iter_mut().for_each(Pulse::rest);
             departure.timers.stop(PathTimer::Retries);
             return verdict;
         };
         // Those that come meanwhile are these retries, if canaries go on missing the member.
         let timers = &mut departure.timers;
-        let is_proven = departure.canaries == Some(Finding::Missed);
-        let seems_out = verdict.is_some() || (is_proven && timers.is_running(PathTimer::Retries));
+        let seems_out =
+            verdict.is_some() || (departure.is_missed && timers.is_running(PathTimer::Retries));
         timers.run_while(PathTimer::Retries, seems_out, pulse.retries_take());
         verdict.filter(|_| timers.ran_out(PathTimer::Retries))
     }
@@ -166,7 +168,9 @@ impl Paths {
     /// Unless some member knows how the endpoint's clients come, any stranger may be one.
     fn has_strangers(&self, now: &PathInputs) -> bool {
         self.timers.is_running(TableTimer::Strangers)
-            && !(self.canaries.endpoint.is_empty() || self.canaries.rotates || self.floats)
+            && !(self.canaries.endpoint.is_empty()
+                || (self.canaries.rotates && self.canaries.work)
+                || self.floats)
             && now.peers_paths().next().is_none()
             && !self.can_fail_a_check(now)
     }
@@ -181,7 +185,9 @@ impl Paths {
     /// Whether a drain waits for this row.
     fn counts(&self, path: &Path, now: &PathInputs) -> bool {
         let has_member = path.departure.is_contradicted();
-        if now.is_passing || path.means(now) == Means::GateAfterService {
+        let awaits_restart =
+            path.means(now) == Means::GateAfterService && now.pods != Pods::WillStop;
+        if now.is_passing || awaits_restart {
             false
         } else if path.has_monitor() {
             // A checker that turns up later reopens the drain only by bringing clients.
@@ -214,10 +220,12 @@ impl Paths {
         (self.counted(now)).filter(|path| path.departure.let_go.is_none())
     }
 
-    /// Whether every path that is no Node's has let go.
-    pub fn only_nodes_remain(&self, now: &PathInputs) -> bool {
-        self.endpoint.departure.let_go.is_some()
-            && (self.waiting(now)).all(|path| path.known.is_node == Some(true))
+    /// Whether every path has let go but the Nodes' proxies, with or without those that check.
+    pub fn only_nodes_remain(&self, now: &PathInputs, with_checkers: bool) -> bool {
+        let may_remain = |path: &Path| {
+            path.known.is_node == Some(true) && (with_checkers || !path.has_monitor())
+        };
+        self.endpoint.departure.let_go.is_some() && self.waiting(now).all(may_remain)
     }
 
     /// `None` until every path has let go.
@@ -250,6 +258,13 @@ impl Paths {
         of_rows.chain(of_endpoint).max_by_key(|one| one.severity())
     }
 
+    /// Whether the drain has come to a halt, with no path left that the gate is working on.
+    pub fn is_at_rest(&self, now: &PathInputs) -> bool {
+        let halts = |blocker| matches!(blocker, Blocker::AwaitsStop | Blocker::Stuck(_));
+        let mut gated = self.waiting(now).filter(|path| path.means(now).use_gate());
+        self.blocker(now).is_some_and(halts) && gated.all(|path| halts(self.row_blocker(path, now)))
+    }
+
     fn row_blocker(&self, path: &Path, now: &PathInputs) -> Blocker {
         if self.closure(path, now) == Closure::AwaitsStop && !self.needs_trial(path, now) {
             return Blocker::AwaitsStop;
@@ -277,7 +292,8 @@ impl Paths {
         let ignores_checks = has_member
             && self.timers.ran_out(TableTimer::Overdue)
             && path.departure.timers.left(PathTimer::Doubt).is_none();
-        let stuck = lack.filter(|_| self.timers.ran_out(TableTimer::Watch));
+        let is_sure = has_member || self.endpoint.has_had_time();
+        let stuck = lack.filter(|_| is_sure && self.timers.ran_out(TableTimer::Watch));
         match stuck.or(ignores_checks.then_some(Stuck::ChecksIgnored)) {
             Some(stuck) if may_blame => Blocker::Stuck(stuck),
             _ if has_member || path.departure.is_vetoed() => Blocker::Arrivals,

@@ -25,7 +25,7 @@ pub struct Misses {
     landed: usize,
     landed_since_hit: usize,
     score: usize,
-    needed: usize,
+    pub needed: usize,
 }
 
 impl Misses {
@@ -70,11 +70,6 @@ impl Misses {
     /// A peer that left the pool comes back with no connections, and may then take every canary.
     pub fn drop_companion(&mut self, peer: SocketAddr) {
         self.companions.remove(&Some(peer));
-    }
-
-    /// Whether canaries have stopped coming here, which need not mean that clients have.
-    pub fn are_no_chance(&self) -> bool {
-        self.landed_since_hit >= self.needed
     }
 
     pub fn are_proof(&self) -> bool {

@@ -33,6 +33,7 @@ use path::Path;
 pub use path::{Checked, Known, Role};
 pub use view::{PathView, PathsView};
 
+use crate::peer::Peer;
 use crate::phase::State;
 use crate::timers::{PathTimer, TableTimer, Timers};
 use crate::{Blocker, Memory, Policy, Pool, Timing};
@@ -86,7 +87,6 @@ impl Paths {
         };
         (paths.timers).start(TableTimer::Watch, policy.timeouts.watch);
         (paths.timers).start(TableTimer::Learning, policy.timeouts.watch * 4);
-        paths.retime(policy);
         if let_go.is_some() {
             paths.begin_departure();
             (paths.all_mut()).for_each(|path| path.departure.let_go = let_go);
@@ -172,12 +172,12 @@ impl Paths {
     /// Applies the rules that time or the member's state may have triggered.
     pub fn follow(&mut self, now: &PathInputs) {
         self.follow_member(now);
-        self.retime(now.policy);
+        self.retime(now);
         if self.is_leaving() {
             self.judge(now);
         }
         let blocker = self.blocker(now);
-        let is_under_way = matches!(blocker, Some(Blocker::Balancer | Blocker::Arrivals));
+        let is_under_way = blocker.is_some() && !self.is_at_rest(now);
         let is_waiting = blocker.map_or(matches!(now.state, State::Withdrawing { .. }), |one| {
             is_under_way || one == Blocker::Stuck(Stuck::ChecksIgnored)
         });
@@ -197,17 +197,33 @@ impl Paths {
             self.is_failing = !now.is_passing;
             self.forget_admission();
             self.rows.iter_mut().for_each(Path::begin_departure);
+            // A canary that the gate refused may come again, which would look like an admission.
+            self.canaries.order.take_if(|_| now.is_passing);
         }
         if now.is_passing {
             // While it fails it forgets nobody, or the gate would let that one in again.
             (self.rows).retain(|path| !path.timers.ran_out(PathTimer::Forget));
             self.all_mut().for_each(Path::follow_rise);
+            // A backup gets no canary, so its balancer's checks have to do.
+            let admits =
+                |path: &Path| path.rising.is_none() && self.is_balancer(path.known.source, now);
+            if !self.has_admitted() && self.checkers().any(admits) {
+                self.endpoint.rising = None;
+            }
         }
         if now.is_passing && !now.state.is_withdrawn() {
             self.endpoint.departure = Departure::default();
         } else if !self.is_leaving() {
             self.begin_departure();
         }
+        let standings = now.peers.all.values().filter_map(Peer::standing);
+        let ahead = standings.filter(|peer| peer.failing && peer.member < now.policy.member);
+        let wait: Duration = ahead.map(|_| self.timing.detection_time()).sum();
+        (self.timers).run_while(
+            TableTimer::HeadStart,
+            self.is_failing && !wait.is_zero(),
+            wait,
+        );
         let is_concerned = now.concern != Concern::None;
         let look = LOOK.min(now.policy.timeouts.watch);
         self.timers.run_while(TableTimer::Look, is_concerned, look);
@@ -229,7 +245,8 @@ impl Paths {
 
     /// The slowest checker counts. A stranger's checks can replace the default only once the agent
     /// has watched for long enough to have seen the real monitor too.
-    fn retime(&mut self, policy: &Policy) {
+    fn retime(&mut self, now: &PathInputs) {
+        let policy = now.policy;
         let trusted = self.rows.iter().filter(|path| path.is_trusted(policy));
         let of_trusted = trusted.filter_map(Path::interval).max();
         let of_anyone = self.rows.iter().filter_map(Path::interval).max();
@@ -244,11 +261,16 @@ impl Paths {
         }
         // A reload starts the balancer's count again, so an admission that canaries could show, and
         // do not, is given twice the time.
-        let has_canaries = self.canaries.work;
-        for path in self.all_mut() {
-            path.timing = monitor.timing(path.interval().or(measured));
-            path.timing.rise *= 1 + u32::from(has_canaries && path.is_endpoint());
+        let rises = 1 + u32::from(self.canaries.work);
+        for index in 0..self.rows.len() {
+            let mut timing = monitor.timing(self.rows[index].interval().or(measured));
+            if self.is_balancer(self.rows[index].known.source, now) {
+                timing.rise *= rises;
+            }
+            self.rows[index].timing = timing;
         }
+        self.endpoint.timing = self.timing;
+        self.endpoint.timing.rise *= rises;
         // Its first failed check may come a whole interval after its time has begun.
         self.endpoint.timing.fall += 1;
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::checks::LONGEST_GAP;
-use super::departure::Finding;
+use super::let_go::LONGEST_FALL;
 use super::path::in_millis;
 use super::pulse::Pulse;
 use super::{
@@ -23,12 +23,13 @@ const TRIAL_PAUSE: Duration = Duration::from_millis(250);
 
 impl Paths {
     pub fn observe(&mut self, evidence: &Evidence, now: &PathInputs) {
-        let progress = self.progress();
+        let (progress, is_checked) = (self.progress(), self.is_checked());
         match *evidence {
             Evidence::Check(check) => self.see_check(check, now),
             Evidence::Canaries(ref results) => self.see_canaries(results, now),
             Evidence::Connected(source) => self.update(source, now, |path| {
                 path.known.role = path.known.role.max(Role::Clients);
+                path.see_use(is_checked);
             }),
             Evidence::Accepted {
                 source,
@@ -36,7 +37,10 @@ impl Paths {
                 within,
             } => {
                 if let Some(source) = source {
-                    self.update(source, now, |path| path.see_accepted(count, within));
+                    self.update(source, now, |path| {
+                        path.see_use(is_checked);
+                        path.see_accepted(count, within);
+                    });
                 }
                 self.see_stranger(source, now);
             }
@@ -109,9 +113,7 @@ impl Paths {
     fn see_stranger(&mut self, source: Option<IpAddr>, now: &PathInputs) {
         let is_settled = now.state.let_go().is_some();
         let row = source.and_then(|source| self.position(source));
-        // Its TLS checks come before its clients, and canaries that are sent then would miss.
-        let only_checks = |path: &Path| is_settled && path.known.role == Role::Checker;
-        if row.is_some_and(|row| self.rows[row].has_monitor() || only_checks(&self.rows[row]))
+        if row.is_some_and(|row| self.rows[row].has_monitor())
             || source.is_some_and(|source| self.is_balancer(source, now))
         {
             return;
@@ -151,19 +153,19 @@ impl Paths {
         if now.is_passing {
             self.misses.reset();
         }
-        // One batch may miss the member by chance. That will do only where a check is failing.
-        let has_missed = results.here() == 0 && results.elsewhere().count() > 1;
+        // Where a check is failing, canaries are expected to stop, so half the misses will do.
         let is_expected = self.can_fail_a_check(now) && !self.timers.ran_out(TableTimer::Overdue);
-        let have_stopped =
-            self.misses.are_no_chance() || (is_expected && (has_missed || !self.canaries.work));
-        let finding = self.misses.are_proof().then_some(Finding::Missed);
-        let mut is_unsettled = is_closer && finding.is_none();
-        for path in self.all_mut() {
-            if have_stopped || path.departure.canaries != Some(Finding::Came) {
-                path.departure.canaries = finding;
-            } else {
-                is_unsettled |= has_missed && !gate_was_hit;
-            }
+        let misses = match (self.canaries.work, is_expected) {
+            (false, true) => usize::MAX,
+            _ => (results.landings.len() - results.lost()) << u8::from(is_expected),
+        };
+        let is_proof = self.misses.are_proof();
+        let mut is_unsettled = is_closer && !is_proof;
+        let has_missed = results.here() == 0 && results.elsewhere().count() > 1 && !gate_was_hit;
+        for Path { departure, .. } in self.all_mut() {
+            departure.misses_due = departure.misses_due.saturating_sub(misses);
+            departure.is_missed = is_proof && departure.misses_due == 0;
+            is_unsettled |= has_missed && departure.misses_due > 0;
         }
         if is_unsettled && !now.is_passing && now.concern != Concern::None {
             self.canaries.hurry();
@@ -189,7 +191,7 @@ impl Paths {
         } else {
             let departure = &mut path.departure;
             departure.contradict(now.policy.timeouts.canary_evidence);
-            departure.canaries = Some(Finding::Came);
+            departure.misses_due = self.misses.needed.max(1);
         }
     }
 
@@ -201,7 +203,7 @@ impl Paths {
         if !path.is_active() {
             path.known.monitor = None;
         }
-        path.see_use();
+        path.see_use(false);
         if was_stray {
             self.await_checks();
         }
@@ -219,13 +221,14 @@ impl Path {
                 // Rounded, and kept through jitter, since each change is stored.
                 let new = in_millis(period).saturating_add(25) / 50 * 50;
                 let old = self.known.monitor.map(|(_, old)| old);
-                let old = old.filter(|old| old.abs_diff(new) <= new / 10);
+                // A failing member may be checked faster for a while.
+                let is_failing = self.departure.has_failed() && self.monitor() == Some(checked);
+                let old =
+                    old.filter(|old| old.abs_diff(new) <= new / 10 || (is_failing && *old > new));
                 self.known.monitor = Some((checked, old.unwrap_or(new)));
             }
             // They were a client's after all.
-            None if matches!(self.monitor(), Some(Checked::ApiPortOverTls(1..))) => {
-                self.known.monitor = None;
-            }
+            None if self.checks_over_tls() => self.known.monitor = None,
             None => {}
         }
         if is_monitors || self.is_stray() {
@@ -243,6 +246,7 @@ impl Path {
         let is_counted = !balancer.checkers.is_empty() || balancer.monitor.fall.is_some();
         let departure = &mut self.departure;
         departure.see_failure();
+        departure.failed_checks = LONGEST_FALL.min(departure.failed_checks + 1);
         departure.says_down = is_believed && reported == Some(ServerState::Down);
         departure.counted =
             u32::from(is_believed && is_counted) * departure.counted.saturating_add(1);
@@ -273,7 +277,7 @@ impl Path {
         let (has_monitor, checks_agent) = (self.has_monitor(), self.checks_agent());
         let departure = &mut self.departure;
         let is_setback = if let Some(pulse) = &mut departure.pulse {
-            pulse.see_pass(age)
+            pulse.see_pass(age, series.period)
         } else {
             departure.pulse = Pulse::new(series, self.timing.interval).filter(|_| has_monitor);
             true
@@ -302,9 +306,16 @@ impl Path {
     }
 
     fn see_accepted(&mut self, count: u32, within: Duration) {
-        self.see_use();
-        if self.checks.on_api_port().is_some_and(|one| !one.is_tls()) && !self.checks_agent() {
-            return self.see_clients();
+        // A second monitor at this address may go unseen, but cannot outlast the longest fall.
+        let is_falling =
+            self.departure.let_go.is_none() && self.departure.failed_checks < LONGEST_FALL;
+        let is_no_check = if self.checks_agent() {
+            is_falling && !self.checks.has_api_port_monitor()
+        } else {
+            self.checks.on_api_port().is_some_and(|one| !one.is_tls())
+        };
+        if is_no_check {
+            return self.see_clients(count);
         }
         // A TLS check is one connection in each interval, and one poll may gather several.
         let cost = self.timing.interval * 3 / 4;
@@ -312,9 +323,10 @@ impl Path {
         self.see_connections(count.saturating_sub(earlier_checks), cost);
     }
 
-    /// With no monitor, only its connections show that a path is still there.
-    fn see_use(&mut self) {
-        if !self.has_monitor() {
+    /// With no monitor, only its connections show that a path is still there. Beside a checker, a
+    /// few of them do not make a path of an address that no canary came through.
+    fn see_use(&mut self, is_beside_checker: bool) {
+        if !self.has_monitor() && (self.is_endpoint() || !is_beside_checker) {
             self.timers.start(PathTimer::Active, LONGEST_GAP);
             self.renew();
         }
@@ -328,16 +340,21 @@ impl Path {
         if self.load > limit {
             // Drain one slot, so that the next check does not overflow it.
             self.load = limit.saturating_sub(cost);
-            self.see_clients();
+            self.see_clients(count);
         }
     }
 
-    fn see_clients(&mut self) {
+    fn see_clients(&mut self, count: u32) {
         self.known.role = self.known.role.max(Role::Clients);
         let departure = &mut self.departure;
         if !departure.timers.ran_out(PathTimer::Doubt) {
+            // Where they come one by one, a short pause is likely to be chance.
+            let are_sparse = count < 3 && departure.timers.ran_out(PathTimer::Clients);
+            let intervals = if are_sparse { 8 } else { 1 };
+            let quiet =
+                (self.timing.interval * intervals).clamp(CLIENT_PAUSE * 4, CLIENT_PAUSE * 12);
             departure.timers.start(PathTimer::Clients, CLIENT_PAUSE);
-            departure.contradict(self.timing.interval.max(CLIENT_PAUSE * 4));
+            departure.contradict(self.timing.interval.max(quiet));
         }
     }
 

@@ -141,6 +141,10 @@ impl Path {
         self.monitor().is_some_and(|one| one != Checked::Agent)
     }
 
+    pub fn checks_over_tls(&self) -> bool {
+        matches!(self.monitor(), Some(Checked::ApiPortOverTls(1..)))
+    }
+
     pub fn is_active(&self) -> bool {
         self.timers.is_running(PathTimer::Active)
     }

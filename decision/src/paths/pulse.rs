@@ -21,7 +21,11 @@ const SETBACKS: u32 = 4;
 /// A *beat* is an expected check. Beat 0 is the one after the last that passed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pulse {
+    /// The time from a check that passed to beat 0, and that between the later beats.
+    interval: Duration,
     period: Duration,
+    /// The faster pace that the last check to pass suggested.
+    other_pace: Option<Duration>,
     lag: Duration,
     /// The time since the last check that passed.
     since: Duration,
@@ -39,7 +43,9 @@ impl Pulse {
         let period = series.period.unwrap_or(stored);
         let is_seen_late = matches!(series.kind, CheckKind::Tls { .. });
         Some(Self {
+            interval: period,
             period,
+            other_pace: None,
             lag: TLS_LAG.min(period / 4) * u32::from(is_seen_late),
             since: series.since_last()?,
             begun_at: series.since_last()?,
@@ -55,7 +61,8 @@ impl Pulse {
 
     /// The first beat whose window has not ended by `time`.
     fn beat_at(&self, time: Duration) -> u32 {
-        let beats = time.saturating_sub(self.reach()).as_nanos() / self.period.as_nanos().max(1);
+        let time = (time + self.period).saturating_sub(self.interval + self.reach());
+        let beats = time.as_nanos() / self.period.as_nanos().max(1);
         beats.try_into().unwrap_or(u32::MAX - 1)
     }
 
@@ -78,11 +85,7 @@ impl Pulse {
     /// Windows have had several chances, and the balancer has kept the member or taken it back.
     pub fn has_failed(&self) -> bool {
         self.setbacks >= SETBACKS + self.widenings
-            || (self.meets_retries() && self.since > self.period + RETRY * 9)
-    }
-
-    pub fn has_had_setback(&self) -> bool {
-        self.setbacks > 0
+            || (self.meets_retries() && self.since > self.interval + RETRY * 9)
     }
 
     /// Where retries meet windows, one in four of those that a client can meet is left open, so none
@@ -95,7 +98,7 @@ impl Pulse {
     /// Whether the gate is closed, and the time until that may change.
     pub fn window(&self) -> (bool, Duration) {
         let beat = self.beat_at(self.since);
-        let time = self.period * (beat + 1);
+        let time = self.interval + self.period * beat;
         let start = time.saturating_sub(self.reach() + self.lag);
         let is_within = self.since >= start;
         let next = if is_within {
@@ -107,12 +110,21 @@ impl Pulse {
         (is_closed, next.saturating_sub(self.since))
     }
 
+    /// The gate is not pulsing.
+    pub fn rest(&mut self) {
+        self.begun_at = self.since;
+    }
+
     pub fn see_refusal(&mut self) {
         self.has_refused = true;
     }
 
     /// A check passed `age` ago. Says whether the balancer's count of failures begins again.
-    pub fn see_pass(&mut self, age: Duration) -> bool {
+    pub fn see_pass(&mut self, age: Duration, measured: Option<Duration>) -> bool {
+        if let Some(period) = measured.filter(|_| !self.has_refused && self.period == self.interval)
+        {
+            (self.interval, self.period) = (period, period);
+        }
         let time = self.since.saturating_sub(age);
         let is_near = self.offset(time) <= (self.period / 8).max(self.reach() * 2).max(self.lag);
         let nearest = self.beat_at(time.saturating_sub(self.period / 4));
@@ -122,12 +134,27 @@ impl Pulse {
         // On a busy host the check or the gate can be late by any amount. Where retries meet
         // windows, wider ones are risked only for what is plainly jitter.
         let is_jitter = is_near && self.offset(time) > self.reach();
-        if is_jitter || (self.has_refused && !self.meets_retries()) {
+        let pace = self.pace_of(time).filter(|_| self.has_refused);
+        // After three failed checks, another pace is that for a member that is down. Before, it
+        // must show twice, since a late check or a reload looks the same.
+        let is_down = pace.is_some() && time > self.interval * 3;
+        let is_repeated = std::mem::replace(&mut self.other_pace, pace) == pace;
+        if let Some(pace) = pace.filter(|_| is_down || is_repeated) {
+            (self.period, self.widenings) = (pace, 0);
+        } else if is_jitter || (self.has_refused && !self.meets_retries()) {
             self.widenings = WIDENINGS.min(self.widenings + 1);
         }
         self.setbacks += u32::from(self.has_refused);
         (self.since, self.begun_at, self.has_refused) = (age, Duration::ZERO, false);
-        true
+        !is_down
+    }
+
+    /// The faster pace that a check at `time` shows. HAProxy's `fastinter` and `downinter` are
+    /// usually a half, a third or a quarter of its interval.
+    fn pace_of(&self, time: Duration) -> Option<Duration> {
+        let paces = (2..=4).map(|parts| self.interval / parts);
+        let mut paces = paces.filter(|pace| (RETRY / 4..self.period).contains(pace));
+        paces.find(|pace| pace.abs_diff(self.offset(time)) <= REACH.min(*pace / 6).max(self.lag))
     }
 
     pub fn advance(&mut self, elapsed: Duration) {

@@ -42,6 +42,8 @@ pub struct PathView {
     pub means: Means,
     pub retry: Option<Retry>,
     pub let_go: Option<LetGo>,
+    /// Its connections no longer count, though it may be a balancer that ignores its checks.
+    pub is_in_doubt: bool,
 }
 
 impl PathsView {
@@ -115,6 +117,7 @@ impl Paths {
             },
             retry: path.known.retry,
             let_go: path.departure.let_go,
+            is_in_doubt: path.departure.timers.ran_out(PathTimer::Doubt),
         }
     }
 }

@@ -381,3 +381,58 @@ fn a_stop_with_no_retries_loses_less_than_with_no_agent() {
         }
     }
 }
+
+#[test]
+fn pulses_follow_fastinter_and_downinter() {
+    for (changing, down) in [(Some(2500), None), (None, Some(2500)), (Some(1250), None)] {
+        let mut balancer = without_redispatch(3);
+        balancer.is_reachable = false;
+        balancer.monitor = Monitor {
+            interval: 5000,
+            changing,
+            down,
+            ..Monitor::default()
+        };
+        assert_served(&gated(&[balancer], &[DRAIN]), drains(1));
+    }
+}
+
+fn ovn() -> Balancer {
+    Balancer {
+        place: Place::Appliance,
+        algorithm: Algorithm::Random,
+        forwarding: Forwarding::Passthrough,
+        ..haproxy(Check::Tcp)
+    }
+}
+
+#[test]
+fn the_address_that_ovn_gives_to_a_returning_canary_is_no_path() {
+    assert_served(&gated(&[ovn()], &[DRAIN]), |trial| {
+        drains(1)(trial) && trial.with.record.longest_hold < 5000
+    });
+}
+
+#[test]
+fn a_steady_tls_client_of_one_member_neither_keeps_it_nor_is_refused_for_a_cordon() {
+    // A prober whose check is one small request is such a client.
+    let client = Balancer {
+        is_endpoint: false,
+        omits: vec![1, 2].into(),
+        clients: Clients::default(),
+        ..haproxy(Check::Tls)
+    };
+    assert_served(&gated(&[ovn(), client], &[(0, Cordon(0))]), |trial| {
+        trial.with.pool() == [1, 2] && trial.with.pool_of(Path::Balancer(1)).has(0)
+    });
+}
+
+#[test]
+fn backups_count_soon_after_their_agents_have_started() {
+    let balancer = Balancer {
+        backups: vec![1, 2].into(),
+        ..haproxy(Check::SidePort)
+    };
+    let mut cluster = Cluster::new(world(&[balancer], &[]));
+    cluster.run_until(10, Cluster::agents_count_on_everyone);
+}

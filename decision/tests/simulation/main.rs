@@ -8,6 +8,7 @@ mod handoff;
 mod histories;
 mod joining;
 mod letting_go;
+mod mended;
 mod observations;
 mod pool;
 mod quorum;

@@ -64,6 +64,7 @@ mod tests {
                 means: Means::Gate,
                 retry: None,
                 let_go: None,
+                is_in_doubt: false,
             });
             let owners = json!([{"apiVersion": "v1", "kind": owner, "name": "a", "uid": "1"}]);
             let pod =

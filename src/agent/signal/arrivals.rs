@@ -21,6 +21,8 @@ use crate::service::Topic;
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 /// A cordoned member may stay withdrawn for days.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the sources that still have a connection are reported.
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn run(parts: &Parts) {
     loop {
@@ -54,7 +56,7 @@ async fn watch(parts: &Parts) -> io::Result<()> {
         address: parts.local.address().await,
         endings: Endings::subscribe()?,
         known: None,
-        listed: Vec::new(),
+        listed: (Vec::new(), Instant::now()),
         last_poll: Instant::now(),
     };
     loop {
@@ -92,8 +94,8 @@ struct ArrivalWatcher {
     endings: Endings,
     /// Those that were seen open, and have not ended. The first poll only fills it.
     known: Option<HashSet<Cookie>>,
-    /// The sources whose open connections have been reported.
-    listed: Vec<IpNet>,
+    /// The sources whose open connections have been reported, and when.
+    listed: (Vec<IpNet>, Instant),
     last_poll: Instant,
 }
 
@@ -116,7 +118,8 @@ impl ArrivalWatcher {
                 && now.peer_agents().all(|agent| agent.ip() != *source)
         };
         let ranges = listed.clone().unwrap_or_default();
-        let is_news = |source: &IpAddr| is_in(&ranges, *source) && !is_in(&self.listed, *source);
+        let is_due = self.listed.0 != ranges || self.listed.1.elapsed() >= REPORT_INTERVAL;
+        let is_news = |source: &IpAddr| is_due && is_in(&ranges, *source);
         let connected = open
             .iter()
             .map(Socket::remote)
@@ -146,7 +149,9 @@ impl ArrivalWatcher {
             within,
         };
         found.extend(counts.into_iter().take(CHECKERS).map(accepted));
-        self.listed = ranges;
+        if is_due {
+            self.listed = (ranges, Instant::now());
+        }
 
         let balancers = Sources::of_balancer(&now.paths, &self.config.checker_ranges());
         // What was missed may have been a new connection, and waiting is the safe mistake.

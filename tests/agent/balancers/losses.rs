@@ -107,6 +107,18 @@ fn a_cordon_costs_nothing_under_source_hashing_that_no_canary_can_reach() {
 }
 
 #[test]
+fn a_drain_costs_nothing_where_a_failing_member_is_checked_faster() {
+    lab::isolated(|| {
+        let backend = "default-server check inter 3s fastinter 1500ms downinter 1500ms";
+        let scene = Scene::start(&["--gate"], backend).settled();
+        let requests = scene.requests(60);
+        (scene.agents[0].cli(&["drain", "--wait", "--timeout=60s"])).ok();
+        assert!(!scene.has("cp1"));
+        requests.assert_none_failed();
+    });
+}
+
+#[test]
 fn a_new_member_stays_out_while_it_answers_403() {
     lab::isolated(|| {
         let lab = StandIns::start(3);

@@ -123,7 +123,8 @@ impl Agent {
         let rows = now.paths.rows.iter().map(|row| {
             let (source, role, means) = (row.source, row.role, row.means);
             let facts = [
-                row.monitor.map(|(what, every)| format!(" {what:?}/{every:?}")),
+                row.monitor
+                    .map(|(what, every)| format!(" {what:?}/{every:?}")),
                 row.retry.map(|retry| format!(" {retry:?}")),
                 row.let_go.map(|how| format!(" {how:?}")),
             ];

@@ -103,11 +103,14 @@ impl Agent {
         if let Some(ended) = polls.probed.take() {
             polls.next_probe = ended + millis(self.snapshot.orders.polls.interval);
         }
-        if polls.next_probe > now {
+        let answer = probe(&member.apiserver);
+        // An apiserver that wakes answers the probe that has been waiting.
+        let has_woken = polls.probe_hangs && answer != Probe::NoAnswer;
+        if polls.next_probe > now && !has_woken {
             return polls.next_probe;
         }
-        let (probe, took) = match probe(&member.apiserver) {
-            _ if std::mem::take(&mut polls.probe_hangs) => (Probe::NoAnswer, PROBE_TIMEOUT),
+        let (probe, took) = match answer {
+            _ if std::mem::take(&mut polls.probe_hangs) && !has_woken => (answer, PROBE_TIMEOUT),
             Probe::NoAnswer => {
                 (polls.probe_hangs, polls.next_probe) = (true, now + PROBE_TIMEOUT);
                 return polls.next_probe;

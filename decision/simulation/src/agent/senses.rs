@@ -32,6 +32,8 @@ const LINGER: Time = 100;
 const MOST_OPEN: usize = 256;
 /// A trial waits for the retransmission of a SYN that it dropped.
 const TRIAL: Time = 1020;
+/// The open connections are reported this often.
+const LOOK: Time = 10_000;
 const LARGEST_CHECK: u64 = 4 << 10;
 
 /// What came to the API port.
@@ -69,8 +71,11 @@ pub struct Senses {
     gate_poll: Option<Time>,
     arrivals: Vec<IpAddr>,
     arrivals_poll: Option<Time>,
+    /// The time from the poll before until that one.
+    arrivals_within: Time,
     /// The sources whose open connections have been looked at.
     watched: Vec<IpNet>,
+    next_look: Time,
     trial: Option<(Time, IpAddr, Option<Retry>)>,
     endings: Vec<(IpAddr, u64)>,
     endings_poll: Option<Time>,
@@ -153,6 +158,9 @@ impl Agent {
         let is_watching =
             self.snapshot.paths.arrival_sources.is_some() && member_at(source).is_none();
         if is_watching && matches!(packet, Packet::Short { .. } | Packet::Lasting) {
+            if self.senses.arrivals.is_empty() {
+                self.senses.arrivals_within = self.arrivals_interval();
+            }
             self.senses.arrivals.push(source);
             self.senses.arrivals_poll =
                 (self.senses.arrivals_poll).or(next(self.arrivals_interval()));
@@ -203,7 +211,7 @@ impl Agent {
         if is_due(&mut self.senses.arrivals_poll) {
             let (arrivals, within) = (
                 std::mem::take(&mut self.senses.arrivals),
-                duration(self.arrivals_interval()),
+                duration(self.senses.arrivals_within),
             );
             if let Some(quiet) = cluster.world.agents.and_then(|all| all.quiet_time) {
                 self.weigh(
@@ -253,7 +261,7 @@ impl Agent {
         self.next_sense()
     }
 
-    /// Reports the open connections of each source that is newly watched.
+    /// Reports the open connections of each source that is watched.
     fn look_at_sockets(&mut self, cluster: &Cluster) {
         let wanted = self
             .snapshot
@@ -261,19 +269,21 @@ impl Agent {
             .arrival_sources
             .as_deref()
             .unwrap_or_default();
-        if wanted == self.senses.watched {
+        if wanted == self.senses.watched && cluster.now < self.senses.next_look {
             return;
         }
-        let before = std::mem::replace(&mut self.senses.watched, wanted.into());
-        let has =
-            |ranges: &[IpNet], source: &IpAddr| ranges.iter().any(|range| range.contains(source));
+        (self.senses.watched, self.senses.next_look) = (wanted.into(), cluster.now + LOOK);
+        let is_watched = |source: &IpAddr| {
+            self.senses
+                .watched
+                .iter()
+                .any(|range| range.contains(source))
+        };
         let sources = cluster
             .sockets(self.member)
             .map(|(.., connection)| connection.source);
-        let new = sources.filter(|one| {
-            has(&self.senses.watched, one) && !has(&before, one) && member_at(*one).is_none()
-        });
-        for (source, _) in tally(new) {
+        for (source, _) in tally(sources.filter(|one| is_watched(one) && member_at(*one).is_none()))
+        {
             self.weigh(cluster.now, Evidence::Connected(source));
         }
     }

@@ -213,9 +213,11 @@ fn false_claim(cluster: &Cluster, member: usize, path: Path, grip: Grip) -> Opti
     match grip {
         Grip::Unbroken => Some(FaultKind::DrainedInPool),
         Grip::Released => {
-            let is_own = balancer.is_some_and(|one| left_out::is_own_host(one, member));
+            let is_hidden = balancer.is_some_and(|one| {
+                left_out::is_own_host(one, member) || left_out::hides_its_fall(cluster, one)
+            });
             let has_client = cluster.sockets(member).any(|(_, one, _)| one.path == path);
-            (has_client && !is_own).then_some(FaultKind::DrainedWithClient)
+            (has_client && !is_hidden).then_some(FaultKind::DrainedWithClient)
         }
         Grip::Regained(since, clients) => {
             let is_plain = balancer.is_none_or(|one| {

@@ -4,18 +4,18 @@
 //! Two things are not drawn at all:
 //! - A member with weight 0. It is checked and gets no canary, just as a backup does, and a drain
 //!   must count on the backup.
-//! - An apiserver with no shutdown delay, or no grace period for watches. Any restart of it costs
-//!   clients, and `install` sets both.
+//! - An apiserver with no shutdown delay, on a member that may not leave the Service by a write.
+//!   Any restart of it costs Pods.
 
-use drainward_decision::{HoldKind, Phase};
+use drainward_decision::{HoldKind, Phase, Probe};
 
 use crate::balancer::RunningBalancer;
 use crate::member::Member;
 use crate::network::Host;
 use crate::{Algorithm, Balancer, Check, Cluster, Forwarding, Members, Path, Place, Time, World};
 
-/// How long HAProxy goes on trying a member that refuses it.
-const RETRIES: Time = 3000;
+/// How long HAProxy goes on trying a member that does not answer.
+const RETRIES: Time = 15_000;
 
 /// Whether canaries can show that it has a member.
 pub fn meets_canaries(spec: &Balancer) -> bool {
@@ -24,7 +24,7 @@ pub fn meets_canaries(spec: &Balancer) -> bool {
 }
 
 /// Whether the gate refuses its clients, and no trial shows that they go elsewhere.
-fn is_pulsed(cluster: &Cluster, spec: &Balancer) -> bool {
+pub fn is_pulsed(cluster: &Cluster, spec: &Balancer) -> bool {
     let listed = Members::first(cluster.members.len()).less(spec.omits);
     let has_choice = match listed.less(spec.backups).len() {
         0 => spec.uses_all_backups,
@@ -44,8 +44,6 @@ fn is_starting(member: &Member) -> bool {
     !member.apiserver.serves()
 }
 
-// Beyond any agent.
-
 /// A balancer that shows no check and meets no canary looks like clients that dial a member
 /// directly, and a drain must not wait for those. Two signs give one away: `--node-proxies`, and an
 /// endpoint that nothing else accounts for.
@@ -53,10 +51,25 @@ pub fn is_hidden(cluster: &Cluster, spec: &Balancer) -> bool {
     let is_named =
         World::shares_address(spec) && cluster.world.agents.is_some_and(|all| all.node_proxies);
     let shows = |spec: &Balancer| cluster.world.shows_checks(spec) || meets_canaries(spec);
-    let is_missed = spec.is_endpoint && !cluster.balancers.iter().any(|one| shows(&one.spec));
+    // Beside an address that answers, one that does not looks like a dead one.
+    let accounts = |other: &Balancer| {
+        shows(other) || (other.is_endpoint && other.is_reachable && !spec.is_reachable)
+    };
+    let is_missed = spec.is_endpoint && !cluster.balancers.iter().any(|one| accounts(&one.spec));
     // Members dial each other too.
     let is_missed = is_missed && spec.place != Place::Members;
-    is_spared(cluster, spec) || !(shows(spec) || is_named || is_missed)
+    is_spared(cluster, spec)
+        || belies_the_flag(cluster, spec)
+        || !(shows(spec) || is_named || is_missed)
+}
+
+/// `--node-proxies` says that a Node's proxy goes on to another member when it is refused. Nothing
+/// can test that of one which makes no check, without the loss that the test would show.
+fn belies_the_flag(cluster: &Cluster, spec: &Balancer) -> bool {
+    World::shares_address(spec)
+        && cluster.world.agents.is_some_and(|all| all.node_proxies)
+        && spec.check == Check::None
+        && !spec.moves_on()
 }
 
 /// A monitor's first three checks look like a person's requests. Over TLS it takes twice as many.
@@ -78,16 +91,37 @@ pub fn cannot_leave_service(cluster: &Cluster) -> bool {
     !cluster.world.service.has_policy
 }
 
-/// Where no member sees how the endpoint's clients come, Pods look like them.
+/// Where no member sees how the endpoint's clients come, any others look like them.
 fn is_unexplained(cluster: &Cluster, member: usize) -> bool {
     let explains = |one: &RunningBalancer| {
         let shows_itself = one.spec.is_proxy() || one.pool.len() > 1;
-        cluster.world.shows_checks(&one.spec) || (meets_canaries(&one.spec) && shows_itself)
+        let is_seen = one
+            .reachable()
+            .iter()
+            .any(|one| !cluster.members[one].is_off());
+        is_seen
+            && (cluster.world.shows_checks(&one.spec)
+                || (meets_canaries(&one.spec) && shows_itself))
     };
-    cluster.world.service.pods.exist()
+    let mut balancers = cluster.balancers_of(member).peekable();
+    (cluster.world.service.pods.exist() || balancers.peek().is_some())
+        && !balancers.any(|one| one.spec.is_endpoint)
         && cluster.balancers.iter().any(|one| one.spec.is_endpoint)
         && !cluster.balancers.iter().any(explains)
-        && cluster.balancers_of(member).next().is_none()
+}
+
+/// A proxy with no visible check has connections to a member, and opens none. It may have dropped
+/// the member or moved, or under least connections the member may only be its fullest.
+fn lingers(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool {
+    let spec = &balancer.spec;
+    let is_old = |path, source| {
+        matches!(path, Path::Balancer(index) if std::ptr::eq(&raw const cluster.balancers[index], balancer))
+            && (source != balancer.source || spec.backups.has(member))
+    };
+    let mut sockets = cluster.sockets(member);
+    spec.is_proxy()
+        && !cluster.world.shows_checks(spec)
+        && sockets.any(|(_, session, one)| is_old(session.path, one.source))
 }
 
 /// A balancer that keeps its clients' addresses, and that no canary meets, looks like a prober. And
@@ -97,14 +131,18 @@ fn hides_its_members(spec: &Balancer) -> bool {
 }
 
 /// A fall above the usual 3 looks like that fall, unless the balancer says its state, or canaries
-/// or a proxy's clients keep coming in turn.
-fn hides_its_fall(spec: &Balancer) -> bool {
+/// or a proxy's clients keep coming in turn. So does a reload, which starts the count again.
+pub fn hides_its_fall(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let spec = &balancer.spec;
     let takes_turns = matches!(spec.algorithm, Algorithm::RoundRobin | Algorithm::Random);
     let shows_clients =
         spec.is_proxy() && spec.place != Place::Members && spec.clients.gap <= Some(250);
     let keeps_coming =
         takes_turns && spec.backups.is_empty() && (meets_canaries(spec) || shows_clients);
-    let is_slow = spec.monitor.fall > 3 || spec.check == Check::SidePortAnyStatus;
+    let is_reloaded = balancer
+        .reloaded_amid_fall
+        .is_some_and(|at| cluster.now < at + spec.monitor.interval * 3);
+    let is_slow = spec.monitor.fall > 3 || is_reloaded || spec.check == Check::SidePortAnyStatus;
     is_slow && spec.check != Check::SidePortWithState && !keeps_coming
 }
 
@@ -154,9 +192,10 @@ fn is_severed_unseen(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
 fn forgets_a_drain(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     let is_closed = |one: usize| {
         let member = &cluster.members[one];
-        let is_refused = member.gate.refuses(balancer.source, cluster.now);
+        let refuses = |one: &&Member| one.gate.refuses(balancer.source, cluster.now);
+        let (is_refused, closed) = (refuses(&member), running(cluster).filter(refuses));
         let is_restarting = is_starting(member) && member.apiserver.exits > 0;
-        is_restarting || (is_refused && !balancer.spec.moves_on())
+        is_restarting || (is_refused && (!balancer.spec.moves_on() || closed.count() > 1))
     };
     let monitor = balancer.spec.monitor;
     let taken_back_by = (balancer.last_failover + monitor.interval)
@@ -164,20 +203,29 @@ fn forgets_a_drain(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     cluster.now <= taken_back_by && balancer.pool.iter().any(is_closed)
 }
 
-/// An agent hears of its apiserver one probe late. A check of the API port hears of a crash at
-/// once, and a client finds a ready apiserver at once, while the gate is still closed.
+/// An agent hears of its apiserver one probe late. A check of the API port finds at once that it has
+/// closed or opened, and a client finds a serving apiserver at once, while the gate is still closed.
 fn lags(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
-    let is_closed_late = |one: usize| {
-        let member = &cluster.members[one];
-        let server = balancer.servers[one];
-        (server.is_up || cluster.now < server.went_down + RETRIES)
-            && member.apiserver.is_ready()
+    let is_late = |one: usize| {
+        let (member, server) = (&cluster.members[one], balancer.servers[one]);
+        let Some(says) = cluster.snapshot(one) else {
+            return false;
+        };
+        let seems_closed = says.last_probe == Some(Probe::Refused);
+        let seems_broken = seems_closed || says.last_probe == Some(Probe::Forbidden);
+        let is_closed_late = (server.is_up || cluster.now < server.went_down + RETRIES)
             && member.gate.refuses(balancer.source, cluster.now)
-            && cluster.snapshot(one).is_some_and(|says| !says.ready)
+            && member.apiserver.serves()
+            && (seems_broken || (member.apiserver.is_ready() && !says.ready));
+        let is_alone = balancer.usable().less(Members::only(one)).is_empty();
+        let answers_late = if member.apiserver.listens() {
+            seems_closed && is_alone
+        } else {
+            says.passing || member.apiserver.has_crashed
+        };
+        is_closed_late || (answers_late && balancer.spec.check.asks_the_agent())
     };
-    let has_crash = running(cluster).any(|one| one.apiserver.has_crashed);
-    (balancer.spec.check.asks_the_agent() && has_crash)
-        || balancer.listed.iter().any(is_closed_late)
+    balancer.listed.iter().any(is_late)
 }
 
 /// A monitor that takes any answer of the agent for a pass admits a member whose port is closed.
@@ -192,6 +240,20 @@ fn is_misread(cluster: &Cluster) -> bool {
         cluster.members[one].apiserver.readyz_fails
             && says.is_some_and(|says| says.phase == Phase::Starting)
     })
+}
+
+/// A new agent has seen too few checks to know that its member is a balancer's only one, and while
+/// no apiserver serves it cannot find its peers. So it must not be admitted while it answers 403.
+fn is_first(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let is_new = |one| {
+        cluster
+            .snapshot(one)
+            .is_some_and(|says| says.phase == Phase::Starting)
+    };
+    let serves = |one: usize| cluster.members[one].apiserver.serves();
+    balancer.spec.check.asks_the_agent()
+        && !balancer.reachable().iter().any(serves)
+        && balancer.listed.iter().any(is_new)
 }
 
 /// A new apiserver that answers 403 looks like a serving one whose agent's credential has expired.
@@ -212,36 +274,28 @@ fn has_silent_peer(cluster: &Cluster) -> bool {
     running(cluster).any(|one| one.is_cut_off)
 }
 
-// Limits of this design. Another agent could do better.
-
-/// The member leaves the Service only at SIGTERM, and a Node is not refused before that. So the
-/// apiserver restarts while the Node's proxy still has it.
+/// Whether it can be refused only once Pods have stopped coming from its Node.
 fn awaits_service(spec: &Balancer) -> bool {
     World::shares_address(spec) && !spec.check.asks_the_agent()
 }
 
-/// Pulses follow one monitor with one pace. Where retries fall on its checks, they leave every
-/// fourth window open, which suits only the usual fall, rise and retries.
+/// With no right to leave the Service by a write, only SIGTERM stops the Pods. So the apiserver
+/// restarts while their Node's proxy still has it.
+fn outlasts_restart(cluster: &Cluster, spec: &Balancer) -> bool {
+    awaits_service(spec) && cluster.world.service.leave().is_none()
+}
+
+/// A client that comes with one of these checks tries again with a later one, so a gate that fails
+/// more checks in a row than the client has tries loses it. Which checks may pass depends on the
+/// fall and the rise, and those cannot be seen.
 fn outpaces_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
     let monitor = spec.monitor;
     let has_few_pauses = matches!(spec.forwarding, Forwarding::Haproxy { retries, redispatch }
         if retries < 3 || (redispatch && spec.algorithm == Algorithm::SourceHash));
-    let meets_retries =
-        monitor.interval <= 1000 && (monitor.fall > 3 || monitor.rise == 1 || has_few_pauses);
-    let shares_source =
-        |other: &&RunningBalancer| World::shares_address(spec) && other.spec.place == spec.place;
-    let is_irregular = monitor.changing.or(monitor.down).is_some()
-        || cluster.balancers.iter().filter(shares_source).count() > 1;
-    is_pulsed(cluster, spec) && (meets_retries || is_irregular)
-}
-
-/// The side port passes only once /readyz does. A check of the API port admits a starting
-/// apiserver sooner, which pays if no other serves.
-fn admits_late(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
-    let serves = |one: usize| cluster.members[one].apiserver.is_ready() && !cluster.is_marked(one);
-    balancer.spec.check.asks_the_agent()
-        && running(cluster).any(is_starting)
-        && !balancer.reachable().iter().any(serves)
+    let paces = [monitor.changing, monitor.down].into_iter().flatten();
+    is_pulsed(cluster, spec)
+        && paces.fold(monitor.interval, Time::min) <= 1000
+        && (monitor.fall > 3 || monitor.rise == 1 || has_few_pauses)
 }
 
 // What each judgement leaves out.
@@ -252,14 +306,18 @@ fn defeats_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
 
 /// Whether a sick member may shed this path's clients too soon. Pods look like the clients of a
 /// balancer that keeps their addresses, and it must shed those.
-pub fn shedding(cluster: &Cluster, path: Path) -> bool {
+pub fn shedding(cluster: &Cluster, member: usize, path: Path) -> bool {
     let Path::Balancer(index) = path else {
         return true;
     };
-    let spec = &cluster.balancers[index].spec;
-    // One with no checks never drops a member, and goes on to the next when it is refused.
-    let is_turned_away = spec.check == Check::None && spec.moves_on() && cluster.world.has_gate();
-    is_hidden(cluster, spec) || hides_its_fall(spec) || is_turned_away
+    let balancer = &cluster.balancers[index];
+    // They do not come back through a proxy that is refused, and goes on to the next member.
+    let is_refused = cluster.members[member]
+        .gate
+        .refuses(balancer.source, cluster.now);
+    is_hidden(cluster, &balancer.spec)
+        || hides_its_fall(cluster, balancer)
+        || (is_refused && balancer.spec.moves_on())
 }
 
 /// Whether nothing can be demanded of this drain's end.
@@ -267,10 +325,12 @@ pub fn drain(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
     // An apiserver that does not work cannot move its clients, and the hook must not keep it.
     let own = &cluster.members[member].apiserver;
     let is_hook = matches!(kind, HoldKind::Prestop { .. });
-    let is_beyond = |RunningBalancer { spec, .. }: &RunningBalancer| {
+    let is_beyond = |balancer: &RunningBalancer| {
+        let spec = &balancer.spec;
         is_hidden(cluster, spec)
+            || lingers(cluster, balancer, member)
             || hides_its_members(spec)
-            || (is_hook && awaits_service(spec))
+            || (is_hook && outlasts_restart(cluster, spec))
             || outpaces_pulses(cluster, spec)
     };
     own.hangs
@@ -278,6 +338,10 @@ pub fn drain(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
         || has_dead_agent(cluster)
         || has_silent_peer(cluster)
         || is_unexplained(cluster, member)
+        || cluster
+            .balancers
+            .iter()
+            .any(|one| one.severed.has(member) && is_severed_unseen(cluster, one))
         || cluster.balancers_of(member).any(is_beyond)
 }
 
@@ -286,10 +350,10 @@ pub fn stop(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
     let powers_off = matches!(kind, HoldKind::Guard | HoldKind::Stop);
     let costs = |balancer: &RunningBalancer| {
         let spec = &balancer.spec;
-        (awaits_service(spec) && !spec.moves_on())
+        (outlasts_restart(cluster, spec) && !spec.moves_on())
             || defeats_pulses(cluster, spec)
             || bounces(cluster, balancer, member)
-            || hides_its_fall(spec)
+            || hides_its_fall(cluster, balancer)
             || (powers_off && is_own_host(balancer, member))
     };
     cluster.balancers_of(member).any(costs)
@@ -304,8 +368,9 @@ pub fn loss(cluster: &Cluster, path: Path) -> bool {
         let spec = &balancer.spec;
         // The handoff restarts the apiserver under a balancer that still has it.
         let keeps_member = is_hidden(cluster, spec)
-            || hides_its_fall(spec)
-            || (awaits_service(spec) && !spec.moves_on());
+            || is_new(cluster, balancer)
+            || hides_its_fall(cluster, balancer)
+            || (outlasts_restart(cluster, spec) && !spec.moves_on());
         let hands_off = |one: &Member| one.stop.is_some() || (one.has_command && is_starting(one));
         // A stop was asked for, so the gate closes although it costs clients. It may not follow.
         let is_asked = |one: &Member| one.stop.is_some() || one.has_command;
@@ -319,12 +384,13 @@ pub fn loss(cluster: &Cluster, path: Path) -> bool {
             || (defeats_pulses(cluster, spec) && running(cluster).any(is_asked))
             || balancer.listed.iter().any(is_bounced)
             || hides_its_members(spec)
+            || belies_the_flag(cluster, spec)
             || is_severed_unseen(cluster, balancer)
             || forgets_a_drain(cluster, balancer)
             || lags(cluster, balancer)
             || admits_a_closed_port(cluster, spec)
-            || admits_late(cluster, balancer)
             || is_misread(cluster)
+            || is_first(cluster, balancer)
     };
     has_dead_agent(cluster)
         || (has_silent_peer(cluster) && running(cluster).any(must_stop))

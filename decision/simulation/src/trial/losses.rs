@@ -92,7 +92,7 @@ impl Losses {
             Event::ResetRequest(member) => faults.add(FaultKind::ResetRequest, now, || {
                 format!("cp{member} reset a request in flight")
             }),
-            Event::ShedInPool(member, path) if !left_out::shedding(cluster, path) => {
+            Event::ShedInPool(member, path) if !left_out::shedding(cluster, member, path) => {
                 faults.add(FaultKind::ShedInPool, now, || {
                     format!("cp{member} shed the clients of {path:?}")
                 });
@@ -135,6 +135,7 @@ impl Losses {
                 }
             }
             (Crash(member) | PowerOff(member) | Hang(member, true), _) => {
+                self.excuse_retries(cluster, member);
                 self.failures.push((member, now, now + TO_NOTICE));
             }
             // A monitor that asks the apiserver's own /readyz takes this for a failure.
@@ -147,12 +148,31 @@ impl Losses {
                 self.failures
                     .push((member.unwrap_or(usize::MAX), now, now + TO_NOTICE));
             }
+            // It takes back a member that has no power, as if that had just failed.
+            (Action::FailOver, _) => {
+                let dead = (0..cluster.members.len()).filter(|one| cluster.members[*one].is_off());
+                (self.failures)
+                    .extend(dead.map(|member| (member, now, now + cluster.world.fall_time())));
+            }
             (Sever(member, true), _) => {
                 (self.failures).push((member, now, now + cluster.world.fall_time() + STALE));
             }
             _ => {}
         }
         self.calm.end = self.calm.end.min(now);
+    }
+
+    /// A pulse refuses a client together with a check, and counts on its other tries. This member's
+    /// crash or partition takes those, and comes with no warning.
+    fn excuse_retries(&mut self, cluster: &Cluster, member: usize) {
+        let now = cluster.now;
+        let is_absent = |one: &Absence| one.member == member && one.time.end >= now;
+        for (index, balancer) in cluster.balancers.iter().enumerate() {
+            if left_out::is_pulsed(cluster, &balancer.spec) && self.absences.iter().any(is_absent) {
+                self.excused
+                    .push((Path::Balancer(index), now..now + SAMPLE));
+            }
+        }
     }
 
     pub fn sample(&mut self, cluster: &Cluster) {
@@ -162,6 +182,9 @@ impl Losses {
             self.larger_share = self.larger_share.max(larger_share(cluster, *member));
         }
         for (index, member) in cluster.members.iter().enumerate() {
+            if cluster.balancers.iter().any(|one| one.severed.has(index)) {
+                self.excuse_retries(cluster, index);
+            }
             let is_sick = member.apiserver.readyz_fails || member.apiserver.hangs;
             if member.is_off() || !(is_sick || cluster.is_marked(index)) {
                 continue;

@@ -3,6 +3,7 @@
 use drainward_decision::HoldKind;
 
 use super::left_out;
+use crate::apiserver::REQUEST_TIMEOUT;
 use crate::balancer::RunningBalancer;
 use crate::{
     Algorithm, Balancer, Check, Cluster, Forwarding, Members, Monitor, Place, Time, World,
@@ -101,7 +102,8 @@ impl World {
     /// How long the run goes on after the history.
     pub fn aftermath(&self) -> Time {
         let start = self.apiservers.start + self.apiservers.forbids;
-        self.fall_time() + start.max(8000) + 2000
+        let exit = Time::from(!self.apiservers.ends_watches) * REQUEST_TIMEOUT;
+        self.fall_time() + exit + start.max(8000) + 2000
     }
 
     /// How long the slowest checker may take to let a member go.
@@ -119,7 +121,7 @@ impl World {
 
     /// How long a drain may take: the slowest path's time, and a margin.
     pub fn drain_time(&self, member: usize) -> Time {
-        let mut real =
+        let real =
             (self.balancers.iter()).filter(|one| one.clients.exist() && !one.omits.has(member));
         let has_unchecked = real.clone().any(|one| !self.shows_checks(one));
         let unseen = Time::from(has_unchecked || real.clone().next().is_none()) * UNSEEN_MONITOR;
@@ -133,9 +135,13 @@ impl World {
         // A node's proxy can be refused only after the Service has let go, so the waits add up.
         let restart =
             self.apiservers.shutdown_delay + self.apiservers.start + self.apiservers.forbids;
-        let on_nodes = Time::from(real.any(Self::shares_address)) * (restart + self.fall_time());
+        // A prober on a Node looks the same.
+        let on_nodes = Time::from(self.balancers.iter().any(Self::shares_address))
+            * (restart + self.fall_time());
         let clients = self.paths().map(|(_, clients)| {
-            (clients.slow.unwrap_or(0)).max(STREAMS * Time::from(clients.streams > 0))
+            // Over TLS, a watch that the apiserver does not end looks like a slow request.
+            let has_streams = clients.streams > 0 || !self.apiservers.ends_watches;
+            (clients.slow.unwrap_or(0)).max(STREAMS * Time::from(has_streams))
         });
         self.fall_time().max(unseen).max(ignored) + on_nodes + clients.max().unwrap_or(0) + MARGIN
     }
@@ -191,7 +197,15 @@ impl Cluster {
             outlook = Outlook::InTurn;
         }
         for balancer in self.balancers_of(member) {
-            match by_cover(balancer.reachable()) {
+            // With no checks, HAProxy never finds a reason to use its backups.
+            let spec = &balancer.spec;
+            let is_blind = spec.check == Check::None && spec.forwarding != Forwarding::Nginx;
+            let others = if is_blind {
+                balancer.pool
+            } else {
+                balancer.listed
+            };
+            match by_cover(others.less(others.less(balancer.reachable()))) {
                 _ if !self.world.can_be_made_to_let_go(&balancer.spec) => {
                     outlook = Outlook::Impossible;
                 }
