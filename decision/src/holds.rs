@@ -7,6 +7,8 @@ use crate::Phase;
 use crate::marks::Marks;
 
 const ANNOTATION: &str = "annotation:";
+/// An annotation's hold whose value starts with this is that of `drain --node --wait`.
+pub const COMMAND_HOLD: &str = "command-";
 
 /// The key of the hold that an annotation with this value asks for.
 pub fn annotation_hold(id: &str) -> String {
@@ -140,7 +142,13 @@ impl Holds {
             .retain(|id, _| !id.starts_with(ANNOTATION) || asked.contains(id));
         let mut any_new = false;
         for id in asked {
-            any_new |= self.open(id, limit, HoldKind::Stop);
+            let is_command = id[ANNOTATION.len()..].starts_with(COMMAND_HOLD);
+            let kind = if is_command {
+                HoldKind::Command
+            } else {
+                HoldKind::Stop
+            };
+            any_new |= self.open(id, limit, kind);
         }
         any_new
     }

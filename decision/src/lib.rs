@@ -34,7 +34,7 @@ mod timers;
 
 pub use blocker::Blocker;
 pub use handoff::{Inspection, NoRestart, Runs};
-pub use holds::{Hold, HoldKind, Release, annotation_hold};
+pub use holds::{COMMAND_HOLD, Hold, HoldKind, Release, annotation_hold};
 pub use leaders::{Component, LeaderOrder, LeaderReport};
 pub use machine::Decision;
 pub use mark::{Cause, Mark};

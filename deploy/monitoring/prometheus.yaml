@@ -1,5 +1,5 @@
-# For a Prometheus in the cluster that may list and watch Pods. Keep the rules and the jobs of the
-# parts that you run.
+# For a Prometheus in the cluster that may list and watch Pods. The rules are quiet about a part
+# that you do not run.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

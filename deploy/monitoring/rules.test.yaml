@@ -48,6 +48,84 @@ tests:
               summary: "The agent on cp1 does not answer."
               runbook_url: docs/troubleshooting.md#drainwardagentdown
 
+  - name: a part that was never installed is not missed
+    interval: 1m
+    input_series:
+      - { series: 'up{job="other"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: DrainwardNoMemberPasses, eval_time: 20m, exp_alerts: [] }
+      - { alertname: DrainwardControllerDown, eval_time: 20m, exp_alerts: [] }
+      - { alertname: DrainwardWebhookDown, eval_time: 20m, exp_alerts: [] }
+
+  - name: the peers miss an agent that is no target, and one that is down is one alert
+    interval: 1m
+    input_series:
+      - { series: 'drainward_peers_without_agent{namespace="a", instance="cp1"}', values: 1x10 }
+      - { series: 'drainward_peers_without_agent{namespace="a", instance="cp2"}', values: 1x10 }
+      - { series: 'drainward_peers_without_agent{namespace="b", instance="cp3"}', values: 0x10 }
+      - { series: 'drainward_peers_without_agent{namespace="c", instance="cp4"}', values: 1x10 }
+      - { series: 'up{job="drainward", namespace="c", instance="cp5"}', values: 1x7 0 0 0 }
+    alert_rule_test:
+      - { alertname: DrainwardAgentDown, eval_time: 4m, exp_alerts: [] }
+      - alertname: DrainwardAgentDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: a, instance: a member with no target }
+            exp_annotations:
+              summary: "The agent on a member with no target does not answer."
+              runbook_url: docs/troubleshooting.md#drainwardagentdown
+
+  - name: a guard is missed, but not in shadow mode
+    interval: 1m
+    input_series:
+      - { series: 'drainward_guard_missing{instance="cp1"}', values: 1x20 }
+      - { series: 'drainward_shadow{instance="cp1"}', values: 0x20 }
+      - { series: 'drainward_guard_missing{instance="cp2"}', values: 1x20 }
+      - { series: 'drainward_shadow{instance="cp2"}', values: 1x20 }
+      - { series: 'drainward_guard_missing{instance="cp3"}', values: 0x20 }
+      - { series: 'drainward_shadow{instance="cp3"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: DrainwardGuardMissing, eval_time: 14m, exp_alerts: [] }
+      - alertname: DrainwardGuardMissing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp1 }
+            exp_annotations:
+              summary: "No guard holds a drain of cp1."
+              runbook_url: docs/troubleshooting.md#drainwardguardmissing
+
+  - name: a drain is forgotten, whichever marks it has had
+    interval: 1m
+    input_series:
+      - { series: 'drainward_marks{instance="cp1", cause="command"}', values: 1x20 0x20 }
+      - { series: 'drainward_marks{instance="cp1", cause="cordon"}', values: 0x15 1x25 }
+      - { series: 'drainward_passing{instance="cp1"}', values: 0x40 }
+      - { series: 'drainward_marks{instance="cp2", cause="cordon"}', values: 0x40 }
+      - { series: 'drainward_passing{instance="cp2"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: DrainwardLeftDrained, eval_time: 29m, exp_alerts: [] }
+      - alertname: DrainwardLeftDrained
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp1 }
+            exp_annotations:
+              summary: "cp1 is still marked, and out of the pool."
+              runbook_url: docs/troubleshooting.md#drainwardleftdrained
+
+  - name: a trial in shadow mode may last a day
+    interval: 4m
+    input_series:
+      - { series: 'drainward_shadow{instance="cp1"}', values: 1x400 }
+    alert_rule_test:
+      - { alertname: DrainwardLeftInShadow, eval_time: 23h, exp_alerts: [] }
+      - alertname: DrainwardLeftInShadow
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp1 }
+            exp_annotations:
+              summary: "The agent on cp1 is still in shadow mode."
+              runbook_url: docs/troubleshooting.md#drainwardleftinshadow
+
   - name: only a member that passes must be checked
     interval: 1m
     input_series:
@@ -258,6 +336,7 @@ tests:
     input_series:
       - { series: 'drainward_controller_watching{instance="c1"}', values: 1x10 stale }
       - { series: 'drainward_controller_watching{instance="c2"}', values: 0x20 }
+      - { series: 'up{job="drainward-controller", instance="c1"}', values: 1x10 stale }
     alert_rule_test:
       - { alertname: DrainwardControllerDown, eval_time: 14m, exp_alerts: [] }
       - alertname: DrainwardControllerDown

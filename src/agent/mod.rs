@@ -11,6 +11,7 @@ mod handle;
 mod local_apiserver;
 mod parts;
 mod ports;
+mod remount;
 mod report;
 mod respond;
 mod signal;
@@ -40,6 +41,7 @@ use parts::Parts;
 use ports::Ports;
 use report::Metrics;
 use signal::checks::CheckRecorder;
+pub use signal::node::marks as marks_of_node;
 use signal::peers::Identity;
 pub use signal::peers::poll as poll_peer;
 use tokio::sync::watch;
@@ -116,6 +118,8 @@ async fn serve(config: Config) -> Result<(), AgentError> {
         metrics,
         events,
     }));
+    // Read before the thread that reloads them starts, since that may hang on a disk.
+    let remount = remount::wait(parts, parts.credentials.files());
     let polling = signal::files::start(parts, files)?;
     let mut tasks = tasks::start(parts, bound);
     tasks.spawn(events::post_all(parts, queue));
@@ -138,6 +142,7 @@ async fn serve(config: Config) -> Result<(), AgentError> {
         error = polling => Err(error.map_or(AgentError::TaskEnded, Into::into)),
         // A half-dead agent would mislead the balancer; a dead one is restarted.
         _ = tasks.join_next() => Err(AgentError::TaskEnded),
+        () = remount => Ok(()),
         () = stop::wait(signals, &parts.config, &parts.decision) => Ok(()),
     };
     tracing::info!("stopping");

@@ -12,7 +12,6 @@ use secrecy::ExposeSecret;
 
 use super::chain::Roots;
 use super::credential_files::{CredentialFiles, Identity};
-use super::credential_source::read_service_account;
 use super::{Failure, Target, Verifier, kubeconfig};
 use crate::base::file::Sources;
 use crate::base::pem::{self, Pem};
@@ -71,12 +70,6 @@ impl Credential {
     pub fn from_parsed(origin: &str, config: &kube::config::Kubeconfig) -> Result<Self, String> {
         let sources = &mut Sources::default();
         Self::from_files(kubeconfig::Current::of(origin, config)?.credential_files(sources)?)
-    }
-
-    /// The service account's, or `None` outside a Pod.
-    pub fn of_this_pod() -> Option<Result<Self, String>> {
-        let files = read_service_account(&mut Sources::default());
-        files.remote.is_some().then(|| Self::from_files(files))
     }
 
     pub fn from_paths(ca: &Path, cert: &Path, key: &Path) -> Result<Self, String> {

@@ -101,7 +101,7 @@ fn read_default(sources: &mut Sources) -> Result<CredentialFiles, String> {
 }
 
 /// Its `remote` is `None` outside a Pod.
-pub fn read_service_account(sources: &mut Sources) -> CredentialFiles {
+fn read_service_account(sources: &mut Sources) -> CredentialFiles {
     let account = Path::new(SERVICE_ACCOUNT);
     let variable = |name| std::env::var(format!("KUBERNETES_SERVICE_{name}")).ok();
     let remote = variable("HOST").and_then(|host| {

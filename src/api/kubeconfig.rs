@@ -1,7 +1,7 @@
 //! The one kubeconfig reader. kube's reads files of any size, and its errors quote them, secrets
 //! included. Messages from here name a place in the file, and never quote it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -20,6 +20,36 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<CredentialFiles, Strin
     let mut config = parse(&name, &sources.read(path)?)?;
     resolve_paths(&mut config, path);
     Current::of(&name, &config)?.credential_files(sources)
+}
+
+/// The files that the kubeconfig at `path`, which holds `bytes`, needs for its current context.
+pub fn named_files(path: &Path, bytes: &[u8]) -> Option<Vec<PathBuf>> {
+    let mut config = parse("", bytes).ok()?;
+    resolve_paths(&mut config, path);
+    let Current { cluster, user, .. } = Current::of("", &config).ok()?;
+    let user = user.cloned().unwrap_or_default();
+    let key = user
+        .client_key_data
+        .as_ref()
+        .map(SecretString::expose_secret);
+    let fields = [
+        (
+            cluster.certificate_authority_data.as_deref(),
+            &cluster.certificate_authority,
+        ),
+        (
+            user.client_certificate_data.as_deref(),
+            &user.client_certificate,
+        ),
+        (key, &user.client_key),
+        (None, &user.token_file),
+    ];
+    let by_path = fields.iter().filter(|(data, _)| non_empty(*data).is_none());
+    Some(
+        by_path
+            .filter_map(|(_, file)| file.as_ref().map(Into::into))
+            .collect(),
+    )
 }
 
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Kubeconfig, String> {

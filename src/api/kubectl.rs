@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use http::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 
@@ -11,6 +12,7 @@ use super::kubeconfig::{self, Current, resolve_paths};
 use crate::base::file::{self, Sources};
 use crate::base::pem::Pem;
 use crate::base::text::root_cause;
+use crate::config::Server;
 
 // Not a doc comment, which clap would take for the command's own.
 #[derive(clap::Args)]
@@ -35,8 +37,6 @@ impl KubeconfigArgs {
         }?;
         // The commands retry by themselves, and unlike kube they report failures.
         config.default_retry = false;
-        // As everywhere in drainward, connections are made directly.
-        config.proxy_url = None;
         Ok(config)
     }
 }
@@ -81,9 +81,49 @@ pub fn find(given: Option<&Path>) -> Result<(String, Kubeconfig), String> {
 pub async fn configure(given: Option<&Path>, context: Option<&str>) -> Result<Config, String> {
     let (origin, mut config) = find(given)?;
     config.current_context = context.map(str::to_owned).or(config.current_context);
-    let config = inline_current(&origin, &config)?;
+    let mut config = inline_current(&origin, &config)?;
+    let cluster = config
+        .clusters
+        .iter_mut()
+        .find_map(|one| one.cluster.as_mut());
+    let mut named_proxy = None;
+    if let Some(cluster) = cluster {
+        let server = url(
+            cluster.server.as_deref().unwrap_or_default(),
+            "https",
+            &["http"],
+        );
+        let unusable = || format!("{origin}: the server is not usable; write https://HOST:PORT");
+        cluster.server = Some(server.ok_or_else(unusable)?.to_string());
+        named_proxy = cluster.proxy_url.take().filter(|url| !url.is_empty());
+    }
     let config = Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await;
-    config.map_err(|error| format!("cannot use {origin}: {}", root_cause(&error)))
+    let mut config =
+        config.map_err(|error| format!("cannot use {origin}: {}", root_cause(&error)))?;
+    // As in Go: only HTTPS_PROXY is subject to NO_PROXY, and it is never used for loopback.
+    let server = config.cluster_url.to_string().parse::<Server>();
+    let inherited = config
+        .proxy_url
+        .take()
+        .filter(|_| server.is_ok_and(|one| !one.is_loopback()));
+    if let Some(proxy) = named_proxy.or(inherited.map(|url| url.to_string())) {
+        // The URL is not quoted, since it may have a password.
+        let unusable = "the proxy is not usable; write http://HOST:PORT, or https or socks5, in proxy-url or HTTPS_PROXY";
+        config.proxy_url =
+            Some(url(&proxy, "http", &["https", "socks5", "socks5h"]).ok_or(unusable)?);
+    }
+    Ok(config)
+}
+
+/// A URL with a host, and with the `usual` scheme or one of the `others`. It may lack its scheme.
+fn url(text: &str, usual: &str, others: &[&str]) -> Option<Uri> {
+    let (scheme, rest) = text
+        .trim()
+        .split_once("://")
+        .unwrap_or((usual, text.trim()));
+    let url: Uri = format!("{scheme}://{rest}").parse().ok()?;
+    let has_host = url.host().is_some_and(|host| !host.is_empty());
+    (has_host && (scheme == usual || others.contains(&scheme))).then_some(url)
 }
 
 /// The current context alone, with its certificates inline, so that kube reads none itself.
@@ -113,4 +153,51 @@ fn inline_current(origin: &str, config: &Kubeconfig) -> Result<Kubeconfig, Strin
         named.auth_info = (Some(&named.name) == identity.user.as_ref()).then(|| user.clone());
     }
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn configured(cluster: &str) -> Result<Config, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = format!(
+            "clusters: [{{name: c, cluster: {{{cluster}}}}}]\ncontexts: [{{name: a, context: {{cluster: c}}}}]"
+        );
+        std::fs::write(&file, text).unwrap();
+        crate::base::runtime::run(configure(Some(file.path()), None)).unwrap()
+    }
+
+    #[test]
+    fn a_server_or_a_proxy_may_lack_its_scheme() {
+        let config = configured("server: '192.0.2.1:6443', proxy-url: '192.0.2.2:3128'").unwrap();
+        assert_eq!(config.cluster_url, "https://192.0.2.1:6443/");
+        assert_eq!(config.proxy_url.unwrap(), "http://192.0.2.2:3128/");
+        for cluster in [
+            "",
+            "server: /path",
+            "server: 'ftp://a'",
+            "server: a, proxy-url: 'ftp://me:hush@b'",
+        ] {
+            let problem = configured(cluster).unwrap_err();
+            assert!(
+                problem.contains("is not usable") && !problem.contains("hush"),
+                "{problem}"
+            );
+        }
+    }
+
+    proptest! {
+        /// kube panics on a server that lacks either.
+        #[test]
+        fn a_server_that_is_taken_has_a_scheme_and_a_host(
+            server in test_inputs::text(&["https://a.example:6443/b", "192.0.2.1:6443", "[2001:db8::1]"]),
+        ) {
+            if let Ok(config) = configured(&format!("server: {}", serde_json::json!(server))) {
+                prop_assert!(config.cluster_url.scheme().is_some() && config.cluster_url.host().is_some());
+            }
+        }
+    }
 }

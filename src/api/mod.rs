@@ -5,6 +5,7 @@ mod connection;
 mod credential;
 mod credential_files;
 mod credential_source;
+mod endpoint;
 pub mod events;
 mod failure;
 mod kubeconfig;
@@ -21,8 +22,9 @@ pub use connection::{
 };
 pub use credential::Credential;
 pub use credential_source::KUBELET_CONF;
+pub use endpoint::Endpoint;
 pub use failure::Failure;
-pub use kubeconfig::parse as parse_kubeconfig;
+pub use kubeconfig::{named_files as files_of_kubeconfig, parse as parse_kubeconfig};
 pub use lease::Candidate;
 pub use reload::Credentials;
 pub use target::Target;

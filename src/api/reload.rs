@@ -1,5 +1,7 @@
 //! Keeps the credentials current as their files appear and rotate.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::Credential;
@@ -77,6 +79,16 @@ impl Credentials {
         problems.extend(self.host.iter().flat_map(Slot::refresh));
         let notice = (!problems.is_empty()).then(|| problems.join("; "));
         notices.set(Topic::Credential, notice);
+    }
+
+    /// What is wrong with the files of [`Self::own`].
+    pub fn problems(&self) -> Vec<String> {
+        self.own.refresh()
+    }
+
+    /// Those files.
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        lock(&self.own.last).0.paths().map(Into::into).collect()
     }
 
     /// For the apiservers of the member's own cluster.

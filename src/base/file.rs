@@ -98,6 +98,10 @@ impl Sources {
         })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.stamps.iter().map(|(path, _)| path.as_path())
+    }
+
     pub fn have_changed(&self) -> bool {
         self.needs_retry || self.stamps.iter().any(|(path, then)| stamp(path) != *then)
     }

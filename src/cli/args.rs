@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use crate::config::{Config, STATE_DIR, Span, given};
 use crate::install::{InstallArgs, PLUGIN};
 use crate::protocol::holder::Holder;
+use crate::tools::node::NodeArgs;
 
 /// Takes a kube-apiserver out of its load balancer's pool before it stops
 #[derive(Parser)]
@@ -47,8 +48,10 @@ pub enum Cli {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
         /// Run this once the member is drained. If it succeeds, resume and wait for the pool
-        #[arg(last = true)]
+        #[arg(last = true, conflicts_with = "node")]
         command: Vec<OsString>,
+        #[command(flatten)]
+        remote: NodeArgs,
         #[command(flatten)]
         agent: StateDirArg,
     },
@@ -63,6 +66,8 @@ pub enum Cli {
         /// Also drop the stored marks that the API cannot confirm at present
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        remote: NodeArgs,
         #[command(flatten)]
         agent: StateDirArg,
     },
@@ -110,6 +115,8 @@ pub enum Cli {
         #[arg(long)]
         or_warn: bool,
     },
+    /// Remove what the chart's agent has left on this node
+    CleanUp(crate::install::clean_up::CleanUpArgs),
     /// Find what is wired wrongly on this member, and say how to mend it
     Doctor {
         /// Print the findings as JSON
@@ -162,11 +169,14 @@ impl StateDirArg {
 /// Every command and flag, as the manual page and the completions have them.
 pub fn command() -> clap::Command {
     Cli::command().mut_subcommands(|command| match command.get_name() {
-        "run" | "manifest" | "uninstall" => Config::flags(command),
+        "run" | "manifest" | "uninstall" | "clean-up" => Config::flags(command),
         "install" => Config::flags(command).mut_arg("gate", |gate| {
             let help = gate.get_help().map(ToString::to_string).unwrap_or_default();
             gate.help(help.replace("[default: false]", "[default: true at a first install]"))
         }),
+        // Without --node they would be ignored, and this host drained instead.
+        "drain" | "resume" => (command.mut_arg("kubeconfig", |flag| flag.requires("node")))
+            .mut_arg("context", |flag| flag.requires("node")),
         _ => command,
     })
 }

@@ -16,7 +16,7 @@ const GROUPS: [(&str, &str); 2] = [
 ];
 
 /// Named on one line, since nobody types them.
-const RUN_BY_PODS: &str = "run, prestop, guard, copy-to, controller, webhook";
+const RUN_BY_PODS: &str = "run, prestop, guard, copy-to, clean-up, controller, webhook";
 
 pub fn shortened(command: Command) -> Command {
     grouped(command.mut_subcommands(|command| match command.get_name() {

@@ -72,6 +72,7 @@ impl<'a> Work<'a> {
         timeout: Option<Duration>,
     ) -> Outcome {
         let name = program.display();
+        let patch = crate::install::Patch::find(self.folder);
         // The command inherits the lock, since it may outlive this process, as at a hangup.
         fcntl_setfd(&self.lock, FdFlags::empty())?;
         runtime::run(async {
@@ -99,8 +100,15 @@ impl<'a> Work<'a> {
                     code
                 }
             };
+            let back = async {
+                if let Some(patch) = patch {
+                    let put_back = crate::base::kernel::ask(move || Ok(patch.put_back())).await?;
+                    put_back.map_err(|why| format!("{why}, {NOT_RESUMED}"))?;
+                }
+                resume(self.folder, false, timeout).await
+            };
             tokio::select! {
-                back = resume(self.folder, false, timeout) => back.map(|_| code.into()),
+                back = back => back.map(|_| code.into()),
                 _ = signals.next() => Err("stopped before the member was back; run `drainward resume --wait`".into()),
             }
         })?

@@ -48,12 +48,26 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         Cli::Install(options) => install::run(&options, flags),
         Cli::Uninstall(options) => install::uninstall::run(&options, flags),
         Cli::Drain {
+            remote,
+            wait,
+            timeout,
+            reason,
+            ..
+        } if remote.is_given() => remote.drain(&reason.unwrap_or_default(), wait, timeout),
+        Cli::Resume {
+            remote,
+            wait,
+            timeout,
+            ..
+        } if remote.is_given() => remote.resume(wait, timeout),
+        Cli::Drain {
             wait,
             force,
             timeout,
             reason,
             command,
             agent,
+            ..
         } => {
             let folder = agent.folder();
             let work = (!command.is_empty()).then(|| maintain::Work::begin(&folder));
@@ -75,6 +89,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
             timeout,
             force,
             agent,
+            ..
         } => maintain::resume_and_wait(&agent.folder(), force, timeout.map(|span| span.0)),
         Cli::Resume { force, agent, .. } => ask::resume(&agent.folder(), force),
         Cli::Status { json, agent } => text_or_json(&client::status(&agent.folder())?, json),
@@ -93,6 +108,7 @@ fn dispatch(matches: &ArgMatches) -> Outcome {
         Cli::Controller(options) => crate::controller::run(&options),
         Cli::Webhook(options) => crate::webhook::run(&options),
         Cli::WaitRollout(options) => crate::tools::wait_rollout::run(&options),
+        Cli::CleanUp(options) => install::clean_up::run(&options, flags),
         Cli::CopyTo { dir, or_warn } => copy::copy_to(&dir, or_warn),
         Cli::Doctor {
             json,

@@ -25,10 +25,16 @@ impl Admin {
     pub fn new(config: &Config) -> Result<Self, String> {
         let (origin, kubeconfig) = kubectl::find(Some(Path::new(ADMIN_CONF)))
             .map_err(|problem| format!("{problem}; let kubeadm finish first"))?;
-        Ok(Self {
-            credential: Credential::from_parsed(&origin, &kubeconfig)?,
-            local: Target::member(config.apiserver.clone(), config),
-        })
+        let credential = Credential::from_parsed(&origin, &kubeconfig)?;
+        Ok(Self::with(
+            credential,
+            Target::member(config.apiserver.clone(), config),
+        ))
+    }
+
+    /// With another credential. `local` is asked before the server that the credential names.
+    pub fn with(credential: Credential, local: Target) -> Self {
+        Self { credential, local }
     }
 
     pub fn get(&self, path: &str) -> Result<Option<Value>, String> {

@@ -1,10 +1,12 @@
 //! Asks the local agent, and waits for what it says.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{say, wait_for};
+use crate::api::Credentials;
 use crate::client::{self, Client};
 use crate::config::Config;
 use crate::decision::{Cause, Drain, Pool, Stage};
@@ -28,11 +30,16 @@ impl Agent<'_> {
         client::status(self.0).ok()
     }
 
-    /// The folder in /proc of the agent that answers.
-    pub fn process(&self) -> Option<PathBuf> {
+    /// The id of the agent that answers.
+    pub fn pid(&self) -> Option<i32> {
         let mut client = Client::send(self.0, &Request::Status { check: false }).ok()?;
         client.reply().ok()?;
-        Some(format!("/proc/{}", client.agents_pid()?).into())
+        client.agents_pid()
+    }
+
+    /// Its folder in /proc.
+    pub fn process(&self) -> Option<PathBuf> {
+        Some(format!("/proc/{}", self.pid()?).into())
     }
 
     /// Waits until `judge` has an answer. The error has the agent's last reasons.
@@ -97,6 +104,19 @@ pub fn is_current(process: &Path, program: &[u8], config: &Config) -> bool {
     let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
     line.split_terminator('\0').skip(2).eq(flags(config))
         && fs::read(process.join("exe")).is_ok_and(|bytes| bytes == program)
+}
+
+/// Whether this process sees another file of its credential than the host has at that path.
+pub fn has_stale_mount(process: &Path, config: &Config) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    Credentials::new(config).files().iter().any(|path| {
+        let seen = process
+            .join("root")
+            .join(path.strip_prefix("/").unwrap_or(path));
+        identity(&seen)
+            .zip(identity(path))
+            .is_some_and(|(seen, real)| seen != real)
+    })
 }
 
 /// The reason of the mark that `drainward drain` made, if there is one.

@@ -88,8 +88,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Writes a text, with the mode of the file that it replaces.
+    /// Writes a text, with the mode of the file that it replaces. A link stays, and its target changes.
     pub fn edit(&mut self, path: &Path, text: &str) -> Result<(), String> {
+        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let mode = fs::metadata(path).map_or(0o600, |file| file.mode() & 0o7777);
         self.put(path, &Content::file(text.as_bytes(), mode))
     }
@@ -124,7 +125,7 @@ mod tests {
         let mut journal = Journal::default();
         journal.put(&kept, &Content::Link("old".into())).unwrap();
         journal.keep();
-        journal.edit(&old, "first").unwrap();
+        journal.edit(&kept, "first").unwrap();
         assert_eq!(Content::at(&old), Ok(Content::file(b"first", 0o640)));
         journal.put(&old, &Content::Absent).unwrap();
         journal.put(&new, &Content::private("new")).unwrap();

@@ -7,13 +7,16 @@ use rustix::io::Errno;
 
 use crate::api::KUBELET_CONF;
 use crate::base::file;
+use crate::tools::manifest::additions::JSON_PATCH_NAME;
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const APISERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const STATIC_POD: &str = "/etc/kubernetes/manifests/drainward.yaml";
 pub const PATCHES: &str = "/etc/kubernetes/patches";
-pub const PATCH: &str = "/etc/kubernetes/patches/kube-apiserver-drainward+strategic.yaml";
+/// The strategic form of the patch, which would replace the `args` of other patches.
+pub const STRATEGIC_PATCH: &str = "/etc/kubernetes/patches/kube-apiserver-drainward+strategic.yaml";
 pub const OWN_FOLDER: &str = "/etc/drainward";
 pub const SETTINGS: &str = "/etc/drainward/drainward.yaml";
 /// The apiserver's manifest as it was before the patch.
@@ -43,6 +46,10 @@ impl Host {
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.0.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    pub fn patch(&self) -> PathBuf {
+        self.path(PATCHES).join(JSON_PATCH_NAME)
     }
 
     pub fn has(&self, path: &str) -> bool {

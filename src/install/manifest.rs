@@ -1,22 +1,18 @@
-//! Reads the apiserver's manifest, puts the patch into it, and takes it out again.
-//!
-//! Unlike kubeadm's strategic merge, this keeps the `args` that others have added.
+//! Reads the apiserver's manifest, puts drainward's additions into it, and takes them out again.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::edit::edit;
 use super::host::APISERVER;
-use crate::base::kernel::process::{WATCH_GRACE_FLAG, flag};
+use crate::base::kernel::process::{DELAY_FLAG, WATCH_GRACE_FLAG, bind_address, flag};
 use crate::base::text::{duration, one_line};
 use crate::config::yaml;
+use crate::tools::manifest::additions::{ADDED, Additions, GRACE, Hook, VOLUME, flag_word};
 
-pub const DELAY_FLAG: &str = "--shutdown-delay-duration";
 const OUR_FLAGS: [&str; 2] = [WATCH_GRACE_FLAG, DELAY_FLAG];
-const GRACE: &str = "terminationGracePeriodSeconds";
-/// Of the volume and its mount.
-const NAME: &str = "drainward";
 
 /// The one object in a YAML file.
 pub fn parse_yaml(path: &str, text: &str) -> Result<Value, String> {
@@ -28,10 +24,6 @@ pub fn parse_yaml(path: &str, text: &str) -> Result<Value, String> {
     Err(format!("cannot use {path}: {problem}; repair it first"))
 }
 
-pub fn to_yaml(value: &Value) -> Result<String, String> {
-    serde_saphyr::to_string(value).map_err(|error| format!("cannot write YAML: {error}"))
-}
-
 pub fn strings(list: &Value) -> Vec<String> {
     let texts = items(list).iter().filter_map(Value::as_str);
     texts.map(Into::into).collect()
@@ -41,65 +33,74 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Sets a field of an object, or removes it if the value is null or empty.
-fn set(object: &mut Value, key: &str, value: Value) {
-    let is_empty = value.is_null() || value == json!([]) || value == json!({});
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || *value == json!([]) || *value == json!({})
+}
+
+/// Changes a field of an object. One that the change empties is removed.
+fn change(object: &mut Value, key: &str, how: impl FnOnce(&mut Value)) {
+    let mut field = object[key].clone();
+    how(&mut field);
     match object.as_object_mut() {
-        Some(fields) if is_empty => drop(fields.remove(key)),
-        Some(fields) => drop(fields.insert(key.into(), value)),
-        None if is_empty => {}
-        None => *object = json!({key: value}),
+        Some(fields) if fields.get(key).unwrap_or(&Value::Null) == &field => {}
+        Some(fields) if is_empty(&field) => drop(fields.remove(key)),
+        Some(fields) => drop(fields.insert(key.into(), field)),
+        None if is_empty(&field) => {}
+        None => *object = json!({key: field}),
     }
 }
 
-/// Replaces our entries of a list by those in `source`. Each keeps its place, so that a patched
-/// manifest stays as it is.
-fn merge(object: &mut Value, key: &str, source: &Value, is_ours: fn(&Value) -> bool) {
-    let mut ours = items(source).iter().filter(|entry| is_ours(entry));
-    let mut merged = Vec::new();
-    for entry in items(&object[key]) {
-        merged.extend(if is_ours(entry) {
-            ours.next()
-        } else {
-            Some(entry)
-        });
+fn set(object: &mut Value, key: &str, value: Value) {
+    change(object, key, |field| *field = value);
+}
+
+fn push(object: &mut Value, key: &str, entry: Value) {
+    change(object, key, |list| {
+        *list = json!([items(list), &[entry]].concat());
+    });
+}
+
+fn remove_last(object: &mut Value, key: &str, is_it: impl Fn(&Value) -> bool) -> Option<()> {
+    let mut list = items(&object[key]).to_vec();
+    list.remove(list.iter().rposition(is_it)?);
+    set(object, key, list.into());
+    Some(())
+}
+
+/// Without its empty fields, which mean nothing.
+fn pruned(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => (fields.iter())
+            .map(|(key, field)| (key, pruned(field)))
+            .filter(|(_, field)| !is_empty(field))
+            .collect(),
+        Value::Array(items) => items.iter().map(pruned).collect(),
+        other => other.clone(),
     }
-    merged.extend(ours);
-    set(object, key, json!(merged));
 }
 
-/// Writes each of our flags as one word, since it may have been given as two.
-fn joined(arguments: &Value) -> Value {
-    let mut words = items(arguments).iter();
-    std::iter::from_fn(|| {
-        let word = words.next()?;
-        match word.as_str().filter(|word| OUR_FLAGS.contains(word)) {
-            Some(name) => Some(json!(format!("{name}={}", words.next()?.as_str()?))),
-            None => Some(word.clone()),
-        }
-    })
-    .collect()
+fn is_our_volume(entry: &Value) -> bool {
+    entry["name"] == VOLUME
 }
 
-fn is_our_flag(word: &Value) -> bool {
-    let name = word.as_str().and_then(|word| word.split('=').next());
-    name.is_some_and(|name| OUR_FLAGS.contains(&name))
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Manifest {
+    text: String,
     pod: Value,
     /// The apiserver's place among the containers.
     index: usize,
 }
 
 impl Manifest {
-    /// Also reads the patch, which has the same shape.
     pub fn parse(text: &str) -> Result<Self, String> {
         let pod = parse_yaml(APISERVER, text)?;
         let mut containers = items(&pod["spec"]["containers"]).iter();
         match containers.position(|container| container["name"] == "kube-apiserver") {
-            Some(index) => Ok(Self { pod, index }),
+            Some(index) => Ok(Self {
+                text: text.into(),
+                pod,
+                index,
+            }),
             None => Err(format!(
                 "{APISERVER} has no container named kube-apiserver, so it is not kubeadm's; \
                  see docs/install.md#other-distributions"
@@ -107,8 +108,12 @@ impl Manifest {
         }
     }
 
-    pub fn text(&self) -> Result<String, String> {
-        to_yaml(&self.pod)
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn pod(&self) -> &Value {
+        &self.pod
     }
 
     fn container(&self) -> &Value {
@@ -119,26 +124,25 @@ impl Manifest {
         &mut self.pod["spec"]["containers"][self.index]
     }
 
-    fn arguments(&self) -> Vec<String> {
+    pub fn arguments(&self) -> Vec<String> {
         ["command", "args"]
             .map(|key| strings(&self.container()[key]))
             .concat()
     }
 
-    fn ip(&self, name: &str) -> Option<IpAddr> {
-        let ip: IpAddr = flag(&self.arguments(), name)?.parse().ok()?;
-        (!ip.is_unspecified()).then_some(ip)
-    }
-
     /// Where this host reaches the apiserver.
     pub fn address(&self) -> SocketAddr {
-        let port = flag(&self.arguments(), "--secure-port").and_then(|port| port.parse().ok());
-        let ip = (self.ip("--bind-address")).unwrap_or(Ipv4Addr::LOCALHOST.into());
-        SocketAddr::new(ip, port.unwrap_or(6443))
+        match bind_address(&self.arguments()) {
+            any if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+            one => one,
+        }
     }
 
     pub fn advertised(&self) -> Option<IpAddr> {
-        self.ip("--advertise-address")
+        let ip: IpAddr = flag(&self.arguments(), "--advertise-address")?
+            .parse()
+            .ok()?;
+        (!ip.is_unspecified()).then_some(ip)
     }
 
     pub fn runs_as_root(&self) -> bool {
@@ -155,18 +159,24 @@ impl Manifest {
         tag.and_then(|tag| tag.split('.').next()?.parse().ok()) >= Some(30)
     }
 
-    pub fn is_patched(&self) -> bool {
-        (items(&self.pod["spec"]["volumes"]).iter()).any(|volume| volume["name"] == NAME)
+    fn record(&self) -> Option<&str> {
+        self.pod["metadata"]["annotations"][ADDED].as_str()
     }
 
-    /// The shutdown delay that the operator has given it.
-    pub fn own_delay(&self) -> Option<Duration> {
-        let arguments = if self.is_patched() {
-            strings(&self.container()["command"])
-        } else {
-            self.arguments()
-        };
-        duration(flag(&arguments, DELAY_FLAG)?)
+    pub fn is_patched(&self) -> bool {
+        self.record().is_some()
+            || items(&self.pod["spec"]["volumes"])
+                .iter()
+                .any(is_our_volume)
+    }
+
+    fn value(&self, name: &str) -> Option<Duration> {
+        duration(flag(&self.arguments(), name)?)
+    }
+
+    /// What the operator has given one of the shutdown flags.
+    pub fn own_value(&self, name: &str) -> Option<Duration> {
+        self.without_ours().value(name)
     }
 
     /// Whether a process with these arguments has this manifest's shutdown flags.
@@ -175,65 +185,163 @@ impl Manifest {
         (OUR_FLAGS.iter()).all(|name| flag(arguments, name) == flag(&own, name))
     }
 
-    fn hook(&self) -> &Value {
+    fn pre_stop(&self) -> &Value {
         &self.container()["lifecycle"]["preStop"]
     }
 
-    fn has_foreign_hook(&self) -> bool {
-        let command = strings(&self.hook()["exec"]["command"]);
-        let is_ours = matches!(&command[..], [program, verb, ..] if program.ends_with("/drainward") && verb == "prestop");
-        !self.hook().is_null() && !is_ours
+    fn has_our_hook(&self) -> bool {
+        let command = strings(&self.pre_stop()["exec"]["command"]);
+        matches!(&command[..], [program, verb, ..] if program.ends_with("/drainward") && verb == "prestop")
     }
 
     fn set_hook(&mut self, hook: Value) {
-        let mut lifecycle = self.container()["lifecycle"].clone();
-        set(&mut lifecycle, "preStop", hook);
-        set(self.container_mut(), "lifecycle", lifecycle);
+        change(self.container_mut(), "lifecycle", |all| {
+            set(all, "preStop", hook);
+        });
     }
 
-    pub fn without_hook(mut self) -> Self {
-        self.set_hook(Value::Null);
-        self
+    fn set_record(&mut self, record: Value) {
+        change(&mut self.pod, "metadata", |metadata| {
+            change(metadata, "annotations", |all| set(all, ADDED, record));
+        });
     }
 
-    /// Makes all that the patch covers as it is in `source`.
-    fn with_parts_of(mut self, source: &Self) -> Self {
-        let is_named = |entry: &Value| entry["name"] == NAME;
-        let (spec, wanted) = (&mut self.pod["spec"], &source.pod["spec"]);
-        set(spec, GRACE, wanted[GRACE].clone());
-        merge(spec, "volumes", &wanted["volumes"], is_named);
-        let (container, wanted) = (self.container_mut(), source.container());
-        merge(container, "volumeMounts", &wanted["volumeMounts"], is_named);
-        set(container, "args", joined(&container["args"]));
-        merge(container, "args", &joined(&wanted["args"]), is_our_flag);
-        if !self.has_foreign_hook() {
-            self.set_hook(source.hook().clone());
-        }
-        self
-    }
-
-    pub fn patched(&self, patch: &Self) -> Result<Self, String> {
-        if self.has_foreign_hook() && !patch.hook().is_null() {
-            return Err(format!(
-                "{APISERVER} has a preStop hook that is not drainward's, and a container can have \
-                 only one; remove it, and run this again"
-            ));
-        }
-        Ok(self.clone().with_parts_of(patch))
-    }
-
-    /// The text with no patch. That is `original` itself, if nothing else has changed since.
-    pub fn unpatched(&self, original: Option<&str>) -> Result<String, String> {
-        let before = original.and_then(|text| Some((text, Self::parse(text).ok()?)));
-        let Some((text, before)) = before else {
-            let bare = Self::parse("spec: {containers: [{name: kube-apiserver}]}")?;
-            return self.clone().with_parts_of(&bare).text();
+    /// What it has of all that drainward may add, whoever added it.
+    pub fn additions(&self) -> Additions {
+        let ours = |list: &Value| items(list).iter().find(|one| is_our_volume(one)).cloned();
+        let hook = || {
+            Some(Hook {
+                grace: self.pod["spec"][GRACE].as_u64()?,
+                pre_stop: self.has_our_hook().then(|| self.pre_stop().clone())?,
+                mount: ours(&self.container()["volumeMounts"])?,
+                volume: ours(&self.pod["spec"]["volumes"])?,
+            })
         };
-        let undone = self.clone().with_parts_of(&before);
-        // Patching drops empty lists and joins flags, which is no change.
-        if undone == before.clone().with_parts_of(&before) {
-            return Ok(text.into());
+        let flags = OUR_FLAGS
+            .into_iter()
+            .filter_map(|name| Some((name, self.value(name)?)));
+        Additions {
+            flags: flags.collect(),
+            hook: hook(),
         }
-        undone.text()
+    }
+
+    /// The settings that are ours. One that the operator has changed since is the operator's.
+    fn added(&self) -> Vec<String> {
+        if let Some(record) = self.record() {
+            return record.split(' ').map(Into::into).collect();
+        }
+        // The strategic patch keeps no record, and has its flags in `args`.
+        let mut added = strings(&self.container()["args"]);
+        added.retain(|word| {
+            word.split_once('=')
+                .is_some_and(|(name, _)| OUR_FLAGS.contains(&name))
+        });
+        added.push(format!("{GRACE}={}", self.pod["spec"][GRACE]));
+        added.retain(|_| self.is_patched());
+        added
+    }
+
+    /// Only its `pod` changes.
+    fn without_ours(&self) -> Self {
+        let mut bare = self.clone();
+        for word in self.added() {
+            let mut remove = |key| remove_last(bare.container_mut(), key, |one| *one == word);
+            let _ = remove("args").or_else(|| remove("command"));
+            if word == format!("{GRACE}={}", self.pod["spec"][GRACE]) {
+                set(&mut bare.pod["spec"], GRACE, Value::Null);
+            }
+        }
+        if self.has_our_hook() {
+            bare.set_hook(Value::Null);
+        }
+        remove_last(bare.container_mut(), "volumeMounts", is_our_volume);
+        remove_last(&mut bare.pod["spec"], "volumes", is_our_volume);
+        bare.set_record(Value::Null);
+        bare
+    }
+
+    /// The text with these additions, or `None` if it has their effect already. A longer setting of
+    /// the operator's stays in force.
+    pub fn patched(&self, additions: &Additions) -> Result<Option<String>, String> {
+        let (mut new, mut added) = (self.without_ours(), Vec::new());
+        for one @ (name, least) in &additions.flags {
+            if new.value(name).is_none_or(|own| own < *least) {
+                // The last of a flag counts, and `command` alone would replace the image's own.
+                let is_in_args = flag(&strings(&new.container()["args"]), name).is_some()
+                    || items(&new.container()["command"]).is_empty();
+                let list = if is_in_args { "args" } else { "command" };
+                push(new.container_mut(), list, flag_word(one).into());
+                added.push(flag_word(one));
+            }
+        }
+        if let Some(hook) = &additions.hook {
+            if !new.pre_stop().is_null() {
+                return Err(format!(
+                    "{APISERVER} has a preStop hook that is not drainward's, and a container can \
+                     have only one; remove it, and run this again"
+                ));
+            }
+            new.set_hook(hook.pre_stop.clone());
+            push(new.container_mut(), "volumeMounts", hook.mount.clone());
+            push(&mut new.pod["spec"], "volumes", hook.volume.clone());
+            if new.pod["spec"][GRACE]
+                .as_u64()
+                .is_none_or(|own| own < hook.grace)
+            {
+                set(&mut new.pod["spec"], GRACE, hook.grace.into());
+                added.push(format!("{GRACE}={}", hook.grace));
+            }
+        }
+        new.set_record(added.join(" ").into());
+        (new.additions() != self.additions())
+            .then(|| self.meaning(&new))
+            .transpose()
+    }
+
+    /// The text with no additions. `original` is the one that they were made to.
+    pub fn unpatched(&self, original: Option<&str>) -> Result<String, String> {
+        let mut bare = self.without_ours();
+        let Some(original) = original.and_then(|text| Self::parse(text).ok()) else {
+            return self.meaning(&bare);
+        };
+        // Ours may have taken the place of these.
+        if bare.pod["spec"][GRACE].is_null() {
+            set(
+                &mut bare.pod["spec"],
+                GRACE,
+                original.pod["spec"][GRACE].clone(),
+            );
+        }
+        let (own_args, has_record) = (
+            strings(&original.container()["args"]),
+            self.record().is_some(),
+        );
+        for name in OUR_FLAGS.iter().filter(|_| !has_record) {
+            if let Some(value) = flag(&own_args, name) {
+                push(
+                    bare.container_mut(),
+                    "args",
+                    format!("{name}={value}").into(),
+                );
+            }
+        }
+        // Only the original has an empty list that we filled, or the comments that 0.2.0 dropped.
+        let is_untouched =
+            !has_record || original.meaning(self).is_ok_and(|text| text == self.text);
+        if is_untouched && pruned(&bare.pod) == pruned(&original.pod) {
+            return Ok(original.text);
+        }
+        self.meaning(&bare)
+    }
+
+    /// This text, edited to mean the other's `pod`.
+    fn meaning(&self, other: &Self) -> Result<String, String> {
+        edit(&self.text, &other.pod).ok_or_else(|| {
+            format!(
+                "cannot edit {APISERVER} without changing lines that are not drainward's; write \
+                 out its YAML anchors and aliases, and run this again"
+            )
+        })
     }
 }

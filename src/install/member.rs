@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Node;
+
 use super::admin::Admin;
 use super::agent::{self, Agent, POD_LIMIT, POOL_LIMIT, REASON, drain_reason};
 use super::files::Journal;
 use super::host::{APISERVER, Host, STATIC_POD};
-use super::manifest::{DELAY_FLAG, Manifest};
+use super::manifest::Manifest;
 use super::service::{self, STOP_LIMIT, Unlisted};
 use super::turn::Turn;
-use super::{Fallible, right, say, wait_for};
+use super::{Fallible, hazards, right, say, wait_for};
 use crate::api::Credentials;
 use crate::base::kernel::listeners;
-use crate::base::kernel::process::{ApiserverProcess, flag};
+use crate::base::kernel::process::{ApiserverProcess, DELAY_FLAG, Process, flag};
 use crate::base::text::duration;
 use crate::client;
 use crate::config::{Config, Name};
@@ -23,6 +25,7 @@ use crate::protocol::status::Status;
 /// What kubeadm allows a new apiserver.
 const RESTART_LIMIT: Duration = Duration::from_mins(5);
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
+const AGENT_HINT: &str = "see `crictl ps --all --name drainward`, and the kubelet's log";
 const CONTROL_PLANE: &str = "/api/v1/nodes?labelSelector=node-role.kubernetes.io%2Fcontrol-plane";
 
 /// Whether an earlier run left the member drained, or the apiserver behind its manifest.
@@ -58,7 +61,7 @@ impl<'a> Member<'a> {
 
     /// Writes the static Pod, and returns when the agent that answers is `program`.
     pub fn start_agent(&mut self, pod: Option<&str>, program: &[u8]) -> Fallible<()> {
-        let address = self.manifest()?.1.advertised();
+        let address = self.manifest()?.advertised();
         wait_for("the API", POD_LIMIT, || {
             right::grant(&self.admin, &self.node, address)
         })?;
@@ -79,7 +82,7 @@ impl<'a> Member<'a> {
             let process = self.agent.process().filter(|new| Some(new) != old.as_ref());
             process
                 .filter(|process| agent::is_current(process, program, self.config))
-                .ok_or("see `crictl ps --all --name drainward`, and the kubelet's log".into())
+                .ok_or(AGENT_HINT.into())
         })?;
         if replaces {
             self.agent.wait_for_the_pool()?;
@@ -88,17 +91,33 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    fn manifest(&self) -> Result<(String, Manifest), String> {
+    /// The kubelet starts it again, with its files mounted anew.
+    pub fn restart_agent(&mut self) -> Fallible<()> {
+        self.turn.take()?;
+        self.agent.wait_for_another_member()?;
+        let old = self
+            .agent
+            .pid()
+            .ok_or("the agent has gone; run this again")?;
+        Process::with_id(old)?.terminate()?;
+        wait_for("the new agent", POD_LIMIT, || {
+            (self.agent.pid().filter(|new| *new != old)).ok_or(AGENT_HINT.into())
+        })?;
+        Ok(self.agent.wait_for_the_pool()?)
+    }
+
+    pub fn control_plane(&self) -> Result<Vec<Node>, String> {
+        let list = self.admin.get(CONTROL_PLANE)?.unwrap_or_default();
+        serde_json::from_value(list["items"].clone()).map_err(|error| error.to_string())
+    }
+
+    pub fn manifest(&self) -> Result<Manifest, String> {
         let text = self.host.read(APISERVER)?;
-        let text = text.ok_or_else(|| format!("{APISERVER} has gone; put it back first"))?;
-        Manifest::parse(&text).map(|manifest| (text, manifest))
+        Manifest::parse(&text.ok_or_else(|| format!("{APISERVER} has gone; put it back first"))?)
     }
 
     /// Restarts the apiserver with the manifest that `edit` makes of the present one.
-    pub fn restart(
-        &mut self,
-        edit: impl FnOnce(&str, &Manifest) -> Fallible<String>,
-    ) -> Fallible<()> {
+    pub fn restart(&mut self, edit: impl FnOnce(&Manifest) -> Fallible<String>) -> Fallible<()> {
         self.turn.take()?;
         let restarted = self
             .drain()
@@ -117,7 +136,8 @@ impl<'a> Member<'a> {
     fn drain(&self) -> Fallible<bool> {
         let Some(status) = self.agent.status() else {
             say("  no agent answers, so this member cannot be drained");
-            return Ok(self.wait_for_another_apiserver()?);
+            let what = "another member to serve";
+            return Ok(wait_for(what, POOL_LIMIT, || self.has_another_apiserver())?);
         };
         if !self.agent.wait_for_another_member()? {
             say("  this is the only member, so the API is down during the restart");
@@ -140,29 +160,24 @@ impl<'a> Member<'a> {
         Ok(true)
     }
 
-    /// What the API alone tells of the other members.
-    fn wait_for_another_apiserver(&self) -> Result<bool, String> {
-        let ip = self.manifest()?.1.advertised();
-        wait_for("another member to serve", POOL_LIMIT, || {
-            let slice = self.admin.get(service::SLICE)?.unwrap_or_default();
-            if !service::others(&slice, ip).is_empty() {
-                return Ok(true);
-            }
-            let nodes = self.admin.get(CONTROL_PLANE)?.unwrap_or_default();
-            let is_alone = nodes["items"][1].is_null();
-            is_alone
-                .then_some(false)
-                .ok_or("the Service `kubernetes` lists no other".into())
-        })
+    /// What the API alone tells of the other members. It fails while there are some and none serves.
+    pub fn has_another_apiserver(&self) -> Result<bool, String> {
+        let slice = self.admin.get(service::SLICE)?.unwrap_or_default();
+        if !service::others(&slice, self.manifest()?.advertised()).is_empty() {
+            return Ok(true);
+        }
+        (self.control_plane()?.len() < 2)
+            .then_some(false)
+            .ok_or("the Service `kubernetes` lists no other".into())
     }
 
     fn swap(
         &mut self,
-        edit: impl FnOnce(&str, &Manifest) -> Fallible<String>,
+        edit: impl FnOnce(&Manifest) -> Fallible<String>,
         has_peers: bool,
     ) -> Fallible<()> {
         self.turn.take()?;
-        let manifest = self.manifest()?.1;
+        let manifest = self.manifest()?;
         let listener = || listeners::inode(manifest.address()).ok();
         let stops_at_once =
             ApiserverProcess::listening_on(manifest.address()).is_ok_and(|process| {
@@ -176,9 +191,11 @@ impl<'a> Member<'a> {
             Unlisted::begin(&self.admin, ip)
         });
         // Read last, so that no edit of the meantime is lost.
-        let (text, present) = self.manifest()?;
-        let (edited, before) = (edit(&text, &present)?, listener());
-        let old = before.filter(|_| Manifest::parse(&edited) != Ok(present));
+        hazards::check_copies(self.host)?;
+        let present = self.manifest()?;
+        let (edited, before) = (edit(&present)?, listener());
+        let changes = Manifest::parse(&edited)?.pod() != present.pod();
+        let old = before.filter(|_| changes);
         let mut journal = Journal::default();
         journal.edit(&self.host.path(APISERVER), &edited)?;
         if let Some(unlisted) = &unlisted {
@@ -194,8 +211,8 @@ impl<'a> Member<'a> {
     }
 
     /// Waits for a ready apiserver that is run as the manifest says, and is not the `old` listener.
-    fn wait_for_apiserver(&self, old: Option<u32>) -> Result<(), String> {
-        let manifest = self.manifest()?.1;
+    pub fn wait_for_apiserver(&self, old: Option<u32>) -> Result<(), String> {
+        let manifest = self.manifest()?;
         wait_for("the new apiserver", RESTART_LIMIT, || {
             let hint = "see `crictl ps --all --name kube-apiserver`, and the kubelet's log";
             let listener = listeners::inode(manifest.address()).ok();

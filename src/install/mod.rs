@@ -6,13 +6,18 @@
 mod admin;
 mod advice;
 mod agent;
+pub mod clean_up;
+mod edit;
 mod fence;
 mod files;
+mod hazards;
 mod host;
 mod image;
 mod manifest;
 mod member;
+mod outline;
 mod plan;
+mod put_back;
 mod right;
 mod runtime;
 mod service;
@@ -31,18 +36,23 @@ use std::time::{Duration, Instant};
 use clap::{ArgMatches, Args};
 
 use crate::agent::effect::gate::Gate;
+use crate::api::Credentials;
+use crate::base::kernel::process::ApiserverProcess;
 use crate::base::terminal::{Outcome, complain, print, say};
 use crate::config::{Config, given};
+use crate::tools::manifest::additions::Additions;
 use crate::tools::manifest::flags as flags_of;
 use agent::Agent;
 pub use files::Content;
 use files::Journal;
+use hazards::Hazards;
 use host::{APISERVER, Host, KUBERNETES, ORIGINAL};
 pub use host::{PLUGIN, SETTINGS};
 use image::Image;
 use manifest::Manifest;
 use member::Member;
 use plan::{Running, Step};
+pub use put_back::Patch;
 use runtime::Runtime;
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
@@ -149,11 +159,24 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
         images: runtime.images()?,
         agent_is_current: (agent.process())
             .map(|one| agent::is_current(&one, &image.program, config)),
+        mount_is_stale: (agent.process()).is_some_and(|one| agent::has_stale_mount(&one, config)),
         restart_is_unfinished: apiserver
             .is_some_and(|one| member::restart_is_unfinished(&agent, one)),
     };
     let steps = plan::steps(host, config, &image, apiserver, &running)?;
-    describe(config, apiserver, &runtime, &steps);
+    let mut member = apiserver.map(|_| Member::new(host, config)).transpose()?;
+    let hazards = look(
+        host,
+        config,
+        apiserver.zip(member.as_ref()),
+        &running,
+        &steps,
+    );
+    describe(config, apiserver, &runtime);
+    hazards.check()?;
+    for note in &hazards.notes {
+        say(note);
+    }
     let _lock = if steps.is_empty() {
         say("Nothing needs to change.");
         None
@@ -164,12 +187,14 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
         return print(&"");
     }
 
-    let mut member = apiserver.map(|_| Member::new(host, config)).transpose()?;
     let mut journal = Journal::default();
     for step in &steps {
         say(&format!("- {step}"));
         match (step, &mut member) {
-            (Step::ImportImage(_), _) => runtime.import(&image.archive()?)?,
+            (Step::ImportImage(_), _) => runtime.import(&image)?,
+            (Step::MakeFolder(path), _) => fs::create_dir_all(path)
+                .map_err(|error| format!("cannot make {}: {error}", path.display()))?,
+            (Step::RestartAgent, Some(member)) => member.restart_agent()?,
             (Step::Write(path, content), _) => journal.put(path, content)?,
             (Step::StartAgent { pod, .. }, Some(member)) => {
                 member.start_agent(pod.as_deref(), &image.program)?;
@@ -201,17 +226,66 @@ fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallibl
         );
     }
     member.agent.wait_for_checks();
-    member.restart(|text, present| {
-        if !present.is_patched() {
-            Content::private(text).put(&host.path(ORIGINAL))?;
-        }
-        let (patch, _) = plan::patch(config, Some(present))?;
-        Ok(present.patched(&patch)?.text()?)
-    })
+    member.restart(|present| patched(host, present, &plan::additions(config, Some(present))))
 }
 
-/// Says what was found, and what the plan will cost.
-fn describe(config: &Config, apiserver: Option<&Manifest>, runtime: &Runtime, steps: &[Step]) {
+/// The manifest's new text. Its present one is kept for `uninstall`.
+fn patched(host: &Host, present: &Manifest, additions: &Additions) -> Fallible<String> {
+    if !present.is_patched() && host.has(SETTINGS) {
+        Content::private(present.text()).put(&host.path(ORIGINAL))?;
+    }
+    Ok(present
+        .patched(additions)?
+        .unwrap_or_else(|| present.text().into()))
+}
+
+/// `joined` is `None` on a host that kubeadm has yet to set up.
+fn look(
+    host: &Host,
+    config: &Config,
+    joined: Option<(&Manifest, &Member)>,
+    running: &Running,
+    steps: &[Step],
+) -> Hazards {
+    let mut hazards = Hazards::default();
+    hazards.look_at_files(host, config);
+    // An installed agent that is just starting may have its ports already.
+    if running.agent_is_current.is_none() && !host.has(host::STATIC_POD) {
+        hazards.look_at_ports(config);
+    }
+    let Some((apiserver, member)) = joined else {
+        return hazards;
+    };
+    let problems = Credentials::new(config).problems().into_iter();
+    (hazards.refusals)
+        .extend(problems.map(|why| format!("the agent would have no credential: {why}")));
+    let restarts = steps.contains(&Step::PatchApiserver);
+    let process = ApiserverProcess::listening_on(apiserver.address())
+        .ok()
+        .filter(|_| restarts);
+    hazards.look_at_apiserver(
+        config,
+        apiserver,
+        process.as_ref().map(|one| &one.arguments[..]),
+    );
+    if steps.is_empty() {
+        return hazards;
+    }
+    match member.control_plane() {
+        Ok(nodes) => hazards.look_at_nodes(config, &member.node, &nodes),
+        Err(why) => hazards
+            .refusals
+            .push(format!("the API does not answer: {why}; mend that first")),
+    }
+    if restarts && member.has_another_apiserver() == Ok(false) {
+        (hazards.notes)
+            .push("This is the only member, so the API is down during the restart.".into());
+    }
+    hazards
+}
+
+/// Says what was found.
+fn describe(config: &Config, apiserver: Option<&Manifest>, runtime: &Runtime) {
     let version = env!("CARGO_PKG_VERSION");
     say(&match apiserver {
         Some(_) => format!(
@@ -228,17 +302,6 @@ fn describe(config: &Config, apiserver: Option<&Manifest>, runtime: &Runtime, st
     }
     for warning in config.warnings() {
         complain(&format!("warning: {warning}"));
-    }
-    if apiserver.is_some_and(|apiserver| !apiserver.runs_as_root()) {
-        say(
-            "The apiserver does not run as root, so it gets no preStop hook: that could not reach the agent.\n\
-             Edit its manifest only under `drainward drain`.",
-        );
-    }
-    if steps.contains(&Step::PatchApiserver) && apiserver.is_some_and(|one| !one.is_patched()) {
-        say(
-            "The first restart breaks the watches that are open on this apiserver. Clients start them again.",
-        );
     }
 }
 

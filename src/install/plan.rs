@@ -5,12 +5,15 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::files::Content;
-use super::host::{APISERVER, Host, PATCH, PLUGIN, PROGRAM, SETTINGS, STATIC_POD};
+use super::host::{
+    APISERVER, Host, PATCHES, PLUGIN, PROGRAM, SETTINGS, STATIC_POD, STRATEGIC_PATCH,
+};
 use super::image::Image;
 use super::manifest::{Manifest, parse_yaml};
 use super::{Fallible, settings};
 use crate::config::{Config, ConfigError};
-use crate::tools::manifest::{IMAGE, kubeadm_patch, shutdown_delay, static_pod};
+use crate::tools::manifest::additions::Additions;
+use crate::tools::manifest::{IMAGE, static_pod};
 
 /// What runs on the host.
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub struct Running {
     pub images: Vec<String>,
     /// If an agent answers: whether it is this program, with the wanted settings.
     pub agent_is_current: Option<bool>,
+    /// The agent has a file mounted that has been replaced since.
+    pub mount_is_stale: bool,
     /// An earlier run was cut off while it restarted the apiserver.
     pub restart_is_unfinished: bool,
 }
@@ -31,6 +36,8 @@ pub enum Step {
         pod: Option<String>,
         replaces: bool,
     },
+    RestartAgent,
+    MakeFolder(PathBuf),
     PatchApiserver,
     FinishRestart,
 }
@@ -39,6 +46,11 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ImportImage(name) => write!(f, "import this program as the image {name}"),
+            Self::RestartAgent => {
+                write!(f, "restart the agent, whose credential has been replaced")
+            }
+            Self::MakeFolder(path) => write!(f, "make the folder {}", path.display()),
+            Self::Write(path, Content::Absent) => write!(f, "remove {}", path.display()),
             Self::Write(path, _) => write!(f, "write {}", path.display()),
             Self::StartAgent { pod: None, .. } => write!(f, "wait for the agent of {STATIC_POD}"),
             Self::StartAgent { replaces: true, .. } => {
@@ -62,20 +74,22 @@ impl fmt::Display for Step {
     }
 }
 
-/// The patch for this apiserver, and the text of kubeadm's file.
-pub fn patch(config: &Config, apiserver: Option<&Manifest>) -> Result<(Manifest, String), String> {
+/// What this apiserver is to have.
+pub fn additions(config: &Config, apiserver: Option<&Manifest>) -> Additions {
     // Before kubeadm there is no API in which to grant the right to leave.
-    let may_leave = apiserver.is_some_and(Manifest::takes_policies);
-    let own = apiserver.and_then(Manifest::own_delay).unwrap_or_default();
-    let text = kubeadm_patch(config, shutdown_delay(config, may_leave).max(own));
-    let patch = Manifest::parse(&text)?;
-    if apiserver.is_none_or(Manifest::runs_as_root) {
-        return Ok((patch, text));
-    }
+    let mut additions = Additions::of(config, apiserver.is_some_and(Manifest::takes_policies));
     // Another user's hook could not open the agent's socket.
-    let patch = patch.without_hook();
-    let text = patch.text()?;
-    Ok((patch, text))
+    additions
+        .hook
+        .take_if(|_| !apiserver.is_none_or(Manifest::runs_as_root));
+    // kubeadm puts the patch's flags after the operator's, where they would outrank longer ones.
+    for (name, least) in &mut additions.flags {
+        *least = (apiserver
+            .and_then(|one| one.own_value(name))
+            .unwrap_or_default())
+        .max(*least);
+    }
+    additions
 }
 
 /// `apiserver` is `None` on a host that kubeadm has yet to set up.
@@ -88,7 +102,7 @@ pub fn steps(
 ) -> Fallible<Vec<Step>> {
     let present_pod = host.read(STATIC_POD)?;
     check_agent(host, config, running)?;
-    let pod = static_pod(config, &image.exact_name());
+    let pod = static_pod(config, &image.exact_name(), &host.0)?;
     let meaning = |text: &str| parse_yaml(STATIC_POD, text).ok();
     let pod = (present_pod.as_deref().and_then(meaning) != meaning(&pod)).then_some(pod);
 
@@ -116,16 +130,23 @@ pub fn steps(
             let replaces = running.agent_is_current.is_some();
             steps.push(Step::StartAgent { pod, replaces });
         }
+        _ if running.mount_is_stale => steps.push(Step::RestartAgent),
         _ => {}
     }
     // Shadow mode is to have no effects, and could not drain the member for a restart.
     if config.shadow {
+        // kubeadm fails if it is given a folder of patches that does not exist.
+        steps.extend((!host.has(PATCHES)).then(|| Step::MakeFolder(host.path(PATCHES))));
         return Ok(steps);
     }
-    let (patch, text) = patch(config, apiserver)?;
-    steps.extend(write(host.path(PATCH), Content::private(&text))?);
+    let additions = additions(config, apiserver);
+    steps.extend(write(
+        host.patch(),
+        Content::private(&additions.json_patch()),
+    )?);
+    steps.extend(write(host.path(STRATEGIC_PATCH), Content::Absent)?);
     match apiserver {
-        Some(present) if present.patched(&patch)? != *present => steps.push(Step::PatchApiserver),
+        Some(present) if present.patched(&additions)?.is_some() => steps.push(Step::PatchApiserver),
         Some(_) if running.restart_is_unfinished => steps.push(Step::FinishRestart),
         _ => {}
     }

@@ -1,10 +1,24 @@
 //! The kubelet's container runtime, and its tool for images.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::ffi::OsString;
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::time::timeout;
 
 use super::host::{Host, PROGRAM_FOLDERS};
+use super::image::Image;
 use crate::base::text::one_line;
+use crate::tools::manifest::IMAGE;
+
+/// A runtime that hangs makes its tool hang too.
+const TOOL_LIMIT: Duration = Duration::from_mins(2);
+/// The image cannot be pulled again, so the kubelet must not remove it when the disk is short.
+const PINNED: &str = "io.cri-containerd.pinned=pinned";
+const CRICTL: [&str; 2] = ["crictl", "--runtime-endpoint=unix:///run/crio/crio.sock"];
 
 /// kubeadm's and Kubespray's. A flag outranks a key, so the files of flags come first.
 const KUBELET_FILES: [&str; 7] = [
@@ -64,63 +78,111 @@ impl Runtime {
         }
     }
 
-    pub fn images(&self) -> Result<Vec<String>, String> {
-        let arguments: &[_] = match self {
-            Self::Containerd { .. } => &["images", "list", "--quiet"],
-            Self::CriO | Self::Docker => &["images", "--format={{.Repository}}:{{.Tag}}"],
-        };
-        Ok(self.run(arguments, &[])?.lines().map(Into::into).collect())
+    /// The command that handles its images, up to the verb. CRI-O has none of its own. It shares
+    /// podman's store, and Kubespray installs it with crictl and skopeo instead.
+    fn tool(&self) -> Vec<&str> {
+        let has =
+            |name| std::env::split_paths(&search_path()).any(|folder| folder.join(name).exists());
+        match self {
+            Self::Containerd { socket } => vec!["ctr", "--namespace=k8s.io", "--address", socket],
+            Self::CriO if !has("podman") && has("skopeo") => CRICTL.into(),
+            Self::CriO => vec!["podman"],
+            Self::Docker => vec!["docker"],
+        }
     }
 
-    pub fn import(&self, archive: &[u8]) -> Result<(), String> {
-        let arguments: &[_] = match self {
-            Self::Containerd { .. } => &["images", "import", "-"],
-            Self::CriO | Self::Docker => &["load"],
+    pub fn images(&self) -> Result<Vec<String>, String> {
+        let arguments: &[_] = match self.tool()[0] {
+            "ctr" => &["images", "list", "--quiet"],
+            "crictl" => &["images"],
+            _ => &["images", "--format={{.Repository}}:{{.Tag}}"],
         };
-        self.run(arguments, archive).map(drop)
+        // crictl has the tag in a second column.
+        let name = |line: &str| {
+            line.split_whitespace()
+                .take(2)
+                .collect::<Vec<_>>()
+                .join(":")
+        };
+        Ok(self
+            .run(&self.tool(), arguments, &[])?
+            .lines()
+            .map(name)
+            .collect())
+    }
+
+    pub fn import(&self, image: &Image) -> Result<(), String> {
+        let archive = &image.archive().map_err(|error| error.to_string())?;
+        let (tool, names) = (&self.tool(), [IMAGE, &image.exact_name()].map(String::from));
+        match tool[0] {
+            "ctr" => {
+                self.run(tool, &["images", "import", "-"], archive)?;
+                let pin = |name: &String| self.run(tool, &["images", "label", name, PINNED], &[]);
+                names.iter().try_for_each(|name| pin(name).map(drop))
+            }
+            "crictl" => names.iter().try_for_each(|name| {
+                let copy = [
+                    "copy",
+                    "docker-archive:/dev/stdin",
+                    &format!("containers-storage:{name}"),
+                ];
+                self.run(&["skopeo"], &copy, archive).map(drop)
+            }),
+            _ => self.run(tool, &["load"], archive).map(drop),
+        }
     }
 
     pub fn remove(&self, image: &str) -> Result<(), String> {
-        let group = match self {
-            Self::Containerd { .. } => "images",
-            Self::CriO | Self::Docker => "image",
+        let arguments: &[_] = match self.tool()[0] {
+            "ctr" => &["images", "rm", image],
+            _ => &["rmi", image],
         };
-        self.run(&[group, "rm", image], &[]).map(drop)
+        self.run(&self.tool(), arguments, &[]).map(drop)
     }
 
-    fn run(&self, arguments: &[&str], input: &[u8]) -> Result<String, String> {
-        let (tool, options) = match self {
-            Self::Containerd { socket } => ("ctr", vec!["--namespace=k8s.io", "--address", socket]),
-            // CRI-O has no tool of its own for this, and shares podman's store.
-            Self::CriO => ("podman", vec![]),
-            Self::Docker => ("docker", vec![]),
-        };
-        // sudo's PATH may lack the folders into which a runtime is unpacked.
-        let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        path.push(format!(":{}", PROGRAM_FOLDERS.join(":")));
-        let mut command = Command::new(tool);
-        command.args(options).args(arguments).env("PATH", path);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let output = (command.stderr(Stdio::piped()).spawn()).and_then(|mut child| {
+    fn run(&self, tool: &[&str], arguments: &[&str], input: &[u8]) -> Result<String, String> {
+        let mut command = Command::new(tool[0]);
+        command
+            .args(&tool[1..])
+            .args(arguments)
+            .env("PATH", search_path());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let exchange = async {
+            let mut child = command.kill_on_drop(true).spawn()?;
             let stdin = child.stdin.take();
-            std::thread::scope(|scope| {
-                // A tool that stops reading has failed, and says why itself.
-                scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
-                child.wait_with_output()
-            })
-        });
+            // A tool that stops reading has failed, and says why itself.
+            let feed = async { stdin?.write_all(input).await.ok() };
+            let both = async { tokio::join!(feed, child.wait_with_output()).1 };
+            io::Result::Ok(timeout(TOOL_LIMIT, both).await.ok())
+        };
+        let (tool, arguments) = (tool[0], arguments.join(" "));
+        let output = crate::base::runtime::run(exchange)
+            .flatten()
+            .and_then(Option::transpose);
         let output = output.map_err(|error| {
             format!("cannot run {tool}, which handles the images of {self}: {error}; install it")
         })?;
-        if !output.status.success() {
-            let said = one_line(&String::from_utf8_lossy(&output.stderr));
-            let arguments = arguments.join(" ");
-            return Err(format!(
-                "`{tool} {arguments}` failed: {said}; see that {self} runs"
-            ));
-        }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        let said = match output {
+            Some(done) if done.status.success() => {
+                return Ok(String::from_utf8_lossy(&done.stdout).into());
+            }
+            Some(failed) => one_line(&String::from_utf8_lossy(&failed.stderr)),
+            None => "it did not end within 2 minutes".into(),
+        };
+        Err(format!(
+            "`{tool} {arguments}` failed: {said}; see that {self} runs"
+        ))
     }
+}
+
+/// sudo's PATH may lack the folders into which a runtime is unpacked.
+fn search_path() -> OsString {
+    let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    path.push(format!(":{}", PROGRAM_FOLDERS.join(":")));
+    path
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use clap::{ArgMatches, Command, FromArgMatches};
 
 use super::Fallible;
 use super::host::{Host, SETTINGS, STATIC_POD};
-use super::manifest::{Manifest, parse_yaml, strings, to_yaml};
+use super::manifest::{Manifest, parse_yaml, strings};
+use crate::base::kernel::process::DELAY_FLAG;
 use crate::base::text::one_line;
 use crate::config::{Config, ConfigError, Server, Span};
 use crate::tools::manifest::{check_state_dir, for_a_node};
@@ -67,7 +68,7 @@ pub fn follow(config: &mut Config, apiserver: &Manifest) {
     if is_elsewhere || config.apiserver.port != address.port() {
         config.apiserver = Server::at(address);
     }
-    if let Some(delay) = apiserver.own_delay()
+    if let Some(delay) = apiserver.own_value(DELAY_FLAG)
         && delay > config.service_margin.0
     {
         config.service_margin = Span(delay);
@@ -80,5 +81,5 @@ pub fn text(config: &Config) -> Fallible<String> {
     if keys.is_empty() {
         return Ok(HEADER.into());
     }
-    Ok(format!("{HEADER}{}", to_yaml(&keys.into())?))
+    Ok(format!("{HEADER}{}", serde_saphyr::to_string(&keys)?))
 }

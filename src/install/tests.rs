@@ -1,14 +1,17 @@
 //! Plans and patches, on a folder that stands for a node's root.
 
+mod editing;
+mod hazards;
+
 use std::fs;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::files::Content;
-use super::host::{APISERVER, Host, SETTINGS, STATIC_POD};
+use super::host::{APISERVER, Host, PATCHES, SETTINGS, STATIC_POD, STRATEGIC_PATCH};
 use super::image::Image;
-use super::manifest::{Manifest, parse_yaml};
+use super::manifest::Manifest;
 use super::plan::{self, Running, Step};
 use super::{settings, uninstall};
 use crate::config::{Config, Span};
@@ -43,14 +46,16 @@ fn with(field: &str) -> String {
     )
 }
 
-fn patched(text: &str) -> Result<Manifest, String> {
+/// The text as `install` leaves it.
+fn patched(text: &str) -> Result<String, String> {
     let (present, mut config) = (Manifest::parse(text)?, Config::default());
     settings::follow(&mut config, &present);
-    present.patched(&plan::patch(&config, Some(&present))?.0)
+    let new = present.patched(&plan::additions(&config, Some(&present)))?;
+    Ok(new.unwrap_or_else(|| text.into()))
 }
 
-fn container(manifest: &Manifest) -> serde_json::Value {
-    parse_yaml("", &manifest.text().unwrap()).unwrap()["spec"]["containers"][0].take()
+fn container(text: &str) -> serde_json::Value {
+    Manifest::parse(text).unwrap().pod()["spec"]["containers"][0].clone()
 }
 
 struct Node {
@@ -111,12 +116,13 @@ impl Node {
                 self.write(STATIC_POD, pod.as_ref().unwrap());
                 self.running.agent_is_current = Some(true);
             }
+            Step::RestartAgent => self.running.mount_is_stale = false,
+            Step::MakeFolder(path) => fs::create_dir_all(path).unwrap(),
             Step::PatchApiserver => {
-                let present = self.apiserver().unwrap();
-                let patch = plan::patch(&self.config(&[]).unwrap(), Some(&present))
-                    .unwrap()
-                    .0;
-                self.write(APISERVER, &present.patched(&patch).unwrap().text().unwrap());
+                self.write(
+                    APISERVER,
+                    &patched(self.apiserver().unwrap().text()).unwrap(),
+                );
             }
             Step::FinishRestart => self.running.restart_is_unfinished = false,
         }
@@ -148,6 +154,9 @@ fn a_run_that_is_cut_off_after_any_step_is_finished_by_the_next() {
         node.take(step);
     }
     assert_eq!(node.plan(&[]), Ok(vec![]));
+
+    node.running.mount_is_stale = true;
+    assert_eq!(node.plan(&[]), Ok(vec![Step::RestartAgent]));
 
     node.running.restart_is_unfinished = true;
     node.running.agent_is_current = Some(false);
@@ -200,6 +209,7 @@ fn before_kubeadm_only_files_are_written_and_shadow_mode_leaves_the_apiserver() 
 
     let mut node = Node::with(&[(APISERVER, KUBEADMS)]);
     assert!(!node.install(&["--shadow"]).contains("apiserver"));
+    assert!(node.host.has(PATCHES));
     assert!(
         node.install(&["--shadow=false"])
             .contains("restart its apiserver")
@@ -213,7 +223,7 @@ fn the_settings_of_a_pod_that_was_written_by_hand_are_taken_over() {
         tls_cert: Some("/etc/$(A) b.pem".into()),
         ..Config::default()
     };
-    let pod = static_pod(&config, "localhost/drainward:0.2.0");
+    let pod = static_pod(&config, "localhost/drainward:0.2.0", "/nowhere".as_ref()).unwrap();
     let mut node = Node::with(&[(APISERVER, KUBEADMS), (STATIC_POD, &pod)]);
     node.install(&[]);
     assert_eq!(settings::stored(&node.host).unwrap(), Some(config));
@@ -267,56 +277,127 @@ fn the_delay_is_short_only_where_the_member_can_leave_the_service_first() {
             "3s",
         ),
     ] {
-        let text = patched(&with(field)).unwrap().text().unwrap();
+        let text = patched(&with(field)).unwrap();
         assert!(
-            text.contains(&format!("--shutdown-delay-duration={delay}\n")),
+            Manifest::parse(&text)
+                .unwrap()
+                .arguments()
+                .contains(&format!("--shutdown-delay-duration={delay}")),
             "{text}"
         );
     }
 }
 
+/// As the strategic patch leaves it, and so as 0.2.0 did.
+const STRATEGIC: &str = "apiVersion: v1
+kind: Pod
+metadata:
+  creationTimestamp: null
+  labels: {on: 'no', number: '010'}
+  name: kube-apiserver
+spec:
+  containers:
+  - args:
+    - --shutdown-watch-termination-grace-period=5s
+    - --shutdown-delay-duration=5s
+    command:
+    - kube-apiserver
+    - --advertise-address=192.0.2.11
+    - --secure-port=6443
+    lifecycle:
+      preStop:
+        exec:
+          command: [/var/lib/drainward/bin/drainward, prestop, --grace-period=197s, --state-dir=/var/lib/drainward]
+    name: kube-apiserver
+    volumeMounts:
+    - {mountPath: /var/lib/drainward, name: drainward, readOnly: true}
+    - {mountPath: /etc/ssl/certs, name: ca-certs}
+  terminationGracePeriodSeconds: 197
+  volumes:
+  - {hostPath: {path: /var/lib/drainward, type: DirectoryOrCreate}, name: drainward}
+  - {hostPath: {path: /etc/ssl/certs}, name: ca-certs}
+status: {}
+";
+
 #[test]
-fn the_patch_keeps_what_others_added_and_comes_out_byte_for_byte() {
-    for text in [
-        KUBEADMS.into(),
-        with("args: []"),
-        with("args: [--v=2, --shutdown-delay-duration, 70s, --profiling]"),
-        with("lifecycle: {postStart: {sleep: {seconds: 1}}}"),
-        with("securityContext: {runAsUser: 1000}"),
-        KUBEADMS.replace(
-            "  volumes:",
-            "  terminationGracePeriodSeconds: 90\n  volumes:",
-        ),
-    ] {
-        let written = patched(&text).unwrap().text().unwrap();
-        let read = Manifest::parse(&written).unwrap();
-        assert_eq!(Ok(&read), patched(&text).as_ref());
-        assert!(read.is_patched());
-        assert_eq!(read.unpatched(Some(&text)), Ok(text));
-    }
-    let long = container(&patched(&with("args: [--v=2, --shutdown-delay-duration, 70s]")).unwrap());
-    assert_eq!(long["args"][0], "--v=2");
-    assert_eq!(long["args"][2], "--shutdown-delay-duration=70s");
-    assert_eq!(long["volumeMounts"][0]["name"], "ca-certs");
+fn the_strategic_patch_needs_no_restart_and_comes_out() {
+    let mut node = Node::with(&[(APISERVER, STRATEGIC), (STRATEGIC_PATCH, "spec: {}")]);
+    assert!(!node.install(&[]).contains("restart"));
+    assert!(!node.host.has(STRATEGIC_PATCH) && node.host.patch().exists());
+    let present = node.apiserver().unwrap();
+    assert_eq!(present.unpatched(Some(KUBEADMS)).unwrap(), KUBEADMS);
     assert_eq!(
-        long["lifecycle"]["preStop"]["exec"]["command"][1],
-        "prestop"
+        present.unpatched(None).unwrap(),
+        KUBEADMS.split_once('\n').unwrap().1
     );
 }
 
 #[test]
-fn a_later_edit_outlives_the_undo_with_or_without_the_original() {
-    let edit = |text: &str| text.replace("6443", "7443");
-    let edited = Manifest::parse(&edit(&patched(KUBEADMS).unwrap().text().unwrap())).unwrap();
-    for original in [Some(KUBEADMS), Some("["), None] {
-        let undone = edited.unpatched(original).unwrap();
-        assert_eq!(Manifest::parse(&undone), Manifest::parse(&edit(KUBEADMS)));
-        // The kubelet reads YAML 1.1, in which these need their quotes.
-        assert!(
-            undone.contains(r#""on": "no""#) && undone.contains(r#""010""#),
-            "{undone}"
+fn the_operators_longer_settings_stay_in_the_manifest_and_in_kubeadms_patch() {
+    let watches = "--shutdown-watch-termination-grace-period=25s";
+    let text = with(&format!(
+        "args: [{watches}, --shutdown-delay-duration, 70s]"
+    ))
+    .replace(
+        "  volumes:",
+        "  terminationGracePeriodSeconds: 600\n  volumes:",
+    );
+    let new = patched(&text).unwrap();
+    assert!(
+        new.contains("Seconds: 600\n") && new.matches("--shutdown-").count() == 2,
+        "{new}"
+    );
+    let mut node = Node::with(&[(APISERVER, &text)]);
+    node.install(&[]);
+    let patch = fs::read_to_string(node.host.patch()).unwrap();
+    assert!(
+        patch.contains(watches) && patch.contains("duration=70s"),
+        "{patch}"
+    );
+
+    // A line of ours that the operator has raised is the operator's.
+    let raised = patched(KUBEADMS).unwrap().replace(
+        "- --shutdown-watch-termination-grace-period=5s",
+        &format!("- {watches}"),
+    );
+    assert_eq!(patched(&raised).unwrap(), raised);
+    assert!(
+        Manifest::parse(&raised)
+            .unwrap()
+            .unpatched(Some(KUBEADMS))
+            .unwrap()
+            .contains(watches)
+    );
+}
+
+#[test]
+fn a_changed_setting_changes_our_lines_either_way() {
+    let first = patched(KUBEADMS).unwrap();
+    let with_margin = |text: &str, seconds| {
+        let config = Config {
+            service_margin: Span(Duration::from_secs(seconds)),
+            ..Config::default()
+        };
+        let present = Manifest::parse(text).unwrap();
+        present
+            .patched(&plan::additions(&config, Some(&present)))
+            .unwrap()
+            .unwrap()
+    };
+    let longer = with_margin(&first, 9);
+    assert_eq!(longer, first.replace("duration=5s", "duration=9s"));
+    assert_eq!(with_margin(&longer, 5), first);
+}
+
+#[test]
+fn a_list_that_an_alias_shares_is_refused() {
+    let shared = KUBEADMS
+        .replace("  - command:", "  - command: &words")
+        .replace(
+            "  volumes:",
+            "  - {name: twin, command: *words}\n  volumes:",
         );
-    }
+    assert!(patched(&shared).unwrap_err().contains("aliases"));
 }
 
 #[test]

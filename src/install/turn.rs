@@ -20,6 +20,8 @@ const RENEWAL: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(500);
 /// Long enough for the only apiserver to restart.
 const API_LIMIT: Duration = Duration::from_mins(3);
+/// Longer than all the steps of one member may take.
+const TURN_LIMIT: Duration = Duration::from_mins(30);
 
 fn read(admin: &Admin) -> Result<Option<Lease>, String> {
     let found = admin.get(&format!("{LEASES}/{NAME}"))?;
@@ -54,8 +56,13 @@ impl Turn {
     /// Returns when it is this node's turn. Call it before each step that needs the turn, since
     /// another node takes a Lease that could not be renewed.
     pub fn take(&mut self) -> Result<(), String> {
-        let (mut awaited, mut answered) = (None, Instant::now());
+        let (mut awaited, mut answered) = (None::<(String, Instant)>, Instant::now());
         loop {
+            if let Some((holder, _)) = awaited.take_if(|(_, since)| since.elapsed() > TURN_LIMIT) {
+                return Err(format!(
+                    "{holder} has had its turn for 30 minutes; see what its `drainward install` waits for"
+                ));
+            }
             match self.attempt(&mut awaited) {
                 Ok(true) => break,
                 Ok(false) => answered = Instant::now(),
@@ -88,14 +95,15 @@ impl Turn {
         Ok(())
     }
 
-    /// `awaited` is the holder that the user was last told of.
-    fn attempt(&mut self, awaited: &mut Option<String>) -> Result<bool, String> {
+    /// `awaited` is the holder that the user was last told of, and since when.
+    fn attempt(&mut self, awaited: &mut Option<(String, Instant)>) -> Result<bool, String> {
         match self.candidate.claim(read(&self.admin)?, Instant::now()) {
             Ok(lease) => write(&self.admin, &lease),
             Err(holder) => {
-                if awaited.replace(holder.clone()).as_ref() != Some(&holder) {
-                    let holder = one_line(&holder);
+                let holder = one_line(&holder);
+                if awaited.as_ref().is_none_or(|(known, _)| *known != holder) {
                     say(&format!("  waiting for {holder} to finish its turn"));
+                    *awaited = Some((holder, Instant::now()));
                 }
                 Ok(false)
             }

@@ -9,11 +9,12 @@ use clap::ArgMatches;
 use http::Method;
 use serde_json::json;
 
+use super::admin::Admin;
 use super::agent::{Agent, POD_LIMIT, REASON, drain_reason, side_port_is_checked};
 use super::files::{Content, Journal};
 use super::host::{
-    APISERVER, Host, ORIGINAL, OWN_FOLDER, PATCH, PLUGIN, PROGRAM, PROGRAM_FOLDERS, SETTINGS,
-    STATIC_POD,
+    APISERVER, Host, ORIGINAL, OWN_FOLDER, PLUGIN, PROGRAM, PROGRAM_FOLDERS, SETTINGS, STATIC_POD,
+    STRATEGIC_PATCH,
 };
 use super::manifest::Manifest;
 use super::member::{Member, restart_is_unfinished};
@@ -101,7 +102,11 @@ pub(super) fn steps(
     } else if restart_is_unfinished {
         steps.push(Step::FinishRestart);
     }
-    steps.extend(remove(host.path(PATCH)));
+    steps.extend(
+        [host.patch(), host.path(STRATEGIC_PATCH)]
+            .into_iter()
+            .filter_map(remove),
+    );
     let state = remove(host.path(&config.state_dir));
     // The Pod's file may be gone while its agent still runs.
     if host.has(STATIC_POD) || state.is_some() {
@@ -152,6 +157,10 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
     if steps.is_empty() {
         return print(&"drainward is not installed here.\n");
     }
+    super::hazards::check_copies(host)?;
+    if let Some(patched) = apiserver.filter(|one| one.is_patched()) {
+        patched.unpatched(host.read(ORIGINAL)?.as_deref())?;
+    }
     let Some(_lock) = args.agree(host, &steps)? else {
         return print(&"");
     };
@@ -191,7 +200,7 @@ fn restore(host: &Host, config: &Config, member: &mut Member) -> Fallible<()> {
     if status.is_some_and(|status| drain_reason(&status).is_none()) {
         ask(member.agent.0, &Request::Resume { force: true })?;
     }
-    member.restart(|_, present| Ok(present.unpatched(host.read(ORIGINAL)?.as_deref())?))
+    member.restart(|present| Ok(present.unpatched(host.read(ORIGINAL)?.as_deref())?))
 }
 
 fn stop_agent(host: &Host, agent: &Agent) -> Result<(), String> {
@@ -212,22 +221,29 @@ fn stop_agent(host: &Host, agent: &Agent) -> Result<(), String> {
 }
 
 fn remove_traces(config: &Config, member: Option<&Member>) -> Fallible<()> {
+    remove_gate(config)?;
+    let Some(member) = member else {
+        return Ok(());
+    };
+    Ok(wait_for("the API", POD_LIMIT, || {
+        super::right::revoke(&member.admin, &member.node)?;
+        remove_annotations(&member.admin, &member.node)
+    })?)
+}
+
+pub(super) fn remove_gate(config: &Config) -> Fallible<()> {
     match Gate::find(config.apiserver.port) {
         Ok(gate) => gate.remove()?,
         Err(error) if config.gate => complain(&format!("warning: {error}")),
         Err(_) => {}
     }
-    let Some(member) = member else {
-        return Ok(());
-    };
+    Ok(())
+}
+
+pub(super) fn remove_annotations(api: &Admin, node: &str) -> Result<(), String> {
     let removed = BTreeMap::from(ANNOTATIONS.map(|name| (name, json!(null))));
     let change = json!({"metadata": {"annotations": removed}});
-    let path = format!("/api/v1/nodes/{}", member.node);
-    wait_for("the API", POD_LIMIT, || {
-        super::right::revoke(&member.admin, &member.node)?;
-        member.admin.send(&Method::PATCH, &path, &change)
-    })?;
-    Ok(())
+    (api.send(&Method::PATCH, &format!("/api/v1/nodes/{node}"), &change)).map(drop)
 }
 
 pub(super) fn remove_state(host: &Host, config: &Config) -> Result<(), String> {

@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod control;
 pub mod holder;
+pub mod installer;
 mod open;
 pub mod paths;
 pub mod problem;

@@ -16,7 +16,7 @@ pub const ASK: &str = "drainward.io/ask";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StopsHeld {
-    /// A restart of the apiserver's static Pod, by the preStop hook. `None` too with no such Pod.
+    /// A restart of the apiserver's static Pod, by the preStop hook. `None` too where none can be.
     pub restart: Option<bool>,
     /// `kubectl drain`, by the guard.
     pub drain: Option<bool>,
@@ -48,6 +48,9 @@ pub struct MemberReport {
     pub marks: Vec<String>,
     /// Since when it has had a mark without a break, and so has been withdrawn or deferred.
     pub marked_since: Option<Timestamp>,
+    /// Looked at only while it is marked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leads_etcd: bool,
     #[serde(default)]
     pub held: StopsHeld,
     /// Those that are not ok. `None` until the agent has examined its member.

@@ -3,4 +3,5 @@
 pub mod cluster;
 pub mod manifest;
 pub mod measure;
+pub mod node;
 pub mod wait_rollout;

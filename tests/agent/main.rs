@@ -24,6 +24,7 @@ mod hosted;
 mod install;
 mod joining;
 mod kube_proxy;
+mod kubeconfigs;
 mod kubelet;
 mod lab_itself;
 mod leaders;

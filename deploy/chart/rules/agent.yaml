@@ -1,17 +1,24 @@
-# Load this where agents run. It expects the job `drainward`.
+# It expects the job `drainward`.
 groups:
   - name: drainward-agent
     rules:
       - alert: DrainwardNoMemberPasses
-        expr: max by (namespace) (drainward_passing) == 0 or absent(drainward_passing)
+        expr: |
+          max by (namespace) (drainward_passing) == 0
+          or (absent(drainward_passing) and on () last_over_time(drainward_passing[1d]))
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: No agent is seen to pass the balancer's check.
           runbook_url: docs/troubleshooting.md#drainwardnomemberpasses
 
+      # An agent whose Pod has gone is no target any more, so only its peers miss it.
       - alert: DrainwardAgentDown
-        expr: up{job="drainward"} == 0
+        expr: |
+          up{job="drainward"} == 0
+          or on (namespace) label_replace(
+            max by (namespace) (drainward_peers_without_agent) > 0, "instance", "a member with no target", "", ""
+          )
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -83,6 +90,31 @@ groups:
         annotations:
           summary: The apiserver on {{ $labels.instance }} has no working preStop hook.
           runbook_url: docs/troubleshooting.md#drainwardhooklost
+
+      - alert: DrainwardGuardMissing
+        expr: drainward_guard_missing == 1 and drainward_shadow == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: No guard holds a drain of {{ $labels.instance }}.
+          runbook_url: docs/troubleshooting.md#drainwardguardmissing
+
+      # As long as `drainward cluster` allows.
+      - alert: DrainwardLeftDrained
+        expr: sum without (cause) (drainward_marks) > 0 and drainward_passing == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is still marked, and out of the pool."
+          runbook_url: docs/troubleshooting.md#drainwardleftdrained
+
+      - alert: DrainwardLeftInShadow
+        expr: drainward_shadow == 1
+        for: 1d
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.instance }} is still in shadow mode.
+          runbook_url: docs/troubleshooting.md#drainwardleftinshadow
 
       # The patch that brings the hook also brings the shutdown flags, so its loss is one alert.
       - alert: DrainwardPodsUnprotected

@@ -1,9 +1,11 @@
-# Load this only where the controller runs: with none, the first alert fires.
+# It expects the job `drainward-controller`.
 groups:
   - name: drainward-controller
     rules:
       - alert: DrainwardControllerDown
-        expr: absent(drainward_controller_watching == 1)
+        expr: |
+          absent(drainward_controller_watching == 1)
+          and on () last_over_time(up{job="drainward-controller"}[1d])
         for: 5m
         labels: { severity: critical }
         annotations:

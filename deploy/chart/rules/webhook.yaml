@@ -1,10 +1,11 @@
-# Load this only where the webhook runs: with none, the first alert fires. It expects the job
-# `drainward-webhook`.
+# It expects the job `drainward-webhook`.
 groups:
   - name: drainward-webhook
     rules:
       - alert: DrainwardWebhookDown
-        expr: absent(up{job="drainward-webhook"} == 1)
+        expr: |
+          absent(up{job="drainward-webhook"} == 1)
+          and on () last_over_time(up{job="drainward-webhook"}[1d])
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -10,6 +10,7 @@ use crate::base::kernel::process::flag;
 use crate::config::{Config, Span};
 use crate::decision::Timing;
 use crate::protocol::holder::{GUARD, Holder, MANAGED_BY, NAME_LABEL, OWNER};
+use crate::protocol::installer::Installer;
 use crate::protocol::report::StopsHeld;
 use crate::protocol::status::Status;
 use crate::service::Topic;
@@ -56,6 +57,16 @@ pub fn is_managed(pods: Option<&[Pod]>) -> bool {
         .flatten()
         .flat_map(|pod| &pod.metadata.labels);
     labels.any(|all| all.get(MANAGED_BY).is_some_and(|owner| owner == OWNER))
+}
+
+/// Another user's hook could not open the agent's socket, so `install` gives it none.
+fn runs_as_root(pod: &Pod, container: &Container) -> bool {
+    let own = container
+        .security_context
+        .as_ref()
+        .and_then(|one| one.run_as_user);
+    let pods = || pod.spec.as_ref()?.security_context.as_ref()?.run_as_user;
+    own.or_else(pods).is_none_or(|user| user == 0)
 }
 
 pub fn is_running_guard(pod: &Pod) -> bool {
@@ -136,16 +147,17 @@ pub fn examine(
 ) -> ([Problem; 2], StopsHeld) {
     let holds = find(pods.unwrap_or_default());
     let has = |holder| holds.iter().any(|hold| hold.holder == holder);
-    let has_static_pod = pods
-        .and_then(apiserver)
-        .is_some_and(|(pod, _)| is_static(pod));
+    // A DaemonSet's user may have no way to change the node's files.
+    let is_expected = has(Holder::Prestop) || pods.map(Installer::of) == Some(Installer::Host);
+    let static_pod = (pods.and_then(apiserver)).filter(|(pod, _)| is_static(pod) && is_expected);
+    let can_be_hooked = static_pod.is_some_and(|(pod, container)| runs_as_root(pod, container));
     let hook_works = has(Holder::Prestop) && unusable_hook(config, &holds).is_none();
     let logind_works = config.logind && !status.problems.contains_key(Topic::Logind.name());
     let guard_is_cut_off = pods.unwrap_or_default().iter().any(is_cut_off_guard);
     let guard_works = has(Holder::Guard) && !guard_is_cut_off;
     let is_on = !status.shadow;
     let held = StopsHeld {
-        restart: has_static_pod.then_some(hook_works && is_on),
+        restart: can_be_hooked.then_some(hook_works && is_on),
         drain: (pods.is_some() && config.pod.is_none()).then_some(guard_works && is_on),
         shutdown: Some(logind_works && is_on),
     };
@@ -153,13 +165,18 @@ pub fn examine(
     let installed = if is_managed(pods) {
         Check::Hold
             .ok("the controller holds its Machine's deletion; a restart in place is not held")
-    } else if has_static_pod && !has(Holder::Prestop) && !logind_fails {
+    } else if can_be_hooked && !has(Holder::Prestop) && !logind_fails {
         let detail = "the apiserver's Pod has no preStop hook, so its restart is not held";
         Check::Hold.fault(detail, PATCH_AGAIN)
     } else if guard_is_cut_off {
         Check::Hold.fault(
             "the guard has not reached the agent, so it cannot hold a drain",
             "`kubectl describe` of its Pod says why; it needs the agent's state folder, and under SELinux the type spc_t",
+        )
+    } else if static_pod.is_some() && !can_be_hooked && !logind_fails {
+        Check::Hold.warning(
+            "the apiserver does not run as root, so no preStop hook can hold its restart",
+            "restart it only under `drainward drain -- COMMAND`",
         )
     } else {
         installed(config, status, &holds, pods.is_some())

@@ -18,6 +18,7 @@ pub(super) mod unheld_drain;
 use super::{report, signal};
 use crate::agent::Parts;
 use crate::base::kernel::{self, process::ApiserverProcess};
+use crate::protocol::installer::Installer;
 use crate::protocol::problem::{Check, Problem};
 use crate::protocol::report::StopsHeld;
 pub(super) use access::guards;
@@ -27,6 +28,7 @@ pub use host::without_agent;
 pub struct Examination {
     pub findings: Vec<Problem>,
     pub held: StopsHeld,
+    pub lacks_guard: bool,
     /// The question that was on the Node when it began.
     pub answers: Option<String>,
 }
@@ -65,10 +67,15 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     findings.push(balancer::examine(config, &now, quiet, &floating));
     findings.extend(joining::examine(&now.paths, pods.unwrap_or_default()));
     findings.extend(host::agent(&status));
+    let installer = pods.map(Installer::of).unwrap_or_default();
+    for finding in &mut findings {
+        installer.fit(finding);
+    }
     findings.sort_by(|a, b| a.check.cmp(&b.check));
     Examination {
         findings,
         held,
+        lacks_guard: held.drain == Some(false) && parts.node_notes.borrow().needs_guard,
         answers: None,
     }
 }

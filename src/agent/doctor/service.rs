@@ -22,7 +22,7 @@ pub fn examine(
         |why: &str, fix: &str| CHECK.fault(format!("Pods are unprotected, since {why}"), fix);
     if config.handoff != Handoff::Restart {
         let why = "only a restart takes an apiserver out of the kubernetes Service";
-        return vec![unprotected(why, "set handoff to restart")];
+        return vec![unprotected(why, "set handoff to restart").caused_by(Check::Capabilities)];
     }
     if service.leave.is_some() {
         return vec![CHECK.ok("the member leaves the kubernetes Service before it stops")];

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::agent::Parts;
 use crate::agent::handle::yield_to_checks;
 use crate::api::{Connection, Failure, first_answer};
-use crate::decision::{Cause, Seen, Snapshot, annotation_hold};
+use crate::decision::{Cause, HoldKind, Release, Seen, Snapshot, annotation_hold};
 use crate::protocol::annotations::{PHASE, RELEASED};
 use crate::service::Topic;
 
@@ -56,7 +56,11 @@ fn answers(parts: &Parts, now: &Snapshot, written: &[Answer]) -> Vec<Answer> {
         let (uid, hold) = (seen.content.uid.as_ref()?, seen.content.hold.as_ref());
         let is_released = |id: &&String| {
             let hold = now.holds.get(&annotation_hold(id));
-            hold.is_some_and(|hold| hold.release.is_some())
+            // A command stops nothing at its deadline, and must not take that for a release.
+            hold.is_some_and(|hold| match hold.kind {
+                HoldKind::Command => hold.release == Some(Release::Drained),
+                _ => hold.release.is_some(),
+            })
         };
         let begun = written.iter().any(|(earlier, ..)| *earlier == collection);
         // Shadow mode writes only to release a hold, which would otherwise wait in vain.

@@ -125,6 +125,8 @@ fn doctor_gauges(gauges: &Gauges, examination: &Examination) -> prometheus::Resu
     }
     let help = "The doctor's last finding: 0 ok, 1 unknown, 2 warning, 3 fault.";
     gauges.each("doctor_level", help, "check", worst)?;
+    let help = "1 if the Node should have a working guard, and has none.";
+    gauges.one("guard_missing", help, examination.lacks_guard)?;
     let help = "1 if this kind of stop would wait for the member to be drained.";
     gauges.each("stop_held", help, "stop", examination.held.known())
 }
@@ -156,6 +158,9 @@ fn status_gauges(gauges: &Gauges, status: &Status) -> prometheus::Result<()> {
     let help = "1 while a marked member stays.";
     gauges.each("deferred", help, "reason", reasons)?;
     let peers = status.peers.as_deref().unwrap_or_default();
+    let agentless = (peers.iter()).filter(|peer| peer.member.is_none() && peer.pool == Pool::In);
+    let help = "The other members that serve, and whose agent does not answer.";
+    gauges.one("peers_without_agent", help, count(agentless))?;
     let peers = |pool: Pool| count(peers.iter().filter(|peer| peer.pool == pool));
     gauges.each("peers", "The other members.", "pool", each(peers))?;
     let holds = count(status.holds.values().filter(|hold| hold.release.is_none()));

@@ -9,7 +9,8 @@ use tokio::time::sleep;
 use crate::agent::Parts;
 use crate::agent::doctor::Examination;
 use crate::agent::effect::annotations::patch;
-use crate::decision::Snapshot;
+use crate::decision::{Quorum, Snapshot};
+use crate::etcd::metrics::{self, Role};
 use crate::protocol::problem::Level;
 use crate::protocol::report::{MemberReport, REPORT};
 
@@ -34,7 +35,9 @@ pub async fn run(parts: &Parts) {
         let now = parts.decision.snapshot();
         marked_since = (!now.marks.is_empty()).then(|| marked_since.unwrap_or(Timestamp::now()));
         let examination = examinations.borrow_and_update().clone();
-        let report = report(parts, &now, examination, marked_since);
+        let mut report = report(parts, &now, examination, marked_since);
+        report.leads_etcd =
+            marked_since.is_some() && now.quorum != Quorum::NoEtcd && leads_etcd().await;
         let node = &now.node;
         // Shadow mode has no effects unless somebody asks, or an earlier report would mislead.
         let may_write =
@@ -67,6 +70,10 @@ pub async fn run(parts: &Parts) {
     }
 }
 
+async fn leads_etcd() -> bool {
+    matches!(metrics::read().await, Ok(Some(etcd)) if etcd.role == Role::Leader)
+}
+
 fn report(
     parts: &Parts,
     now: &Snapshot,
@@ -86,6 +93,7 @@ fn report(
         shadow: now.shadow,
         marks: (now.marks.iter().take(MARKS).map(ToString::to_string)).collect(),
         marked_since,
+        leads_etcd: false,
         held: held.unwrap_or_default(),
         findings,
         // Without the last agent's answer, its question would be open again.

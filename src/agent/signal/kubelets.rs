@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::agent::handle::DecisionHandle;
 use crate::decision::{Evidence, Observation};
 
-const KUBELET_PORT: u16 = 10250;
+pub const KUBELET_PORT: u16 = 10250;
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn follow(decision: &DecisionHandle) {

@@ -26,6 +26,8 @@ const TAINTS: [&str; 4] = [
 #[derive(Clone, Default, PartialEq)]
 pub struct NodeNotes {
     pub exists: bool,
+    /// A cordoned Node's guard has been evicted, and a Machine is held by the controller.
+    pub needs_guard: bool,
     pub question: Option<String>,
     pub report: Option<MemberReport>,
 }
@@ -55,6 +57,8 @@ impl Watched for Node {
         let report = self.annotations().get(REPORT);
         Some(NodeNotes {
             exists: true,
+            needs_guard: !self.annotations().contains_key(MACHINE)
+                && (self.spec.as_ref()).is_none_or(|spec| spec.unschedulable != Some(true)),
             question: self.annotations().get(ASK).map(|text| one_line(text)),
             report: report.and_then(|text| serde_json::from_str(text).ok()),
         })
@@ -108,6 +112,11 @@ impl Watched for Node {
             shadow: self.annotations().get(SHADOW).map(|value| is_on(value)),
         }
     }
+}
+
+/// The marks that an agent with these settings finds on the Node.
+pub fn marks(node: &Node, config: &Config) -> BTreeSet<Mark> {
+    node.content(config).marks
 }
 
 /// After a reboot the Node says "shutting down" until its kubelet reaches the API, which

@@ -56,6 +56,11 @@ impl Process {
         found.filter_map(Self::open).collect()
     }
 
+    pub fn with_id(pid: i32) -> io::Result<Self> {
+        let entry = Entry::new(pid).map_err(io::Error::other)?;
+        Self::open(entry).ok_or(io::ErrorKind::NotFound)?
+    }
+
     /// `None` if it has ended.
     fn open(entry: Entry) -> Option<io::Result<Self>> {
         let pid = Pid::from_raw(entry.pid)?;

@@ -12,6 +12,7 @@ use crate::base::text::one_line;
 use crate::config::Span;
 use crate::decision::{Phase, Pool};
 use crate::protocol::Open;
+use crate::protocol::installer::{EACH_MEMBER, Installer};
 use crate::protocol::problem::{APPLY_CLUSTER_OBJECTS, Check, Level};
 use crate::protocol::report::{MemberReport, StopsHeld};
 
@@ -23,6 +24,10 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
     let (leftovers, nodes): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| is_leftover(node));
     let agents_are_pods = nodes.iter().any(|node| node.agent_pod_runs == Some(true));
     let states = nodes.iter().map(|node| agent_state(node, agents_are_pods));
+    let each_member = (nodes.iter())
+        .filter_map(|node| Some(format!("--may-leave {}={}", node.name, node.address?)));
+    let (each_member, count) = (each_member.collect::<Vec<_>>().join(" "), nodes.len());
+    let upgrade = nodes.iter().find_map(|node| node.installer.for_an_agent());
     let nodes: Vec<_> = nodes.iter().zip(states).collect();
     let all_are_in = (nodes.iter())
         .all(|(node, state)| believed(node, *state).is_some_and(|one| one.pool == Pool::In));
@@ -44,13 +49,22 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         if guard_runs == Some(false) && !node.is_cordoned && !node.is_machine {
             let detail = "no guard runs, so `kubectl drain` does not wait for the member";
             let name = Some(node.name.as_str());
-            problems.add(name, &Check::Guard.fault(detail, APPLY_CLUSTER_OBJECTS));
+            let fix = match node.installer {
+                Installer::Chart => {
+                    &format!("give `helm upgrade` --set guard.enabled=true,guard.members={count}")
+                }
+                _ => APPLY_CLUSTER_OBJECTS,
+            };
+            problems.add(name, &Check::Guard.fault(detail, fix));
         }
         members.push((row, node.asked));
     }
     let asked = members.iter().all(|(_, asked)| *asked != Asked::Forbidden);
     let members: Vec<_> = members.into_iter().map(|(row, _)| row).collect();
-    judge_versions(&mut problems, &members);
+    judge_versions(&mut problems, &members, upgrade.unwrap_or(UPGRADE));
+    for group in problems.0.iter_mut().filter(|_| !each_member.is_empty()) {
+        group.fix = group.fix.replace(EACH_MEMBER, &each_member);
+    }
     if members.is_empty() {
         let detail = format!("no Node has the label {CONTROL_PLANE}");
         let fix = "check the context; a hosted control plane has no such Node, so run \
@@ -93,7 +107,8 @@ fn believed(node: &SurveyedNode, state: AgentState) -> Option<&MemberReport> {
 fn row(node: &SurveyedNode, agent: AgentState) -> Row {
     let report = believed(node, agent);
     let held = report.map(|report| StopsHeld {
-        drain: (node.guard_runs.or(report.held.drain)).map(|runs| runs && !report.shadow),
+        drain: (report.held.drain.or(node.guard_runs))
+            .map(|works| works && node.guard_runs != Some(false) && !report.shadow),
         ..report.held
     });
     Row {
@@ -108,18 +123,22 @@ fn row(node: &SurveyedNode, agent: AgentState) -> Row {
 }
 
 fn judge_agent(problems: &mut Problems, node: &SurveyedNode, state: AgentState) {
+    let fitting = |usual| node.installer.for_an_agent().unwrap_or(usual);
     let (detail, fix) = match (state, node.asked) {
         (AgentState::Answers | AgentState::Stored, _) => return,
-        (AgentState::Absent, _) => ("no agent runs", INSTALL),
+        (AgentState::Absent, _) => ("no agent runs", fitting(INSTALL)),
         (AgentState::Stale, Asked::Forbidden) => (
             "nothing shows that its agent runs and reports, since it could not be asked",
             "run this as a user who may patch Nodes",
         ),
         (AgentState::Stale, _) if node.report.is_none() => (
             "its agent did not answer, and has stored no report",
-            EXAMINE,
+            fitting(EXAMINE),
         ),
-        (AgentState::Stale, _) => ("its agent did not answer, so its report is stale", EXAMINE),
+        (AgentState::Stale, _) => (
+            "its agent did not answer, so its report is stale",
+            fitting(EXAMINE),
+        ),
     };
     problems.add(Some(&node.name), &Check::Agent.fault(detail, fix));
 }
@@ -178,7 +197,7 @@ fn judge_phase(
     }
 }
 
-fn judge_versions(problems: &mut Problems, members: &[Row]) {
+fn judge_versions(problems: &mut Problems, members: &[Row], fix: &str) {
     let mut versions = BTreeMap::<_, Vec<_>>::new();
     for row in members {
         if let Some(version) = &row.version {
@@ -188,6 +207,6 @@ fn judge_versions(problems: &mut Problems, members: &[Row]) {
     if versions.len() > 1 {
         let each = (versions.iter()).map(|(one, nodes)| format!("{one} on {}", nodes.join(", ")));
         let detail = format!("mixed versions: {}", each.collect::<Vec<_>>().join("; "));
-        problems.add(None, &Check::Versions.warning(detail, UPGRADE));
+        problems.add(None, &Check::Versions.warning(detail, fix));
     }
 }

@@ -5,7 +5,7 @@
 
 mod cilium;
 mod judge;
-mod survey;
+pub(super) mod survey;
 #[cfg(test)]
 mod tests;
 mod verdict;

@@ -1,5 +1,6 @@
 //! Reads the control-plane Nodes and drainward's Pods, and asks each agent for a new report.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::base::text::{one_line, root_cause};
 use crate::protocol::annotations::{MACHINE, PHASE};
 use crate::protocol::holder::{AGENT, GUARD, NAME_LABEL};
+use crate::protocol::installer::Installer;
 use crate::protocol::report::{ASK, MemberReport, REPORT};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -34,6 +36,9 @@ pub enum Asked {
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct SurveyedNode {
     pub name: String,
+    pub address: Option<IpAddr>,
+    /// Of its agent, or else of another member's.
+    pub installer: Installer,
     pub is_cordoned: bool,
     pub is_machine: bool,
     /// Its kubelet reports.
@@ -71,6 +76,8 @@ pub async fn take(config: Config, limit: Duration) -> Result<Vec<SurveyedNode>, 
         let runs = |name| Some(pods?.iter().any(|pod| runs_on(pod, name, node)) && is_heard(node));
         SurveyedNode {
             name: one_line(&node.name_any()),
+            address: internal_address(node),
+            installer: installer(pods.unwrap_or_default(), node),
             is_cordoned: (node.spec.as_ref()).is_some_and(|spec| spec.unschedulable == Some(true)),
             is_machine: node.annotations().contains_key(MACHINE),
             is_heard: is_heard(node),
@@ -85,7 +92,7 @@ pub async fn take(config: Config, limit: Duration) -> Result<Vec<SurveyedNode>, 
 }
 
 /// `None` if the user may not make the request.
-async fn request<T, F: Future<Output = kube::Result<T>>>(
+pub async fn request<T, F: Future<Output = kube::Result<T>>>(
     send: impl Fn() -> F,
 ) -> Result<Option<T>, String> {
     let mut attempt = 1;
@@ -143,7 +150,27 @@ async fn ask(
     }
 }
 
-fn report(node: &Node) -> Option<MemberReport> {
+fn internal_address(node: &Node) -> Option<IpAddr> {
+    let mut all = node
+        .status
+        .iter()
+        .flat_map(|status| &status.addresses)
+        .flatten();
+    all.find(|one| one.type_ == "InternalIP")?
+        .address
+        .parse()
+        .ok()
+}
+
+fn installer(pods: &[Pod], node: &Node) -> Installer {
+    let mut nearest_first = pods.to_vec();
+    nearest_first.sort_by_key(|pod| {
+        pod.spec.as_ref().map(|spec| &spec.node_name) != Some(&node.metadata.name)
+    });
+    Installer::of(&nearest_first)
+}
+
+pub fn report(node: &Node) -> Option<MemberReport> {
     serde_json::from_str(node.annotations().get(REPORT)?).ok()
 }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 use super::judge::judge;
 use super::survey::{Asked, SurveyedNode};
 use super::verdict::{AgentState, Verdict};
+use crate::protocol::installer::Installer;
 use crate::protocol::problem::{Check, Level, Problem};
 
 fn well(name: &str) -> SurveyedNode {
@@ -12,6 +13,8 @@ fn well(name: &str) -> SurveyedNode {
         json!({"version": "0.2.0", "phase": "serving", "pool": "in", "held": held, "findings": []});
     SurveyedNode {
         name: name.into(),
+        address: Some([192, 0, 2, 10 + name.as_bytes()[2] - b'0'].into()),
+        installer: Installer::Host,
         is_cordoned: false,
         is_machine: false,
         is_heard: true,
@@ -148,4 +151,29 @@ fn a_reports_text_stays_text() {
     });
     let text = verdict.to_string();
     assert!(!text.contains('\x1b') && !text.contains("\nb"), "{text}");
+}
+
+#[test]
+fn the_fixes_for_the_charts_agent_need_no_root_and_leave_its_objects_to_helm() {
+    let fix = |change: fn(&mut SurveyedNode)| {
+        let mut verdict = beside_a_well_one(|node| {
+            node.installer = Installer::Chart;
+            change(node);
+        });
+        verdict.problems.0.remove(0).fix
+    };
+    assert!(fix(|node| node.guard_runs = Some(false)).contains("guard.members=2"));
+    assert!(fix(|node| node.asked = Asked::Unanswered).contains("DaemonSet"));
+    assert!(
+        fix(|node| node.report.as_mut().unwrap().version = "0.1.9".into()).contains("DaemonSet")
+    );
+    let unprotected = fix(|node| {
+        let mut finding = Check::Service.fault("Pods are unprotected", "run `drainward install`");
+        Installer::Chart.fit(&mut finding);
+        node.report.as_mut().unwrap().findings = Some(vec![finding]);
+    });
+    assert!(
+        unprotected.contains("--may-leave cp1=192.0.2.11 --may-leave cp2=192.0.2.12 |"),
+        "{unprotected}"
+    );
 }

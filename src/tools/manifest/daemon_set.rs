@@ -14,7 +14,7 @@ pub const NODE_LABEL: (&str, &str) = ("drainward.io/agent", "managed");
 
 pub fn render(config: &Config, image: &str) -> Value {
     let mut pod: Value =
-        serde_saphyr::from_str(&static_pod::render(config, image)).unwrap_or_default();
+        serde_saphyr::from_str(&static_pod::render(config, image, [].into())).unwrap_or_default();
     let mut spec = pod["spec"].take();
     if let Some(fields) = spec.as_object_mut() {
         // Admission fills in the priority. No apiserver has the preStop hook that needs the copy.
@@ -61,7 +61,8 @@ mod tests {
     fn it_has_the_static_pods_privileges_and_can_write_nothing_on_the_host() {
         let config = Config::default();
         let ours = &render(&config, "a/b:1")["spec"]["template"]["spec"];
-        let theirs: Value = serde_saphyr::from_str(&static_pod::render(&config, "a/b:1")).unwrap();
+        let theirs: Value =
+            serde_saphyr::from_str(&static_pod::render(&config, "a/b:1", [].into())).unwrap();
         for field in [
             "/hostPID",
             "/securityContext",

@@ -17,8 +17,8 @@ const MAX_GRACE: Duration = Duration::from_secs(210);
 /// covers a kube-proxy that keeps up: it writes its rules once a second.
 const SHORT_DELAY: Duration = Duration::from_millis(1500);
 
-fn seconds(time: Duration) -> u128 {
-    time.as_millis().div_ceil(1000)
+fn seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
 }
 
 /// The time for one withdrawal, with no wait before it.
@@ -46,18 +46,24 @@ pub fn shutdown_delay(config: &Config, may_leave: bool) -> Duration {
     }
 }
 
-pub fn patch(config: &Config, delay: Duration) -> String {
+/// The grace period of the apiserver's Pod, in seconds.
+pub fn hook_grace(config: &Config) -> u64 {
     // When several members must stop at once, this one may have to wait for one turn: until
     // another has withdrawn, restarted and been admitted to the pool again.
     let turn = config.detection_time() + RESTART + config.rise_time();
-    let grace = seconds((turn + withdrawal(config)).min(MAX_GRACE));
+    seconds((turn + withdrawal(config)).min(MAX_GRACE))
+}
+
+/// The additions as a strategic patch, for `kubectl patch` and other tools that take only those.
+pub fn patch(config: &Config, delay: Duration) -> String {
+    let grace = hook_grace(config);
     let (state, delay) = (yaml_path(&config.state_dir), time(delay));
     // Unlike a container's arguments, a hook's are not expanded.
     let program = yaml_path(&needs::hook_folder(config).join("drainward"));
     let state_flag = yaml(&format!("--state-dir={}", config.state_dir.display()));
     format!(
         "# From `drainward manifest kubeadm-patch`. In kubeadm's folder of patches, its name must be
-# kube-apiserver-drainward+strategic.yaml.
+# kube-apiserver-drainward+strategic.yaml. It replaces `args`; with --json it would only add.
 spec:
   # An upper limit, with room to wait for another member's restart. The hook ends once drained.
   terminationGracePeriodSeconds: {grace}

@@ -1,6 +1,8 @@
 //! `drainward manifest`: the files that install the agent, written for its settings.
 
+pub mod additions;
 mod controller;
+mod credential_mounts;
 pub mod daemon_set;
 mod haproxy;
 mod hook_and_guard;
@@ -17,10 +19,10 @@ use clap::{Args, ValueEnum};
 
 use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
-pub use hook_and_guard::{patch as kubeadm_patch, shutdown_delay};
 pub use needs::{check_state_dir, flags, for_a_node};
+pub use quote::{block, scalar};
 pub use service_policy::{SERVICE_POLICY, member_rights};
-pub use static_pod::render as static_pod;
+pub use static_pod::for_host as static_pod;
 
 /// The name that `scripts/image` gives. No public registry is asked for it.
 pub const IMAGE: &str = concat!("localhost/drainward:", env!("CARGO_PKG_VERSION"));
@@ -34,6 +36,9 @@ pub struct ManifestArgs {
     /// With kubeadm-patch: print the patch that takes it out again
     #[arg(long)]
     undo: bool,
+    /// With kubeadm-patch: print a JSON patch, which keeps the flags that other patches add
+    #[arg(long, conflicts_with = "undo")]
+    json: bool,
     /// With guard and cluster: how many members there are [default: as many as are known, else 3]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
     pub members: Option<usize>,
@@ -84,6 +89,12 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
         let fix = "only `manifest controller` takes flags after `--`; leave that out";
         return Err(ConfigError::setting("--", fix));
     }
+    if options.json && options.kind != ManifestKind::KubeadmPatch {
+        return Err(ConfigError::setting(
+            "json",
+            "only kubeadm-patch has that form",
+        ));
+    }
     let config = needs::for_a_node(config)?;
     // An undo must work for whatever was installed, and a balancer has no state folder.
     if !options.undo && options.kind != ManifestKind::Haproxy {
@@ -99,17 +110,20 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
     let named = Some(config.peer.len()).filter(|count| *count > 0);
     let members = options.members.or(named).unwrap_or(3);
     let guard = || hook_and_guard::guard(&config, &options.image, members);
+    let may_leave = !options.may_leave.is_empty();
     let policy = || service_policy::render(&options.may_leave);
     Ok(match options.kind {
         ManifestKind::Cluster => format!("{}---\n{}", guard(), policy()),
         ManifestKind::Controller => controller::render(&options.image, &options.controller_flags),
         ManifestKind::ServicePolicy => policy(),
-        ManifestKind::StaticPod => static_pod::render(&config, &options.image),
+        ManifestKind::StaticPod => static_pod(&config, &options.image, "/".as_ref())?,
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),
-        ManifestKind::KubeadmPatch => kubeadm_patch(
-            &config,
-            shutdown_delay(&config, !options.may_leave.is_empty()),
-        ),
+        ManifestKind::KubeadmPatch if options.json => {
+            additions::Additions::of(&config, may_leave).json_patch()
+        }
+        ManifestKind::KubeadmPatch => {
+            hook_and_guard::patch(&config, hook_and_guard::shutdown_delay(&config, may_leave))
+        }
         ManifestKind::Systemd => systemd::render(&config),
         ManifestKind::Guard => guard(),
         ManifestKind::Haproxy => haproxy::render(&config),

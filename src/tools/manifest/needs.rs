@@ -32,7 +32,7 @@ pub fn for_a_node(mut config: Config) -> Result<Config, ConfigError> {
     Ok(config)
 }
 
-fn mountable(key: &'static str, path: &Path) -> Result<PathBuf, ConfigError> {
+pub fn mountable(key: &'static str, path: &Path) -> Result<PathBuf, ConfigError> {
     let whole = std::path::absolute(path).unwrap_or_default();
     let text = whole.to_str().unwrap_or_default();
     // Container runtimes and systemd each give a colon a meaning, and refuse `..`.

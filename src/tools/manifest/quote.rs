@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::Value;
+
 /// Whether it needs no quotes: a path or a flag, which no parser takes for a number or a boolean.
 fn is_plain(text: &str) -> bool {
     let harmless = |c: char| c.is_ascii_alphanumeric() || "._-/=:".contains(c);
@@ -60,6 +62,51 @@ pub fn unit_word(text: &str) -> String {
 /// A word of a unit's command, in which `$` starts a variable too.
 pub fn unit_argument(text: &str) -> String {
     unit_word(&text.replace('$', "$$"))
+}
+
+/// A value on one line of YAML.
+pub fn scalar(value: &Value) -> String {
+    // The kubelet reads YAML 1.1, in which these are no strings.
+    const RESERVED: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    let is_word = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphabetic())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            && !RESERVED.contains(&&*text.to_ascii_lowercase())
+    };
+    match value {
+        Value::String(text) if is_word(text) => text.clone(),
+        Value::String(text) => yaml(text),
+        other => other.to_string(),
+    }
+}
+
+/// A value's lines of YAML, in kubeadm's layout. None is folded, since playbooks edit by the line.
+pub fn block(value: &Value) -> Vec<String> {
+    let is_block = |value: &Value| {
+        value.as_array().is_some_and(|items| !items.is_empty())
+            || value.as_object().is_some_and(|fields| !fields.is_empty())
+    };
+    let mut lines = Vec::new();
+    for item in value.as_array().into_iter().flatten() {
+        let margins = std::iter::once("- ").chain(std::iter::repeat("  "));
+        lines.extend(
+            margins
+                .zip(block(item))
+                .map(|(margin, line)| margin.to_owned() + &line),
+        );
+    }
+    for (key, field) in value.as_object().into_iter().flatten() {
+        let key = scalar(&key.as_str().into());
+        if is_block(field) {
+            let margin = if field.is_array() { "" } else { "  " };
+            lines.push(format!("{key}:"));
+            lines.extend(block(field).iter().map(|line| margin.to_owned() + line));
+        } else {
+            lines.push(format!("{key}: {}", scalar(field)));
+        }
+    }
+    lines.extend((!is_block(value)).then(|| scalar(value)));
+    lines
 }
 
 #[cfg(test)]

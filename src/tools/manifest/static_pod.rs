@@ -1,12 +1,14 @@
 //! The agent as a static Pod.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
+use super::credential_mounts::{Mount, credential_mounts};
 use super::needs::{self, KUBELET_PKI};
 use super::quote::{argument, lines, yaml, yaml_path};
 use crate::api::KUBELET_CONF;
-use crate::config::{Config, Handoff};
+use crate::config::{Config, ConfigError, Handoff};
 
 /// For both containers. It ends inside `capabilities`, so that `add` can follow.
 const RESOURCES_AND_SECURITY: &str = "resources:
@@ -18,22 +20,33 @@ const RESOURCES_AND_SECURITY: &str = "resources:
           drop: [ALL]";
 
 /// The paths of the host that the agent reads at the same place, each with a name and a type.
-fn mounts(config: &Config) -> Vec<(String, String, &'static str)> {
-    let folder = |name: &str, path| (name.into(), yaml(path), "DirectoryOrCreate");
-    let (rotating, files): (Vec<_>, Vec<_>) =
-        (needs::files(config).into_iter()).partition(|file| file.starts_with(KUBELET_PKI));
-    let mut mounts = Vec::new();
-    if !rotating.is_empty() || files.contains(&Path::new(KUBELET_CONF)) {
-        mounts.push(folder("kubelet-pki", KUBELET_PKI));
+fn mounts(config: &Config, mut all: BTreeSet<Mount>) -> Vec<(String, String, &'static str)> {
+    let folder = |name: &str, path: &str| (name.into(), yaml(path), "DirectoryOrCreate");
+    let kubelets = Mount::Folder(KUBELET_PKI.into());
+    for file in needs::files(config) {
+        let rotates = file.starts_with(KUBELET_PKI);
+        all.extend((rotates || file == Path::new(KUBELET_CONF)).then(|| kubelets.clone()));
+        all.extend((!rotates).then(|| Mount::File(file.into())));
     }
-    let files = files.into_iter().zip(1..);
-    mounts.extend(files.map(|(file, number)| (format!("file-{number}"), yaml_path(file), "File")));
+    let mut mounts = Vec::from_iter(
+        all.remove(&kubelets)
+            .then(|| folder("kubelet-pki", KUBELET_PKI)),
+    );
+    mounts.extend(all.iter().zip(1..).map(|(mount, number)| match mount {
+        Mount::File(path) => (format!("file-{number}"), yaml_path(path), "File"),
+        Mount::Folder(path) => (format!("folder-{number}"), yaml_path(path), "Directory"),
+    }));
     mounts.extend(config.logind.then(|| folder("system-bus", "/run/dbus")));
     mounts
 }
 
-pub fn render(config: &Config, image: &str) -> String {
-    let (flags, mounts) = (needs::flags(config), mounts(config));
+/// With the files that the kubeconfig names, on the host whose file system is at `root`.
+pub fn for_host(config: &Config, image: &str, root: &Path) -> Result<String, ConfigError> {
+    Ok(render(config, image, credential_mounts(config, root)?))
+}
+
+pub fn render(config: &Config, image: &str, more: BTreeSet<Mount>) -> String {
+    let (flags, mounts) = (needs::flags(config), mounts(config, more));
     let args = lines(&flags, |flag| format!("        - {}", argument(flag)));
     let mut added = lines(&needs::capabilities(config), |(name, why)| {
         format!("            - {name} # For {why}.")

@@ -15,9 +15,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{
-    Credential, Failure, OBJECT_LIMIT, Target, dial, json_request, read_body, refusal,
-};
+use crate::api::{Endpoint, Failure, OBJECT_LIMIT, json_request, read_body, refusal};
 
 /// What a kubelet allows a renewal of its Lease.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,12 +28,12 @@ pub struct Call(pub Method, pub String, pub Value);
 
 /// Keeps one connection, and opens another once that takes no more requests.
 pub struct Client {
-    endpoint: Arc<(Target, Credential)>,
+    endpoint: Arc<Endpoint>,
     sender: Mutex<Option<SendRequest<Full<Bytes>>>>,
 }
 
 impl Client {
-    pub fn new(endpoint: Arc<(Target, Credential)>) -> Self {
+    pub fn new(endpoint: Arc<Endpoint>) -> Self {
         Self {
             endpoint,
             sender: Mutex::default(),
@@ -72,7 +70,7 @@ impl Client {
         let mut attempts = 0;
         loop {
             let mut sender = self.sender().await?;
-            let mut failed = match sender.try_send_request(self.request(call)?).await {
+            let mut failed = match sender.try_send_request(self.request(call).await?).await {
                 Ok(response) => return Ok(response),
                 Err(failed) => failed,
             };
@@ -86,12 +84,13 @@ impl Client {
         }
     }
 
-    fn request(&self, Call(method, path, body): &Call) -> Result<Request<Full<Bytes>>, Failure> {
-        let (target, credential) = &*self.endpoint;
-        let request = json_request(method, &format!("{}{path}", target.server), body);
-        let mut request = request.map_err(|error| Failure::broken(&error))?;
-        credential.sign(request.headers_mut());
-        Ok(request.map(Full::from))
+    async fn request(
+        &self,
+        Call(method, path, body): &Call,
+    ) -> Result<Request<Full<Bytes>>, Failure> {
+        let request = json_request(method, &format!("{}{path}", self.endpoint.server), body);
+        let request = request.map_err(|error| Failure::broken(&error))?;
+        self.endpoint.sign(request.map(Full::from)).await
     }
 
     async fn sender(&self) -> Result<SendRequest<Full<Bytes>>, Failure> {
@@ -99,8 +98,7 @@ impl Client {
         if let Some(sender) = kept.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(sender.clone());
         }
-        let (target, credential) = &*self.endpoint;
-        let stream = TokioIo::new(dial(target, credential, b"h2").await?);
+        let stream = TokioIo::new(self.endpoint.dial().await?);
         let mut builder = Builder::new(TokioExecutor::new());
         (builder.timer(TokioTimer::new()))
             .keep_alive_interval(PING_AFTER)

@@ -18,7 +18,7 @@ use tokio::time::{Instant, interval_at, sleep, timeout};
 use super::client::{Call, Client, TIMEOUT};
 use super::reflector::{Ending, Reflector};
 use super::report::{Kind, Report};
-use crate::api::{Credential, Failure, OBJECT_LIMIT, Target};
+use crate::api::{Endpoint, Failure, OBJECT_LIMIT};
 use crate::base::lock;
 use crate::config::Name;
 
@@ -29,7 +29,7 @@ const CLEAN_UP: Duration = Duration::from_secs(15);
 const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Load {
-    endpoint: Arc<(Target, Credential)>,
+    endpoint: Arc<Endpoint>,
     pub namespace: String,
     /// Tells this run's objects from any other's.
     pub run: String,
@@ -39,9 +39,9 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn new(target: Target, credential: Credential, namespace: &Name) -> Self {
+    pub fn new(endpoint: Endpoint, namespace: &Name) -> Self {
         Self {
-            endpoint: Arc::new((target, credential)),
+            endpoint: Arc::new(endpoint),
             namespace: namespace.to_string(),
             run: format!("{:016x}", RandomState::new().hash_one(())),
             created: AtomicU32::new(0),
@@ -69,7 +69,7 @@ impl Load {
     }
 
     pub async fn create_leases(&self, count: u32) -> Result<(), String> {
-        let (client, server) = (self.client(), &self.endpoint.0.server);
+        let (client, server) = (self.client(), &self.endpoint.server);
         for index in 0..count {
             let metadata = json!({"name": self.lease(index), "labels": {LABEL: self.run}});
             let call = self.call(Method::POST, "", json!({"metadata": metadata}));

@@ -10,7 +10,7 @@ mod report;
 
 use std::error::Error;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
-use crate::api::{Credential, kubectl};
+use crate::api::Endpoint;
+use crate::api::kubectl::KubeconfigArgs;
 use crate::base::runtime::Signals;
 use crate::base::terminal::{Outcome, complain, text_or_json};
 use crate::config::{Name, Server, Span};
@@ -31,13 +32,12 @@ use nodes::Nodes;
 use report::Report;
 
 #[derive(Args)]
-#[expect(clippy::doc_markdown, reason = "these comments are the help")]
+#[command(
+    after_help = "The user must be allowed every verb on Leases in the namespace, and should be on ReplicaSets and Pods, and to list Nodes."
+)]
 pub struct Options {
-    /// It must allow every verb on Leases in the namespace, and should on ReplicaSets and Pods, and
-    /// listing Nodes
-    /// [default: KUBECONFIG, else ~/.kube/config, else the Pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigArgs,
     /// The balancer, if it is not the kubeconfig's server
     #[arg(long, value_name = "URL")]
     server: Option<Server>,
@@ -66,26 +66,12 @@ pub struct Options {
 
 const PROGRESS: Duration = Duration::from_secs(2);
 
-/// As kubectl does: a kubeconfig if there is one, else the Pod's service account and the
-/// `kubernetes` Service.
-fn credential(given: Option<&Path>) -> Result<Credential, String> {
-    let has_kubeconfig = given.is_some()
-        || !kubectl::listed().is_empty()
-        || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
-    if !has_kubeconfig && let Some(credential) = Credential::of_this_pod() {
-        return credential;
-    }
-    let (origin, kubeconfig) = kubectl::find(given)?;
-    Credential::from_parsed(&origin, &kubeconfig)
-}
-
 pub fn run(options: &Options) -> Outcome {
     if options.write_interval.0 < Duration::from_millis(10) {
         return Err("--write-interval must be 10ms or more".into());
     }
-    let credential = credential(options.kubeconfig.as_deref())?;
-    let mut target = (credential.remote()).ok_or("the kubeconfig names no server")?;
-    target.server = options.server.clone().unwrap_or(target.server);
+    let mut endpoint = Endpoint::new(crate::base::runtime::run(options.kubeconfig.configure())??)?;
+    endpoint.server = options.server.clone().unwrap_or(endpoint.server);
     let cannot_draw = |path: &PathBuf, error| format!("cannot write {}: {error}", path.display());
     if let Some(path) = &options.svg {
         // Tried now, so that a wrong path does not cost a whole rollout.
@@ -97,7 +83,7 @@ pub fn run(options: &Options) -> Outcome {
     files.current = files.maximum;
     let _ = setrlimit(Resource::Nofile, files);
 
-    let load = Arc::new(Load::new(target, credential, &options.namespace));
+    let load = Arc::new(Load::new(endpoint, &options.namespace));
     let report = crate::base::runtime::run(measure(options, &load))??;
     if let Some(path) = &options.svg
         && let Err(error) = std::fs::write(path, picture::draw(&report))

@@ -1,5 +1,6 @@
 //! The Helm chart.
 
+mod on_a_kubelet;
 mod parity;
 mod release;
 mod values;
@@ -41,7 +42,10 @@ fn template(namespace: &str, values: &Value) -> Outcome {
 
 #[track_caller]
 fn render(namespace: &str, values: &Value) -> Vec<Value> {
-    serde_saphyr::from_multiple(&template(namespace, values).ok()).unwrap()
+    let mut objects: Vec<Value> =
+        serde_saphyr::from_multiple(&template(namespace, values).ok()).unwrap();
+    objects.retain(|object| object["metadata"]["annotations"]["helm.sh/hook"] != "post-delete");
+    objects
 }
 
 #[track_caller]

@@ -126,6 +126,10 @@ fn uninstall_with_no_replica_running(lab: &Lab, uninstall: impl FnOnce() -> Stri
         let status = json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions});
         lab.api
             .patch(&format!("{path}/status"), &json!({"status": status}));
+        // There is no node to clean up.
+        let path = path.replace("uninstall", "clean-up");
+        lab::wait_for("the second Job", lab::WAIT_LIMIT, || lab.api.find(&path));
+        (lab.api).patch(&format!("{path}/status"), &json!({"status": status}));
     });
     assert!(!machines[0].is_hooked() && management.condition("one").is_null());
 }
@@ -151,7 +155,7 @@ fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
             "--values",
             &values,
         ]);
-        assert_has(&notes, &["drainward doctor", "remove-hooks"]);
+        assert_has(&notes, &["drainward cluster", "remove-hooks"]);
 
         let manifest = lab::scratch("release").join("manifest.yaml");
         fs::write(&manifest, helm(&["get", "manifest", "one"])).unwrap();

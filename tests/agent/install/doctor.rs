@@ -138,6 +138,11 @@ fn faults_of_holds(lab: &Lab, member: &Member, agent: &Agent) {
     );
     mirror(lab, member, without_hook);
     finds(agent, &[("hold", "fault", "no preStop hook")]);
+    mirror(lab, member, |spec| {
+        without_hook(spec);
+        spec["securityContext"] = json!({"runAsUser": 1000});
+    });
+    finds(agent, &[("hold", "warning", "drain -- COMMAND")]);
     assert_eq!(agent.cli(&["doctor", "--strict"]).code, Some(1));
     mirror(lab, member, |_| {});
     std::fs::remove_file(agent.state_dir.join("bin/drainward")).unwrap();

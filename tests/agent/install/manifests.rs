@@ -21,6 +21,7 @@ fn deploy_has_what_the_command_prints() {
     for (kind, file) in [
         ("static-pod", "static-pod.yaml"),
         ("kubeadm-patch", "kube-apiserver-drainward+strategic.yaml"),
+        ("kubeadm-patch --json", "kube-apiserver%drainward+json.yaml"),
         ("systemd", "drainward.service"),
         ("guard", "guard.yaml"),
         ("haproxy", "haproxy.cfg"),
@@ -32,7 +33,7 @@ fn deploy_has_what_the_command_prints() {
         let shipped = fs::read_to_string(path).unwrap();
         assert_eq!(
             shipped,
-            manifest(&[kind]),
+            manifest(&kind.split(' ').collect::<Vec<_>>()),
             "run: drainward manifest {kind} >deploy/{file}"
         );
     }

@@ -4,5 +4,6 @@ mod artifacts;
 mod doctor;
 mod manifests;
 mod on_a_kubelet;
+mod patches;
 mod privileges;
 mod site;

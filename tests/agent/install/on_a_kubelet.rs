@@ -137,6 +137,56 @@ fn a_closed_gate_lets_the_kubelet_probe(site: &Site) {
     site.attempt("drainward resume").ok();
 }
 
+/// The kubelet's certificate has a folder of its own, and the manifest has a comment.
+fn the_host_has_a_past(site: &Site) {
+    let moves = "mkdir -p /opt/kubelet/pki && cd /opt/kubelet/pki
+        cp /var/lib/kubelet/pki/kubelet-client-current.pem first.pem && ln -s $PWD/first.pem now.pem
+        user=$(kubectl config view --kubeconfig /etc/kubernetes/kubelet.conf -o 'jsonpath={.users[0].name}')
+        kubectl config set-credentials $user --kubeconfig /etc/kubernetes/kubelet.conf \\
+            --client-certificate $PWD/now.pem --client-key $PWD/now.pem";
+    site.attempt(moves).ok();
+    site.attempt(&format!("echo '# Mine.' >>{APISERVER}")).ok();
+}
+
+/// The file is replaced by a rename, which a mount of that file does not show.
+fn a_renewed_kubeconfig_is_followed(site: &Site) {
+    const CONF: &str = "/etc/kubernetes/kubelet.conf";
+    let agent = || site.listener(lab::AGENT_PORT);
+    let renew = || {
+        site.attempt(&format!(
+            "(cat {CONF}; echo '# New.') >{CONF}.new; mv {CONF}.new {CONF}"
+        ))
+        .ok()
+    };
+    let is_followed = || {
+        let seen = agent().and_then(|pid| fs::read(format!("/proc/{pid}/root{CONF}")).ok());
+        seen == fs::read(CONF).ok()
+    };
+    renew();
+    wait_until("the agent's warning", || {
+        site.agent_log().contains("was replaced")
+    });
+    assert!(!is_followed());
+    site.node.restart_kubelet();
+    wait_until("the agent to follow the kubelet", is_followed);
+    site.wait_whole();
+    renew();
+    assert_has(&site.install(), &["restart the agent"]);
+    assert!(is_followed());
+}
+
+fn a_patch_that_a_command_removes_is_put_back(site: &Site, original: &str) {
+    let patched = fs::read_to_string(APISERVER).unwrap();
+    fs::write("/etc/kubernetes/unpatched", original).unwrap();
+    let said = site.attempt(&format!(
+        "drainward drain -- mv /etc/kubernetes/unpatched {APISERVER}"
+    ));
+    assert_has(&said.ok(), &["so it is put back", "is in the pool"]);
+    assert_eq!(fs::read_to_string(APISERVER).unwrap(), patched);
+    let line = fs::read_to_string(format!("/proc/{}/cmdline", site.apiserver().unwrap()));
+    assert_has(&line.unwrap(), &["--shutdown-delay-duration"]);
+}
+
 fn nothing_changes_unless_it_is_agreed(site: &Site) {
     let lines = block("README.md", "chmod +x");
     let declined = finish(site.answering("n", &lines));
@@ -144,6 +194,13 @@ fn nothing_changes_unless_it_is_agreed(site: &Site) {
     let plan = site.attempt(&format!("{} --dry-run", lines.trim())).ok();
     assert_has(&plan, &["containerd", "restart its apiserver"]);
     assert!(declined.stdout.starts_with(&plan));
+    // The kubelet rejects this one, whereas removing a whole copy would stop the apiserver.
+    let copy = format!("{APISERVER}.bak");
+    fs::write(&copy, "metadata: {name: kube-apiserver}").unwrap();
+    let refused = site.attempt("./drainward-* install --yes");
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, &["nothing was changed", &copy]);
+    fs::remove_file(copy).unwrap();
     assert_eq!(site.node.files.named("drainward"), [""; 0]);
 }
 
@@ -170,6 +227,7 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
         let site = Site::prepare(true, &[("DRAINWARD_CHECKER", "192.0.2.0/28")]);
         site.node.init_at(BALANCER_V4, "");
         let _second = SecondMember::join(&site.settings);
+        the_host_has_a_past(&site);
         let manifest = || fs::read_to_string(APISERVER).unwrap();
         let ruleset = || site.node.host.run("nft", &["--stateless", "list ruleset"]);
         let (rules, original, old) = (ruleset(), manifest(), site.apiserver());
@@ -189,7 +247,19 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
         site.install_changes_nothing();
         site.guard_and_examine();
         assert_ne!(ruleset(), rules);
+        assert!(manifest().ends_with("# Mine.\n"));
+        let images = site
+            .attempt("ctr -n k8s.io images list | grep drainward")
+            .ok();
+        assert!(
+            images
+                .lines()
+                .filter(|line| line.starts_with("localhost/"))
+                .all(|line| line.contains("pinned=pinned"))
+        );
         a_closed_gate_lets_the_kubelet_probe(&site);
+        a_patch_that_a_command_removes_is_put_back(&site, &original);
+        a_renewed_kubeconfig_is_followed(&site);
 
         site.loses_nothing("uninstalling", || {
             let said = finish(site.answering("y", "drainward uninstall")).ok();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{FOLDER, items, read};
 use crate::lab::{
-    API_PORT, Lab, Process, WAIT_LIMIT, http, program, scratch, wait_for, wait_until,
+    API_PORT, Lab, Process, WAIT_LIMIT, http, program, run, scratch, wait_for, wait_until,
 };
 
 const ACCOUNT: &str = "/run/secrets/kubernetes.io/serviceaccount";
@@ -40,13 +40,22 @@ fn mount_account(lab: &Lab) {
 }
 
 impl Prometheus {
-    /// Only the intervals differ from what is shipped.
-    pub fn start(lab: &Lab) -> Self {
+    /// Only the intervals differ from a plain copy of what is shipped. If `is_hasty`, each alert
+    /// also fires after 2 s.
+    pub fn start(lab: &Lab, is_hasty: bool) -> Self {
         mount_account(lab);
         let (folder, mut config) = (scratch("prometheus"), read("prometheus.yaml"));
         config["global"] = json!({"scrape_interval": "1s", "evaluation_interval": "1s"});
         fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
-        std::os::unix::fs::symlink(format!("{FOLDER}/rules"), folder.join("rules")).unwrap();
+        run(program("cp")
+            .args(["-r", &format!("{FOLDER}/rules")])
+            .arg(&folder));
+        if is_hasty {
+            let mut sed = program("sh");
+            run(sed
+                .args(["-c", "sed -i 's/^\\( *for:\\).*/\\1 2s/' rules/*"])
+                .current_dir(&folder));
+        }
         let mut command = program("prometheus");
         command
             .current_dir(folder)

@@ -43,3 +43,13 @@ fn each_alert_links_to_its_own_heading_and_each_heading_has_its_alert() {
     headings.sort_unstable();
     assert_eq!(names, headings);
 }
+
+/// A link would leave a plain copy of either folder with no rules.
+#[test]
+fn the_chart_has_the_same_files() {
+    let chart = format!("{FOLDER}/../chart/rules");
+    assert!(!std::path::Path::new(FOLDER).join("rules").is_symlink());
+    run(program("diff")
+        .args(["-r", &chart, "rules"])
+        .current_dir(FOLDER));
+}

@@ -107,7 +107,7 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
         let agent = member.agent().args(&["--gate", "--checker=192.0.2.1"]);
         let _balancer = lab.balancer(Monitor::Http).start();
         let agent = serving(agent);
-        let prometheus = Prometheus::start(&lab);
+        let prometheus = Prometheus::start(&lab, false);
         prometheus.wait("sum(up) == 3 and count(up) == 3");
         prometheus.wait(r#"drainward_holds_expired_total{job="drainward", instance="cp1"} == 0"#);
         prometheus.wait(r#"ALERTS{alertname="DrainwardControllerDown"}"#);
@@ -136,6 +136,7 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
                     == [
                         "DrainwardControllerDown",
                         "DrainwardDeferred",
+                        "DrainwardGuardMissing",
                         "DrainwardHoldExpired",
                         "DrainwardHookLost",
                     ]
@@ -162,5 +163,31 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
             assert!(metrics.starts_with("# HELP drainward_"), "{metrics}");
             feed(program("promtool").args(["check", "metrics"]), &metrics);
         }
+    });
+}
+
+#[test]
+fn a_vanished_agent_a_missing_guard_and_a_forgotten_drain_fire_and_absent_parts_do_not() {
+    lab::isolated(|| {
+        let lab = Lab::builder().members(2).start();
+        let _balancer = lab.balancer(Monitor::Http).start();
+        let mut agents = crate::support::all_agents(&lab, &[]);
+        report_pod(&lab, "static-pod.yaml", "drainward-cp1", lab.members[0].ip);
+        let prometheus = Prometheus::start(&lab, true);
+        let firing = |name: &str| {
+            format!(r#"ALERTS{{alertname=~"Drainward({name})", alertstate="firing"}}"#)
+        };
+        prometheus.wait(&firing("GuardMissing"));
+        let others = firing("AgentDown|LeftDrained|ControllerDown|WebhookDown");
+        assert_eq!(prometheus.query(&others), [] as [Value; 0]);
+
+        agents[0].cli(&["drain"]).ok();
+        assert_eq!(
+            prometheus.wait(&firing("LeftDrained"))[0]["instance"],
+            "cp1"
+        );
+        agents[0].cli(&["resume"]).ok();
+        agents.pop();
+        prometheus.wait(&firing("AgentDown"));
     });
 }

@@ -2,4 +2,5 @@
 
 mod faults;
 mod guard;
+mod remote;
 mod scene;

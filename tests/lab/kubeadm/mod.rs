@@ -128,11 +128,7 @@ impl Kubeadm {
             init.assert_running();
             Path::new(KUBELET_CONFIG).exists() && init.stdout().contains("[wait-control-plane]")
         });
-        let mut kubelet = self.host.command("kubelet");
-        kubelet.args(["--config", KUBELET_CONFIG, "--oom-score-adj=0"]);
-        kubelet.arg("--kubeconfig=/etc/kubernetes/kubelet.conf");
-        kubelet.arg(format!("--node-ip={}", self.host.v4));
-        self.kubelet.start(&mut kubelet);
+        self.start_kubelet();
         wait_for("kubeadm to finish", 4 * WAIT_LIMIT, || {
             let crashed = self.kubelet.log().contains("CrashLoopBackOff");
             assert!(!crashed, "a container does not stay up");
@@ -142,6 +138,19 @@ impl Kubeadm {
         drop(turn);
         let ready = ["wait", "node/cp1", "--for=condition=Ready", "--timeout=2m"];
         self.kubectl(&ready);
+    }
+
+    fn start_kubelet(&self) {
+        let mut kubelet = self.host.command("kubelet");
+        kubelet.args(["--config", KUBELET_CONFIG, "--oom-score-adj=0"]);
+        kubelet.arg("--kubeconfig=/etc/kubernetes/kubelet.conf");
+        kubelet.arg(format!("--node-ip={}", self.host.v4));
+        self.kubelet.start(&mut kubelet);
+    }
+
+    pub fn restart_kubelet(&self) {
+        self.kubelet.kill();
+        self.start_kubelet();
     }
 
     fn config(&self, endpoint: Ipv4Addr, more: &str) -> String {

@@ -1,0 +1,76 @@
+//! How the agents were installed, which decides what a fix may ask of the user.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::Open;
+use super::holder::{AGENT, NAME_LABEL};
+use super::problem::{Check, Level, Problem};
+
+/// `drainward cluster` writes the members out in its place.
+pub const EACH_MEMBER: &str = "--may-leave NODE=ADDRESS...";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Installer {
+    /// `drainward install`, or somebody else who is root on the members.
+    #[default]
+    Host,
+    Chart,
+    /// The Cluster API controller, for a labelled Cluster.
+    Controller,
+}
+
+impl Installer {
+    /// That of the first agent among these Pods.
+    pub fn of(pods: &[Pod]) -> Self {
+        let agent = (pods.iter()).find(|pod| {
+            pod.labels()
+                .get(NAME_LABEL)
+                .is_some_and(|name| name == AGENT)
+        });
+        let has_daemon_set = |pod: &&Pod| {
+            pod.owner_references()
+                .iter()
+                .any(|one| one.kind == "DaemonSet")
+        };
+        match agent.filter(has_daemon_set) {
+            None => Self::Host,
+            Some(pod) if pod.labels().contains_key("app.kubernetes.io/instance") => Self::Chart,
+            Some(_) => Self::Controller,
+        }
+    }
+
+    /// Replaces a fix that needs root on a member, or that would change an object of the chart's.
+    pub fn fit(self, problem: &mut Problem) {
+        let Open::Known(check) = problem.check else {
+            return;
+        };
+        // With the right to leave the Service, the apiserver needs no flag.
+        let needs_the_right = problem.level == Level::Fault
+            && (matches!(check, Check::Service | Check::ShutdownFlags)
+                || problem.cause == Some(Check::Service.into()))
+            && problem.cause != Some(Check::Capabilities.into());
+        problem.fix = Some(match self {
+            Self::Chart if needs_the_right => {
+                format!(
+                    "run `drainward manifest service-policy {EACH_MEMBER} | kubectl apply -f -`"
+                )
+            }
+            Self::Controller if needs_the_right => FLEET.into(),
+            _ => return,
+        });
+    }
+
+    /// The fix for an agent that is absent, silent or older, unless the host's own will do.
+    pub fn for_an_agent(self) -> Option<&'static str> {
+        match self {
+            Self::Host => None,
+            Self::Chart => {
+                Some("see the Pods of the DaemonSet drainward, and the chart's agent.nodeSelector")
+            }
+            Self::Controller => Some(FLEET),
+        }
+    }
+}
+
+const FLEET: &str = "see `drainward fleet` in the management cluster";
