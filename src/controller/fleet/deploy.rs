@@ -92,7 +92,7 @@ impl Deployed {
             for object in plan
                 .leftovers
                 .iter()
-                .flat_map(|node| right_to_leave(&node.name, &[], None))
+                .flat_map(|node| member_rights(&node.name, &[], None))
             {
                 let deleted = delete_if_ours(workload, &path(&object)).await;
                 deleted.map_err(|failure| {
