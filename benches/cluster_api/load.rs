@@ -2,18 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::sync::Arc;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::controller::publish;
 use crate::lab::cluster_api::{note, note_at};
 use crate::lab::rolling_update::Measuring;
-use crate::lab::{Targets, feed, losses, program, run};
-use crate::scheduling::longest_wait;
+use crate::lab::{Scheduling, Targets, dropped_writes, feed, losses, moves_of_etcds_leader, run};
 use crate::site::{self, Site};
 use crate::timeline::POOL;
 
@@ -26,8 +24,6 @@ const LOAD: [&str; 4] = [
 const POD: &str = "drainward-measure";
 /// A request that hangs is only counted after 10 s.
 const AFTERMATH: Duration = Duration::from_secs(13);
-/// A write that began this close to a move of etcd's leader may have been dropped by it.
-const LEADER_MOVE: SignedDuration = SignedDuration::from_secs(1);
 /// The most failures that are printed for one path. The report has more.
 const PRINTED: usize = 30;
 
@@ -46,25 +42,17 @@ pub fn measure(site: &Site, targets: &Targets, allowed: Allowed, act: impl FnOnc
     let outside = Measuring::on(&site.client, site.workload_kubeconfig(), &LOAD);
     let began = Timestamp::now();
     note("the load is on");
-    let waited = thread::scope(|scope| {
-        // A panic in `act` ends the probe too.
-        let acting = Arc::new(());
-        let is_acting = Arc::downgrade(&acting);
-        let probe = scope.spawn(move || longest_wait(site, || is_acting.strong_count() > 0));
-        act();
-        sleep(AFTERMATH);
-        drop(acting);
-        probe.join().unwrap()
-    });
+    let scheduling = Scheduling::start(&site.client, site.workload_kubeconfig());
+    act();
+    sleep(AFTERMATH);
+    let waited = scheduling.finish();
     let reports = [("balancer", outside.finish()), ("pod", pod.finish(site))];
 
-    // The new leader says it. The old one's log goes when its removal makes it exit.
-    let moves = etcd_log(site, began, "received MsgTimeoutNow");
-    for time in &moves {
+    let nodes = site.folder.join("nodes").read_dir().unwrap();
+    let nodes: Vec<_> = nodes.map(|node| node.unwrap().path()).collect();
+    let moves = moves_of_etcds_leader(&nodes);
+    for time in moves.iter().filter(|time| **time > began) {
         note_at(*time, "etcd's leader was asked to move");
-    }
-    for time in etcd_log(site, began, "became leader at term") {
-        note_at(time, "etcd had a new leader");
     }
     println!("  a new ReplicaSet waited up to {waited:.1?} for a bound Pod");
     for (path, report) in &reports {
@@ -80,13 +68,8 @@ pub fn measure(site: &Site, targets: &Targets, allowed: Allowed, act: impl FnOnc
 
 fn judge(targets: &Targets, allowed: Allowed, path: &str, report: &Value, moves: &[Timestamp]) {
     let time = |value: &Value| value.as_str().unwrap().parse::<Timestamp>().unwrap();
-    let is_dropped = |failure: &&Value| {
-        let is_near =
-            |at: &Timestamp| time(&failure["began"]).duration_since(*at).abs() < LEADER_MOVE;
-        failure["kind"] == "writes" && moves.iter().any(is_near)
-    };
     let failures = site::items(&report["failures"]);
-    let dropped = failures.iter().filter(is_dropped).count() as u64;
+    let dropped = dropped_writes(report, moves);
     let gap = report["longest_watch_gap_seconds"].as_f64().unwrap();
     println!(
         "  {path}: {}; writes in a move of etcd's leader {dropped}; longest with no watch {gap} s",
@@ -115,18 +98,6 @@ fn judge(targets: &Targets, allowed: Allowed, path: &str, report: &Value, moves:
         let what = format!("{path}: a watch runs again");
         targets.at_most(&what, gap, 2.0, " s");
     }
-}
-
-/// When any member's etcd has logged these words.
-fn etcd_log(site: &Site, since: Timestamp, words: &str) -> Vec<Timestamp> {
-    let mut grep = program("sh");
-    grep.args(["-c", r#"grep -hF "$0" nodes/*/*_etcd-*/etcd/*.log"#, words]);
-    let lines = grep.current_dir(&site.folder).output().unwrap().stdout;
-    let lines = String::from_utf8_lossy(&lines);
-    let times = lines
-        .lines()
-        .filter_map(|line| line.split(' ').next()?.parse().ok());
-    times.filter(|time| *time > since).collect()
 }
 
 /// The measuring Pod's log on the worker's disk, since every apiserver may be replaced meanwhile.

@@ -14,7 +14,6 @@ mod cases;
 mod controller;
 mod load;
 mod released;
-mod scheduling;
 mod site;
 mod timeline;
 

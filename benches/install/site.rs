@@ -109,8 +109,9 @@ impl Site {
         }
         for (path, report) in [("the balancer", outside.finish()), ("a Pod", pods.finish())] {
             println!(
-                "  from {path}: {}; NotReady: {}; {}",
+                "  from {path}: {}; no leader for {} s; NotReady: {}; {}",
                 lab::losses(&report),
+                report["longest_leaderless_seconds"],
                 report["not_ready_nodes"],
                 report["errors"]
             );

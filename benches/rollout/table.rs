@@ -13,7 +13,7 @@ const TABLES: [(&str, &str); 5] = [
     ),
     (
         "Holds",
-        "length | released while in the pool | seen | the agent knew after",
+        "length | the hold beyond the balancer's time | the drain beyond the hold | released while in the pool | seen | the agent knew after",
     ),
     (
         "Failed in stops, through the Service",
@@ -21,7 +21,7 @@ const TABLES: [(&str, &str); 5] = [
     ),
     (
         "The cluster itself",
-        "kubelets' heartbeats failed | Nodes NotReady | longest time with no leader | unplanned etcd elections",
+        "kubelets' heartbeats failed | Nodes NotReady | longest wait for a Pod | unplanned etcd elections",
     ),
     (
         "Requests that failed for no stop",
@@ -54,7 +54,7 @@ impl Cells {
             cell(heartbeats),
             // With no kubelets, nothing could make a Node NotReady.
             cell(heartbeats.map(|_| not_ready)),
-            seconds(outcomes.iter().filter_map(|one| one.leader_gap).max()),
+            seconds(outcomes.iter().filter_map(|one| one.wait_for_a_pod).max()),
             elections.to_string(),
         ];
         let apart = [Step::Join, Step::LeaderChange]
@@ -85,6 +85,8 @@ fn holds(outcomes: &[Outcome]) -> Vec<String> {
     };
     vec![
         range(holds.iter().map(|hold| hold.length.as_secs_f64())),
+        range(holds.iter().filter_map(|hold| hold.excess())),
+        range(holds.iter().map(|hold| hold.tail())),
         share(|hold| hold.released_in_pool),
         share(Hold::was_seen),
         range(holds.iter().filter_map(|hold| hold.lag())),
@@ -124,7 +126,7 @@ pub fn details(outcome: &Outcome) -> String {
         ("balancer", Some(&outcome.through_balancer)),
         ("Service", outcome.through_service.as_ref()),
     ];
-    let mut lines = vec![format!("no leader for {}", seconds(outcome.leader_gap))];
+    let mut lines = vec![format!("a Pod took {}", seconds(outcome.wait_for_a_pod))];
     for (path, requests) in paths {
         lines.extend(requests.map(|requests| {
             let failed = [Step::Join, Step::LeaderChange, Step::Stop]

@@ -8,7 +8,10 @@ use serde_json::Value;
 /// The guard's hold on a drain. Times are from the start of the drain.
 #[derive(Debug, Default)]
 pub struct Hold {
+    /// Until the command that drains returned.
     pub length: Duration,
+    /// When the agent first said `drained`, which releases the hold.
+    drained: Option<Duration>,
     /// The agent said `drained`, or the drain ended, while the balancer listed the member as up.
     pub released_in_pool: bool,
     /// Since when the balancer has listed the member as down.
@@ -23,6 +26,7 @@ impl Hold {
     /// `is_up` must be read last, so that a member which is listed was up after the release.
     pub fn observe(&mut self, now: Duration, has_ended: bool, status: &Value, is_up: bool) {
         self.length = now;
+        self.drained = (self.drained).or((status["phase"] == "drained").then_some(now));
         self.released_in_pool |= is_up && (has_ended || status["phase"] == "drained");
         self.balancer_let_go = (!is_up).then(|| self.balancer_let_go.unwrap_or(now));
         let evidence = status["let_go"].as_str();
@@ -39,6 +43,20 @@ impl Hold {
     /// Seconds from the balancer's letting go to the agent's knowing it. Negative if it was early.
     pub fn lag(&self) -> Option<f64> {
         Some(self.agent_let_go?.as_secs_f64() - self.balancer_let_go?.as_secs_f64())
+    }
+
+    /// Seconds from the balancer's letting go to the release.
+    pub fn excess(&self) -> Option<f64> {
+        Some(self.released().as_secs_f64() - self.balancer_let_go?.as_secs_f64())
+    }
+
+    /// Seconds from the release to the command's return.
+    pub fn tail(&self) -> f64 {
+        self.length.saturating_sub(self.released()).as_secs_f64()
+    }
+
+    fn released(&self) -> Duration {
+        self.drained.unwrap_or(self.length)
     }
 
     /// The balancer's own time to let go.
@@ -62,7 +80,8 @@ impl fmt::Display for Hold {
         };
         write!(
             f,
-            "held {:.1?}{early}; let go by the balancer: {}, by the agent: {} ({})",
+            "held {:.1?}{early}, and returned after {:.1?}; let go by the balancer: {}, by the agent: {} ({})",
+            self.released(),
             self.length,
             time(self.balancer_let_go),
             time(self.agent_let_go),

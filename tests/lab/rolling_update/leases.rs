@@ -1,7 +1,6 @@
-//! Records the renewals of Leases, which tell whether leaders and kubelets were heard from.
+//! Records the renewals of Leases, which tell whether the kubelets were heard from.
 
 use std::process::Command;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -19,14 +18,6 @@ impl Renewals {
     /// Since the watch began.
     pub fn count(&self, lease: &str) -> u64 {
         self.times(lease).len().saturating_sub(1) as u64
-    }
-
-    /// The longest time without a renewal, up to now. Nothing, if there is no such Lease.
-    pub fn longest_gap(&self, lease: &str) -> Option<Duration> {
-        let mut times = self.times(lease);
-        times.push(Timestamp::now());
-        let gaps = times.windows(2).map(|pair| pair[1].duration_since(pair[0]));
-        gaps.max().map(jiff::SignedDuration::unsigned_abs)
     }
 
     fn times(&self, lease: &str) -> Vec<Timestamp> {

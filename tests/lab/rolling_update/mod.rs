@@ -25,7 +25,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Host, LoadBalancer, Timing, WAIT_LIMIT, has_settled, run, wait_for, wait_until};
+use super::{
+    Host, LoadBalancer, Scheduling, Timing, WAIT_LIMIT, has_settled, run, wait_for, wait_until,
+};
 pub use cluster::{Cluster, Machine};
 pub use etcd::EtcdMember;
 pub use hold::Hold;
@@ -123,12 +125,13 @@ impl RollingUpdate {
             self.wait_until_drained(member);
         }
         let new = self.cluster.boot();
-        let watch = |namespace| Renewals::watch(self.cluster.kubectl(staying), namespace);
-        let (leaders, kubelets) = (watch("kube-system"), watch("kube-node-lease"));
+        let kubelets = Renewals::watch(self.cluster.kubectl(staying), "kube-node-lease");
         let heartbeats_before = self.cluster.failed_heartbeats();
         let term = self.etcd(staying).term();
         let service = self.cluster.measure_service(staying);
         let balancer = Measuring::on(&self.client, self.cluster.kubeconfig(), &[]);
+        let scheduling = (!heartbeats_before.is_empty())
+            .then(|| Scheduling::start(&self.client, self.cluster.kubeconfig()));
 
         let steps = &mut Vec::new();
         self.bring_up(&new);
@@ -151,7 +154,7 @@ impl RollingUpdate {
         };
         Outcome {
             heartbeats: self.heartbeats_since(&heartbeats_before, &kubelets),
-            leader_gap: leaders.longest_gap("kube-controller-manager"),
+            wait_for_a_pod: scheduling.map(Scheduling::finish),
             unplanned_elections: self.etcd(staying).term() - term - u64::from(moved_leader),
             through_balancer: requests(balancer),
             through_service: service.map(requests),

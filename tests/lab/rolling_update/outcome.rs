@@ -93,8 +93,8 @@ pub struct Outcome {
     pub through_service: Option<Requests>,
     /// Those of the kubelets that were there from the first step to the last.
     pub heartbeats: Option<Count>,
-    /// The longest time between two renewals of the controller-manager's Lease. 2 s is normal.
-    pub leader_gap: Option<Duration>,
+    /// The longest that a new `ReplicaSet` waited for a bound Pod, in a cluster with kubelets.
+    pub wait_for_a_pod: Option<Duration>,
     /// The terms of etcd's that no step asked for, which are a sign of an overloaded machine.
     pub unplanned_elections: u64,
     pub hold: Option<Hold>,

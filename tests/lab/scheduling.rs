@@ -1,13 +1,15 @@
 //! How long a new `ReplicaSet` waits for its Pod to be made and bound. That takes both leaders.
 
-use std::thread::sleep;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::lab::cluster_api::{Management, note};
-use crate::site::{self, Site};
+use crate::cluster_api::{Management, note};
+use crate::{Api, Host};
 
 const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
 const PAUSE: Duration = Duration::from_secs(1);
@@ -15,9 +17,28 @@ const POLL: Duration = Duration::from_millis(250);
 /// A longer wait is worth a line in the timeline.
 const NOTABLE: Duration = Duration::from_secs(3);
 
-/// Makes one `ReplicaSet` after another, and returns the longest wait.
-pub fn longest_wait(site: &Site, goes_on: impl Fn() -> bool) -> Duration {
-    let api = Management::client(site.workload_kubeconfig(), &site.client);
+/// Makes one `ReplicaSet` after another until it is finished or dropped.
+pub struct Scheduling {
+    running: Arc<()>,
+    probe: thread::JoinHandle<Duration>,
+}
+
+impl Scheduling {
+    pub fn start(client: &Host, kubeconfig: &Path) -> Self {
+        let (api, running) = (Management::client(kubeconfig, client), Arc::new(()));
+        let is_running = Arc::downgrade(&running);
+        let probe = thread::spawn(move || longest_wait(&api, || is_running.strong_count() > 0));
+        Self { running, probe }
+    }
+
+    /// Returns the longest wait.
+    pub fn finish(self) -> Duration {
+        drop(self.running);
+        self.probe.join().unwrap()
+    }
+}
+
+fn longest_wait(api: &Api, goes_on: impl Fn() -> bool) -> Duration {
     let ask = |method, path: &str, body: &Value| -> Option<Value> {
         let (code, body) = api.try_request(method, path, body).ok()?;
         (code < 300).then(|| serde_json::from_str(&body).unwrap())
@@ -31,7 +52,7 @@ pub fn longest_wait(site: &Site, goes_on: impl Fn() -> bool) -> Duration {
         }
         let pods = format!("/api/v1/namespaces/default/pods?labelSelector=probe={name}");
         let is_bound = |pod: &Value| pod["spec"]["nodeName"].is_string();
-        let has_pod = |pods: Value| site::items(&pods["items"]).iter().any(is_bound);
+        let has_pod = |pods: Value| pods["items"].as_array().unwrap().iter().any(is_bound);
         let began = Instant::now();
         sleep(POLL);
         while goes_on() && !ask("GET", &pods, &Value::Null).is_some_and(has_pod) {
