@@ -1,4 +1,4 @@
-# The finalizer probe's webhook. docs/internals/webhook.md has the commands that make its Secret, fill in
+# The finalizer probe's webhook. docs/hosted.md has the commands that make its Secret, fill in
 # the two capitalised values at the end, and apply this file.
 apiVersion: v1
 kind: ServiceAccount

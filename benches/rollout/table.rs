@@ -1,4 +1,4 @@
-//! Prints the outcomes as the tables of docs/internals/figures.md.
+//! Prints the outcomes as the tables of docs/figures.md.
 
 use std::time::Duration;
 

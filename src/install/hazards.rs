@@ -88,14 +88,14 @@ impl Hazards {
             if let Some(folder) = folder.filter(|folder| resolved(folder) != resolved(MANIFESTS)) {
                 self.refusals.push(format!(
                     "{path} has the kubelet read its static Pods from {}, and not from {MANIFESTS}; \
-                     see docs/internals/by-hand.md",
+                     see docs/install.md#by-hand",
                     one_line(folder)
                 ));
             }
             if kubelet["imagePullCredentialsVerificationPolicy"] == "AlwaysVerify" {
                 self.refusals.push(format!(
                     "with AlwaysVerify in {path}, the kubelet runs no imported image; put the image \
-                     in a registry, and see docs/internals/by-hand.md"
+                     in a registry, and see docs/install.md#by-hand"
                 ));
             }
             if kubelet["imagePullCredentialsVerificationPolicy"] == "NeverVerifyAllowlistedImages"

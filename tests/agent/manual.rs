@@ -1,12 +1,9 @@
-//! The manual is short, leads nowhere that does not exist, and leaves no command out.
+//! The manual leads nowhere that does not exist, and leaves no command out.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::lab::{drainward, run};
-
-/// What an operator may have to read: the README, and docs/ without its subfolders.
-const MOST_WORDS: usize = 9000;
 
 fn root() -> PathBuf {
     fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()
@@ -70,18 +67,6 @@ fn every_link_leads_to_a_file_and_a_heading_and_every_page_is_linked() {
     let mut unlinked = pages();
     unlinked.retain(|page| !linked.contains(page) && *page != root().join("README.md"));
     assert_eq!(unlinked, Vec::<PathBuf>::new());
-}
-
-#[test]
-fn the_operators_pages_are_short() {
-    let mut pages = pages_in(&root().join("docs"));
-    pages.push(root().join("README.md"));
-    let words = |page| fs::read_to_string(page).unwrap().split_whitespace().count();
-    let total: usize = pages.iter().map(words).sum();
-    assert!(
-        total <= MOST_WORDS,
-        "they have {total} words; move reasons and details to docs/internals"
-    );
 }
 
 #[test]

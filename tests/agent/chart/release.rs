@@ -202,7 +202,7 @@ fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
         assert_eq!(keys(), before);
         assert!(is_held());
 
-        // How docs/internals/helm.md rotates them.
+        // How docs/hosted.md rotates them.
         lab.api.delete(SECRET);
         helm(&["upgrade", "one", CHART, "--reuse-values"]);
         let [secret, webhooks] = keys();

@@ -1,4 +1,4 @@
-//! Bad input and faults. docs/internals/limits.md states what is tried here.
+//! Bad input and faults. docs/internals/architecture.md states what is tried here.
 
 mod addresses;
 mod answers;

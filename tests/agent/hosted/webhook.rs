@@ -19,12 +19,11 @@ pub const SECRET: &str = "/run/secrets/drainward";
 pub const NAME: &str = "drainward-webhook.drainward.svc";
 const ACCOUNT: &str = "/run/secrets/kubernetes.io/serviceaccount";
 
-/// Runs the commands of docs/internals/webhook.md.
+/// Runs the commands of docs/hosted.md.
 pub fn install(kubectl: &Kubectl) {
-    let page = include_str!("../../../docs/internals/webhook.md");
-    let script = page.split("```sh").nth(1).unwrap().split("```").next();
+    let script = lab::block("docs/hosted.md", "openssl rand");
     let mut shell = program("sh");
-    shell.args(["-eu", "-c", script.unwrap()]);
+    shell.args(["-eu", "-c", &script]);
     run(kubectl.aim(shell.env("TMPDIR", lab::scratch("keys"))));
 }
 
