@@ -17,10 +17,7 @@ const KUBELET_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defence {
-    Tcp,
     Readyz,
-    /// A /readyz monitor, and an apiserver that delays its shutdown and ends its watches.
-    ShutdownFlags,
     SidePort,
     Gate,
 }
@@ -103,17 +100,8 @@ impl Rollout {
         tell: impl Fn(AgentBuilder) -> AgentBuilder,
     ) -> Self {
         let builder = builder.members(3).stacked_etcd();
-        let delay = format!(
-            "--shutdown-delay-duration={}ms",
-            timing.detection().as_millis()
-        );
         let (builder, monitor) = match defence {
-            Defence::Tcp => (builder, Monitor::Tcp),
             Defence::Readyz => (builder, Monitor::Readyz),
-            Defence::ShutdownFlags => (
-                builder.apiserver_flag(GRACE).apiserver_flag(&delay),
-                Monitor::Readyz,
-            ),
             Defence::SidePort => (builder.apiserver_flag(GRACE), Monitor::Http),
             Defence::Gate => (builder.apiserver_flag(GRACE), Monitor::Tcp),
         };
@@ -123,7 +111,7 @@ impl Rollout {
             match defence {
                 Defence::SidePort => Some(agent.start()),
                 Defence::Gate => Some(agent.args(&["--gate"]).start()),
-                _ => None,
+                Defence::Readyz => None,
             }
         };
         let agents = lab.members.iter().filter_map(start).collect();
@@ -223,13 +211,6 @@ impl Rollout {
             (!self.balancer.pool().contains(&member.name)).then_some(())
         });
         self.end(measuring, held, exit)
-    }
-
-    /// Retires a member, and then brings up a new one at its address.
-    pub fn replace(&self, index: usize) -> Replacement {
-        let replacement = self.retire(index);
-        self.succeed(index);
-        replacement
     }
 
     /// Deletes a retired member's Node, if that is left, and brings up a new member at its address.
