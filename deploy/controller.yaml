@@ -35,7 +35,7 @@ spec:
       containers:
         - name: controller
           # Build it with scripts/image, and name your copy here.
-          image: localhost/drainward:0.2.0
+          image: localhost/drainward:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - controller

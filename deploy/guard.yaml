@@ -41,7 +41,7 @@ spec:
                   app.kubernetes.io/name: drainward-guard
       containers:
         - name: guard
-          image: localhost/drainward:0.2.0
+          image: localhost/drainward:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - guard

@@ -63,7 +63,7 @@ spec:
   terminationGracePeriodSeconds: 60
   containers:
     - name: measure
-      image: localhost/drainward:0.2.0
+      image: localhost/drainward:0.3.0
       imagePullPolicy: IfNotPresent
       args: [measure, --json, --duration=2h]
       securityContext:

@@ -26,7 +26,7 @@ spec:
   initContainers:
     # The copy that the apiserver's preStop hook runs. A full disk must not keep the agent down.
     - name: copy
-      image: localhost/drainward:0.2.0
+      image: localhost/drainward:0.3.0
       imagePullPolicy: IfNotPresent
       args: [copy-to, --or-warn, /var/lib/drainward/bin]
       resources:
@@ -40,7 +40,7 @@ spec:
         - { name: hook, mountPath: /var/lib/drainward/bin }
   containers:
     - name: drainward
-      image: localhost/drainward:0.2.0
+      image: localhost/drainward:0.3.0
       imagePullPolicy: IfNotPresent
       args:
         - run

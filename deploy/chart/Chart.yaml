@@ -1,5 +1,5 @@
 apiVersion: v2
 name: drainward
 description: Takes a kube-apiserver out of its load balancer's pool before it stops
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
