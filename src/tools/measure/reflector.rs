@@ -49,8 +49,13 @@ impl Reflector {
     /// The query of the next watch.
     pub fn begin(&mut self) -> String {
         self.has_events = false;
-        let version = self.version.as_deref().unwrap_or("0");
-        format!("watch=true&allowWatchBookmarks=true&resourceVersion={version}")
+        match &self.version {
+            Some(version) => {
+                format!("watch=true&allowWatchBookmarks=true&resourceVersion={version}")
+            }
+            // With bookmarks this would be a streaming list, which an older etcd cannot serve.
+            None => "watch=true&resourceVersion=0".into(),
+        }
     }
 
     pub fn see(&mut self, object: &Value) {
