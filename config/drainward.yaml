@@ -69,7 +69,7 @@ shadow: false
 # How to move the connections that remain when a stop is waiting: restart, reset or none.
 handoff: restart
 # How long an apiserver that has left the kubernetes Service goes on serving, so that every
-# kube-proxy hears of it. It is also the apiserver's --shutdown-delay-duration.
+# kube-proxy hears of it.
 service-margin: 5s
 # Each node has a proxy that checks nothing, as with Kubespray's nginx. Once the member is out of
 # the Service, the gate refuses every host but the members. It needs the Service policy.

@@ -56,7 +56,7 @@ fn restart_signals_once_and_only_for_a_stop_that_the_kubelet_will_not_signal() {
         let lab = Lab::builder().apiserver_flag(GRACE).start();
         let member = lab.member("cp1");
         let agent = serving(lone(member));
-        let connect = || open_connection(&lab, TcpStream::connect(member.address(API_PORT)));
+        let connect = || open_connection(&lab, lab.client.connect(member.address(API_PORT)));
 
         // A bare cordon disturbs nothing.
         let mut connection = connect();
@@ -121,6 +121,8 @@ fn reset_closes_the_balancers_connections_one_by_one_and_none_waits_for_them() {
         // As a Pod's, which does not come through the balancer.
         let pods = || open_connection(&lab, lab.client.connect(api));
         let mut direct = pods();
+        // A balancer that keeps connections has let go only once a check of its own has failed.
+        let _balancer = lab.balancer(lab::Monitor::Http).start();
 
         // The default is `restart`, and this apiserver lacks the flag for it.
         let agent = serving(proxied());

@@ -1,6 +1,5 @@
 //! Each hold waits, releases, and releases at its deadline with the agent dead.
 
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -36,7 +35,7 @@ fn prestop_returns_when_the_balancer_has_let_go_and_marks_until_a_new_apiserver_
         let lab = Lab::start();
         let member = lab.member("cp1");
         let agent = serving(lone(member));
-        let _open = open_connection(&lab, TcpStream::connect(member.address(API_PORT)));
+        let _open = open_connection(&lab, lab.client.connect(member.address(API_PORT)));
         let started = Instant::now();
         ends_after(
             agent.spawn_cli(&["prestop"]),
@@ -128,7 +127,7 @@ fn the_hold_annotation_is_answered_when_drained_and_at_its_deadline() {
         stays("a hold is no mark", SECOND, || {
             passes(&agent) && answer()[1].is_null()
         });
-        let _open = open_connection(&lab, TcpStream::connect(member.address(API_PORT)));
+        let _open = open_connection(&lab, lab.client.connect(member.address(API_PORT)));
         set(json!({"drainward.io/drain": ""}));
         wait_answer(json!(["withdrawing", null]));
         wait_answer(json!(["drained", "first"]));

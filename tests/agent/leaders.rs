@@ -93,7 +93,7 @@ fn a_stop_moves_the_leaders_if_the_member_has_the_right() {
         drain(1);
         wait_all_in(&agents);
         lab.api.cordon("cp1");
-        agents[0].wait_phase("drained");
+        agents[0].wait_phase("handing-off");
         stays("all four run", SECOND, || {
             leaders.iter().chain(&standbys).all(Process::is_running)
         });

@@ -23,6 +23,7 @@ fn in_a_pod_it_uses_the_service_and_it_names_the_nodes_that_went_not_ready() {
             .service_account_token("default", "drainward-measure");
         std::fs::create_dir_all(ACCOUNT).unwrap();
         std::fs::write(format!("{ACCOUNT}/token"), token).unwrap();
+        std::fs::write(format!("{ACCOUNT}/namespace"), "default").unwrap();
         std::fs::write(format!("{ACCOUNT}/ca.crt"), &lab.ca.cert).unwrap();
         let start = || {
             let mut command = drainward();

@@ -129,6 +129,7 @@ fn the_label_brings_all_and_unlabelling_or_deleting_the_manifest_leaves_nothing(
             assert!(!machine.is_hooked(), "the hook goes first");
             assert_has(&deployed(), &["validatingadmissionpolicy"]);
             agent.terminate();
+            agent.wait_exit(lab::WAIT_LIMIT);
             end_pod(&lab);
         };
         let is_guarded = |path: &&str| lab.api.get(path)["metadata"]["finalizers"].is_array();

@@ -137,12 +137,6 @@ pub fn with_nobody_to_answer_the_hook_goes_after_a_bounded_wait(scene: &Scene) {
         [&unready, &silent, &dead, &agentless, &secretless],
     );
     all.into_iter().for_each(Machine::delete_up_to_the_hook);
-    long_dead.delete_up_to_the_hook();
-    long_dead.wait_release("Warning", "NodeDead");
-    assert!(
-        dead.is_hooked(),
-        "only a Node that has long been dead goes at once"
-    );
     wait_until("a release", || !all.iter().all(|one| one.is_hooked()));
     assert!(began.elapsed() >= 8 * SECOND, "{:?}", began.elapsed());
     dead.wait_release("Warning", "NodeDead");
@@ -154,6 +148,12 @@ pub fn with_nobody_to_answer_the_hook_goes_after_a_bounded_wait(scene: &Scene) {
     assert_ne!(controller.metric("errors_total{request=\"workload\"}"), "0");
     // Its kubelet and its agent are alive, so an answer may still come.
     stays_hooked(&unready);
+
+    // A Node that has long been dead does not wait for an answer.
+    drop(controller);
+    let _patient = scene.start(&["--answer-timeout=5m"]);
+    long_dead.delete_up_to_the_hook();
+    long_dead.wait_release("Warning", "NodeDead");
 }
 
 pub fn a_real_agent_can_end_the_hold_without_being_drained(scene: &Scene) {

@@ -122,7 +122,7 @@ fn an_apiserver_with_a_bind_address_is_found_and_a_balancer_beside_it_is_not_tak
 
         let agent = passing(lone(member));
         member.create_node();
-        let _connection = open_connection(&lab, TcpStream::connect(member.address(API_PORT)));
+        let _connection = open_connection(&lab, lab.client.connect(member.address(API_PORT)));
         lab.api.cordon("cp1");
         assert_eq!(agent.wait_phase("handing-off")["connections"], 1);
         agent.restart();
