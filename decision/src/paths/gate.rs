@@ -86,7 +86,9 @@ impl Path {
 
     /// Whether Pods may come from its address.
     fn is_on_a_node(&self, now: &PathInputs) -> bool {
-        self.known.is_node == Some(true)
+        // Only a lasting row is looked up among the Nodes, and a proxy that checks nothing has none.
+        let presumed = now.policy.balancer.node_proxies && !self.is_endpoint();
+        self.known.is_node.unwrap_or(presumed)
             && !now.names(self.known.source)
             && self.monitor() != Some(Checked::ApiPortOnly)
     }
