@@ -83,12 +83,17 @@ impl Site {
         self.on(drained, "drainward drain --wait").ok();
         self.measure("upgrade", || {
             self.on_all(&block("README.md", "chmod +x"));
+            // The delay is short from now on, so Pods cannot wait for the next step.
+            for member in &self.members {
+                wait_for("the right to leave", 2 * lab::WAIT_LIMIT, || {
+                    (member.agent_status()).filter(|status| status["service"]["may_leave"] == true)
+                });
+            }
             self.protect();
         });
         for member in &self.members {
             let status = member.agent_status().unwrap();
             assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
-            assert_eq!(status["service"]["may_leave"], true);
         }
         assert_eq!(drained.agent_status().unwrap()["phase"], "drained");
         self.haproxy.wait_pool(&["cp1", "cp3"]);
