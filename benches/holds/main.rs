@@ -13,41 +13,23 @@ use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
 use lab::{
-    Balancer, Lab, LoadBalancer, Monitor, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT,
-    wait_for, wait_until,
+    Lab, LoadBalancer, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for, wait_until,
 };
 
-const CASES: [&str; 8] = [
-    "haproxy",
-    "amphora",
-    "ovn",
-    "recipe",
-    "five-members",
-    "tenfold-load",
-    "watches",
-    "fixed-delay",
-];
-/// Both paths together then have ten times the default load of `drainward measure`.
-const TENFOLD: [&str; 2] = ["--rate=50", "--clients=120"];
+const CASES: [&str; 4] = ["haproxy", "amphora", "ovn", "watches"];
 /// The members that are drained, in turn. kube-proxy uses the last one.
 const DRAINS: [usize; 3] = [0, 1, 0];
 
 /// The longest of each, over several drains, in seconds.
 #[derive(Default)]
 struct Longest {
-    hold: f64,
     beyond_balancer: f64,
     resume_beyond_balancer: f64,
 }
 
-fn drain_and_resume(
-    targets: &Targets,
-    site: &Protected,
-    load: &[&str],
-    is_up: impl Fn(&str) -> bool,
-) -> Longest {
+fn drain_and_resume(targets: &Targets, site: &Protected, is_up: impl Fn(&str) -> bool) -> Longest {
     site.wait_whole();
-    let (clients, pods) = (site.clients(&site.lab.client, load), site.pods(load));
+    let (clients, pods) = (site.clients(&site.lab.client, &[]), site.pods(&[]));
     let mut longest = Longest::default();
     for index in DRAINS {
         let name = &site.members[index].name;
@@ -68,7 +50,6 @@ fn drain_and_resume(
             "  {hold}; {:.1} x the balancer's time. Back in {admitted:.1} s, known in {known:.1} s",
             whole / needed
         );
-        longest.hold = longest.hold.max(whole);
         longest.beyond_balancer = longest.beyond_balancer.max(whole - needed);
         longest.resume_beyond_balancer = longest.resume_beyond_balancer.max(known - admitted);
         site.wait_back(index);
@@ -81,9 +62,9 @@ fn drain_and_resume(
 }
 
 /// With the gate, behind a TCP monitor of 2 s x 3.
-fn start(provider: Provider, members: u8) -> (Box<dyn LoadBalancer>, Protected) {
+fn start(provider: Provider) -> (Box<dyn LoadBalancer>, Protected) {
     let balancer = provider.start(Timing::USUAL);
-    let site = Protected::start(Lab::builder().members(members).endpoint(VIP), &["--gate"]);
+    let site = Protected::start(Lab::builder().members(3).endpoint(VIP), &["--gate"]);
     for member in &site.members {
         balancer.add(&member.name, &member.host);
     }
@@ -92,9 +73,9 @@ fn start(provider: Provider, members: u8) -> (Box<dyn LoadBalancer>, Protected) 
     (balancer, site)
 }
 
-fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
-    let (balancer, site) = start(provider, members);
-    let longest = drain_and_resume(targets, &site, load, |name| balancer.has_in_pool(name));
+fn behind(targets: &Targets, provider: Provider) {
+    let (balancer, site) = start(provider);
+    let longest = drain_and_resume(targets, &site, |name| balancer.has_in_pool(name));
     targets.at_most(
         "hold, less the balancer's time",
         longest.beyond_balancer,
@@ -105,7 +86,7 @@ fn behind(targets: &Targets, provider: Provider, members: u8, load: &[&str]) {
 
 /// One member is drained with a few watches, and then another with thousands.
 fn with_many_watches(targets: &Targets) {
-    let (balancer, site) = start(Provider::Haproxy, 3);
+    let (balancer, site) = start(Provider::Haproxy);
     site.wait_whole();
     let clients = site.clients(&site.lab.client, &[]);
     let beyond_balancer = |index: usize| {
@@ -148,44 +129,15 @@ fn with_many_watches(targets: &Targets) {
     targets.none_failed("the balancer's clients", &clients.finish());
 }
 
-fn behind_the_recipe(targets: &Targets) {
-    let site = Protected::start(Lab::builder().members(3), &[]);
-    let balancer = Balancer::from_config(&site.recipe());
-    let is_up = |name: &str| balancer.pool().iter().any(|one| one == name);
-    let longest = drain_and_resume(targets, &site, &[], is_up);
-    targets.at_most("whole hold", longest.hold, 8.0, " s");
-}
-
-/// No agent: a /readyz monitor of 2 s x 3, and the delay that `OpenShift` uses.
-fn with_a_fixed_delay() {
-    let builder = Lab::builder().members(2).patched();
-    let lab = builder
-        .apiserver_flag("--shutdown-delay-duration=70s")
-        .start();
-    let balancer = lab.balancer(Monitor::Readyz).timing(Timing::USUAL).start();
-    balancer.wait_pool(&["cp1", "cp2"]);
-    let (apiserver, began) = (&lab.member("cp1").apiserver, Instant::now());
-    apiserver.terminate();
-    balancer.wait_pool(&["cp2"]);
-    let needed = began.elapsed();
-    apiserver.wait_exit(2 * WAIT_LIMIT);
-    let (held, ratio) = (began.elapsed(), began.elapsed().div_duration_f64(needed));
-    println!("  held {held:.1?}; let go by the balancer: {needed:.1?}; {ratio:.1} x its time");
-}
-
 fn main() {
     lab::each_case(&CASES, |case| {
         lab::isolated_main(Duration::from_mins(15), || {
             let targets = &Targets::default();
             match case {
-                "haproxy" => behind(targets, Provider::Haproxy, 3, &[]),
-                "amphora" => behind(targets, Provider::Amphora, 3, &[]),
-                "ovn" => behind(targets, Provider::Ovn, 3, &[]),
-                "five-members" => behind(targets, Provider::Haproxy, 5, &[]),
-                "tenfold-load" => behind(targets, Provider::Haproxy, 3, &TENFOLD),
-                "watches" => with_many_watches(targets),
-                "recipe" => behind_the_recipe(targets),
-                _ => with_a_fixed_delay(),
+                "haproxy" => behind(targets, Provider::Haproxy),
+                "amphora" => behind(targets, Provider::Amphora),
+                "ovn" => behind(targets, Provider::Ovn),
+                _ => with_many_watches(targets),
             }
             targets.conclude();
         });

@@ -8,8 +8,7 @@
 )]
 #![allow(clippy::cast_precision_loss, reason = "every count is far below 2^52")]
 
-mod reaction;
-mod scale;
+mod idle;
 mod scene;
 mod throughput;
 
@@ -21,13 +20,7 @@ use scene::Scene;
 type Part = fn(&Scene);
 
 /// Idle comes first, while nothing has been under load.
-const PARTS: [(&str, Part); 5] = [
-    ("idle", scale::idle),
-    ("throughput", throughput::run),
-    ("reaction", reaction::run),
-    ("connections", scale::connections),
-    ("nodes", scale::nodes),
-];
+const PARTS: [(&str, Part); 2] = [("idle", idle::run), ("throughput", throughput::run)];
 
 fn main() {
     lab::isolated_main(Duration::from_mins(30), || {

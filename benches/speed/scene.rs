@@ -12,8 +12,8 @@ use crate::lab::{
 
 pub const NGINX_PORT: u16 = 8080;
 pub const KUBE_PROXY_PORT: u16 = 10256;
-/// kube-proxy's own Node, so that it and the agent are marked apart.
-pub const WORKER: &str = "worker";
+/// kube-proxy's own Node.
+const WORKER: &str = "worker";
 
 pub struct Scene {
     pub agent: Agent,

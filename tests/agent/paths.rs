@@ -1,5 +1,4 @@
 //! The clients that no monitor protects: Pods, proxies on each node, a floating address, streams.
-//! The benchmark `paths` has more cases.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -108,7 +107,7 @@ fn keepalived_moves_the_address_first_and_no_client_is_left_hanging() {
     lab::isolated(|| {
         let (hold, cut_off) = Floating::start(2, false).retire_holder();
         assert!(!hold.released_in_pool, "{hold}");
-        // The benchmark has the tight bound. With no help, a silent client hangs for 45 s.
+        // With no help, a silent client hangs for 45 s.
         assert!(
             cut_off.busy.max(cut_off.silent) < 10 * SECOND,
             "{cut_off:?}"

@@ -1,4 +1,4 @@
-//! A management cluster for the tests and the benchmark. Cluster API's own controllers are not
+//! A management cluster for the tests and the benchmark `fleet`. Cluster API's own controllers are not
 //! run: what they would write is written here.
 
 #![allow(dead_code, reason = "the tests and the benchmark each use a part")]

@@ -1,15 +1,27 @@
 //! 500 labelled Clusters of three Machines, 50 of which cannot be reached. The management cluster is
 //! a real apiserver, and the workload clusters are stand-ins.
 
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how the lab reports a failure"
+)]
+
+#[path = "../tests/agent/cluster_api/stage/mod.rs"]
+#[allow(unused_imports, reason = "the tests use more of it")]
+mod stage;
+
 use std::time::{Duration, Instant};
 
+use drainward_lab as lab;
+use lab::{API_PORT, Host, Lab, Targets, drainward, stays, wait_for};
 use serde_json::Value;
+use stage::tenants::{NODES, Tenants};
+use stage::{Controller, Management, VERSIONS, kubeconfig};
 
-use crate::fleet::{CLUSTERS, UNREACHABLE, peak_mebibytes};
-use crate::lab::{API_PORT, Host, Lab, Targets, stays, wait_for};
-use crate::stage::tenants::{NODES, Tenants};
-use crate::stage::{Controller, Management, VERSIONS, kubeconfig};
-
+const CLUSTERS: usize = 500;
+const UNREACHABLE: usize = 50;
+/// `drainward fleet` is first timed with so many.
+const FEW: usize = 5;
 /// Long enough for every periodic read, the slowest of which comes each 5 minutes.
 const QUIET: Duration = Duration::from_secs(340);
 const LIMIT: Duration = Duration::from_mins(5);
@@ -45,7 +57,32 @@ fn cpu_seconds(controller: &Controller) -> f64 {
         .unwrap()
 }
 
-pub fn run() {
+fn peak_mebibytes(controller: &Controller) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let peak: f64 = peak.unwrap().trim_end_matches("kB").trim().parse().unwrap();
+    peak / 1024.0
+}
+
+/// Prints the median of nine runs of `drainward fleet`.
+fn time_the_command(lab: &Lab, clusters: usize) {
+    let kubeconfig = lab.admin_kubeconfig(lab.members[0].address(API_PORT));
+    let mut times = [(); 9].map(|()| {
+        let (mut command, began) = (drainward(), Instant::now());
+        let output = command.arg("fleet").env("KUBECONFIG", &kubeconfig).output();
+        let lines = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(lines.contains(&format!("c{} ", clusters - 1)), "{lines}");
+        began.elapsed()
+    });
+    times.sort();
+    println!("`fleet` on {clusters} Clusters: {:.1?}", times[4]);
+}
+
+fn main() {
+    lab::isolated_main(Duration::from_mins(30), run);
+}
+
+fn run() {
     let lab = Lab::start();
     let management = Management::of(&lab).connected(&lab);
     management.serve(&VERSIONS);
@@ -62,6 +99,9 @@ pub fn run() {
         };
         management.kubeadm_cluster(&name, &way, &NODES);
         management.label(&name, Some("true"));
+        if number + 1 == FEW {
+            time_the_command(&lab, FEW);
+        }
     }
 
     let (targets, started) = (Targets::default(), Instant::now());
@@ -87,6 +127,8 @@ pub fn run() {
         (UNREACHABLE..CLUSTERS).all(has_rights).then_some(())
     });
 
+    time_the_command(&lab, CLUSTERS);
+
     let (before, cpu) = (
         (management_writes(&lab), tenants.writes()),
         cpu_seconds(&controller),
@@ -102,11 +144,6 @@ pub fn run() {
     );
     let share = (cpu_seconds(&controller) - cpu) / QUIET.as_secs_f64();
     println!("meanwhile it used {:.1} % of a core", 100.0 * share);
-    targets.at_most(
-        "peak memory",
-        peak_mebibytes(&controller, "in all"),
-        64.0,
-        "MiB",
-    );
+    targets.at_most("peak memory", peak_mebibytes(&controller), 64.0, "MiB");
     targets.conclude();
 }
