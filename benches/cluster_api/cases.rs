@@ -124,6 +124,7 @@ fn label(site: &Site, targets: &Targets) {
         controller.label();
         let took = controller.wait_until_protected();
         targets.at_most("protected", took.as_secs_f64(), 120.0, " s");
+        controller.look();
     });
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::lab::cluster_api::{INFRASTRUCTURE, note};
-use crate::lab::{Kubeadm, Process, drainward, program, run, scratch};
+use crate::lab::{Kubeadm, Process, block, drainward, program, run, scratch};
 use crate::site::{self, Site};
 
 const LABEL: &str = "drainward.io/protect";
@@ -32,6 +32,18 @@ pub fn publish(site: &Site, suffix: &str) -> String {
     name
 }
 
+/// Runs the README's line that has these words, in the management cluster.
+fn follow_the_readme(site: &Site, words: &str, image: &str) -> String {
+    const ALIAS: &str = r#"drainward() { "$0" "$@"; }"#;
+    let lines = block("README.md", "kubectl label");
+    let line = lines.lines().find(|line| line.contains(words)).unwrap();
+    let line = line.replace("NAME", "lab").replace("REF", image);
+    let mut shell = site.client.command("bash");
+    shell.args(["-o", "pipefail", "-c", &format!("{ALIAS}; {line}")]);
+    shell.env("KUBECONFIG", &site.management.kubeconfig);
+    run(shell.env("HOME", "/run").arg(drainward().get_program()))
+}
+
 /// The management cluster has no kubelet, so it is a plain process.
 pub struct Controller<'a> {
     site: &'a Site,
@@ -43,8 +55,8 @@ pub struct Controller<'a> {
 
 impl<'a> Controller<'a> {
     pub fn start(site: &'a Site, image: &str) -> Self {
+        follow_the_readme(site, "manifest controller", image);
         let manifest = run(drainward().args(["manifest", "controller", "--image", image]));
-        site.management.apply(&manifest);
         let objects: Vec<Value> = serde_saphyr::from_multiple(&manifest).unwrap();
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
         let (metadata, pod) = deployment
@@ -92,7 +104,16 @@ impl<'a> Controller<'a> {
     }
 
     pub fn label(&self) {
-        (self.site).patch_cluster(&json!({"metadata": {"labels": {LABEL: "true"}}}));
+        follow_the_readme(self.site, "kubectl label", &self.image);
+    }
+
+    /// Runs the commands with which the manual looks at a protected cluster.
+    pub fn look(&self) {
+        println!("{}", follow_the_readme(self.site, "fleet", &self.image));
+        let exec = "exec --namespace=kube-system daemonset/drainward-agent -- /drainward";
+        for command in ["status", "doctor"] {
+            run(self.site.kubectl().args(exec.split(' ')).arg(command));
+        }
     }
 
     /// Waits until the condition is true, no upgrade is under way, and each member has its hook

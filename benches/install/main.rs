@@ -2,7 +2,7 @@
 //! through the balancer and from a Pod. It fails if a request does, or if the pool is ever empty.
 //!
 //! Arguments pick cases:
-//! - `install`, run it again, and uninstall.
+//! - `install`, run it again, do the daily work, and uninstall.
 //! - `upgrade` from the last release, with one member drained, and uninstall. It is left out unless
 //!   `DRAINWARD_TEST_RELEASED` names that release's static binary.
 //! - `cut-off`: kill an install, and run it again.
@@ -14,6 +14,7 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
+mod daily;
 mod haproxy;
 mod site;
 
@@ -42,6 +43,7 @@ impl Site {
         }
         assert_ne!(self.read_all(APISERVER), original);
         self.install_changes_nothing();
+        self.do_the_daily_work();
         self.uninstall();
         assert_eq!(self.read_all(APISERVER), original);
     }
