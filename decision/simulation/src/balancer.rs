@@ -154,9 +154,11 @@ impl RunningBalancer {
         }
     }
 
+    /// `extra` is each member's load beyond its open connections.
     pub fn pick(
         &mut self,
         attempt: &Attempt,
+        extra: [usize; MOST_MEMBERS],
         now: Time,
         random: &mut fastrand::Rng,
     ) -> Option<usize> {
@@ -174,7 +176,7 @@ impl RunningBalancer {
         let picked = match self.spec.algorithm {
             Algorithm::RoundRobin => among.min_by_key(|one| wait(*one)),
             Algorithm::LeastConnections => {
-                among.min_by_key(|one| (self.servers[*one].load, wait(*one)))
+                among.min_by_key(|one| (self.servers[*one].load + extra[*one], wait(*one)))
             }
             Algorithm::SourceHash => among.nth(attempt.client % count),
             Algorithm::Random => among.nth(random.usize(..count)),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::agent::Packet;
-use crate::network::{Attempt, Knock};
+use crate::network::{Attempt, Knock, MOST_MEMBERS};
 use crate::{Clients, Cluster, Event, NEVER, Path, Time, World};
 
 /// The time between a session's writes, and so until it notices that it has to connect again.
@@ -173,7 +173,13 @@ impl Cluster {
     fn attempt(&mut self, attempt: Attempt, purpose: Purpose) {
         let (now, path) = (self.now, attempt.path);
         let member = if let Path::Balancer(index) = path {
-            self.balancers[index].pick(&attempt, now, &mut self.random)
+            // A connection counts for least connections while it is still being opened.
+            let mut opening = [0; MOST_MEMBERS];
+            let dials = self.clients.dials.iter().map(|(one, _)| one);
+            for dial in dials.filter(|one| one.path == path && one.due > now) {
+                dial.last.inspect(|member| opening[*member] += 1);
+            }
+            self.balancers[index].pick(&attempt, opening, now, &mut self.random)
         } else {
             let among = self.candidates(&attempt);
             among.iter().nth(self.random.usize(..among.len().max(1)))
@@ -324,10 +330,16 @@ impl Cluster {
         })
     }
 
-    /// Puts each slow request where another run has it, if both its members are serving here.
-    pub(crate) fn copy_slow_requests(&mut self, other: &Self) {
+    /// The exit of a stopping apiserver waits for its last requests, and which it has is luck. This
+    /// puts each where another run has it, if both its members are serving here.
+    pub(crate) fn copy_last_requests(&mut self, other: &Self) {
+        let is_awaited = |kind| match kind {
+            Kind::Slow(_) => true,
+            Kind::Watch(lifetime) => lifetime.is_some() && !other.world.apiservers.ends_watches,
+            Kind::Stream => false,
+        };
         let sessions = other.clients.sessions.iter().enumerate();
-        for (index, theirs) in sessions.filter(|(_, one)| matches!(one.kind, Kind::Slow(_))) {
+        for (index, theirs) in sessions.filter(|(_, one)| is_awaited(one.kind)) {
             let serves = |one: &Connection| self.members[one.member].apiserver.serves();
             let ours = self.clients.sessions[index].connection.filter(serves);
             if let (Some(_), Some(to)) = (ours, theirs.connection.filter(serves)) {

@@ -48,7 +48,10 @@ impl World {
         }
         let parts = less_one_part(&self.differences());
         all.extend(parts.iter().flat_map(Self::with_differences));
-        all.retain(|world| world != self && world.is_possible() && !world.history.is_empty());
+        // The plainest balancer has clients, and a prober that got some would fail for another cause.
+        let paths = self.paths().count();
+        all.retain(|world| world != self && world.paths().count() <= paths);
+        all.retain(|world| world.is_possible() && !world.history.is_empty());
         all
     }
 

@@ -147,7 +147,6 @@ impl Cluster {
 
     fn can_suffer(&self, fault: Fault, index: usize, member: &Member) -> bool {
         match fault {
-            Fault::AskLate(_) => false,
             Fault::Uncordon => member.marked == Marked::Planned && member.hold.is_none(),
             Fault::Reload => member.streak > 0,
             Fault::Delete | Fault::HeldStop => {
@@ -156,7 +155,7 @@ impl Cluster {
             Fault::Partition => !member.cut_off,
             Fault::Restart | Fault::KillAgent => true,
             Fault::Crash => member.apiserver_runs,
-            Fault::PowerOff => false,
+            Fault::AskLate(_) | Fault::PowerOff => false,
             Fault::Hold | Fault::Command => member.is_marked() && member.hold.is_none(),
         }
     }

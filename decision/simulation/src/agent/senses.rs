@@ -21,7 +21,9 @@ use super::Agent;
 use crate::balancer::Server;
 use crate::clients::Purpose;
 use crate::member::Vacancy;
-use crate::network::{Attempt, FLOATING_ADDRESS, Host, Knock, WORKERS, agent_address, member_at};
+use crate::network::{
+    Attempt, FLOATING_ADDRESS, Host, Knock, MOST_MEMBERS, WORKERS, agent_address, member_at,
+};
 use crate::{Cluster, Forwarding, Monitor, NEVER, Path, Time, duration, millis};
 
 const CANARY_TIMEOUT: Time = 1500;
@@ -390,14 +392,22 @@ impl Cluster {
             one.source == source && one.spec.is_endpoint && one.spec.is_reachable
         };
         let index = self.balancers.iter().position(is_it)?;
+        let mut attempt = Attempt::first(Path::Balancer(index), 2 * member, self.now);
+        // nginx goes on to its backups at once, past the members that refuse it.
+        if self.balancers[index].spec.forwarding == Forwarding::Nginx {
+            let refuses = |one: &usize| {
+                let knock = self.knock(attempt.path, *one, source);
+                *one != member && matches!(knock, Knock::Gated | Knock::Refused)
+            };
+            attempt.tried = self.balancers[index].pool.iter().filter(refuses).collect();
+            attempt.last = attempt.tried.iter().next();
+        }
         let (now, balancer) = (self.now, &mut self.balancers[index]);
-        let attempt = Attempt::first(Path::Balancer(index), 2 * member, now);
-        let loads = balancer.servers.map(|server| server.load);
+        let mut canaries = [0; MOST_MEMBERS];
         let comes_here = (0..12).any(|_| {
-            let picked = balancer.pick(&attempt, now, &mut self.random);
-            picked.inspect(|one| balancer.servers[*one].load += 1) == Some(member)
+            let picked = balancer.pick(&attempt, canaries, now, &mut self.random);
+            picked.inspect(|one| canaries[*one] += 1) == Some(member)
         });
-        (balancer.servers.iter_mut().zip(loads)).for_each(|(server, load)| server.load = load);
         if !comes_here || balancer.severed.has(member) || self.random.u8(..5) == 0 {
             return None;
         }

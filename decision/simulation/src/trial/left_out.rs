@@ -298,6 +298,13 @@ fn outpaces_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
         && (monitor.fall > 3 || monitor.rise == 1 || has_few_pauses)
 }
 
+/// With no check and no second try, it loses clients to a member that has never had power, whether
+/// or not another stops.
+fn keeps_a_dead_member(cluster: &Cluster, spec: &Balancer) -> bool {
+    let mut absent = cluster.world.absent.less(spec.omits).iter();
+    spec.check == Check::None && !spec.moves_on() && absent.any(|one| cluster.members[one].is_off())
+}
+
 // What each judgement leaves out.
 
 fn defeats_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
@@ -305,7 +312,7 @@ fn defeats_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
 }
 
 /// Whether a sick member may shed this path's clients too soon. Pods look like the clients of a
-/// balancer that keeps their addresses, and it must shed those.
+/// balancer that keeps their addresses, and it must shed those. So does a Node's proxy with no check.
 pub fn shedding(cluster: &Cluster, member: usize, path: Path) -> bool {
     let Path::Balancer(index) = path else {
         return true;
@@ -315,7 +322,11 @@ pub fn shedding(cluster: &Cluster, member: usize, path: Path) -> bool {
     let is_refused = cluster.members[member]
         .gate
         .refuses(balancer.source, cluster.now);
+    let is_unmarked = World::shares_address(&balancer.spec)
+        && !cluster.world.shows_checks(&balancer.spec)
+        && cluster.balancers_of(member).any(|one| !one.spec.is_proxy());
     is_hidden(cluster, &balancer.spec)
+        || is_unmarked
         || hides_its_fall(cluster, balancer)
         || (is_refused && balancer.spec.moves_on())
 }
@@ -357,6 +368,7 @@ pub fn stop(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
             || (powers_off && is_own_host(balancer, member))
     };
     cluster.balancers_of(member).any(costs)
+        || (cluster.balancers.iter()).any(|one| keeps_a_dead_member(cluster, &one.spec))
         || (powers_off && cluster.world.service.pods.exist() && cannot_leave_service(cluster))
 }
 

@@ -174,16 +174,6 @@ impl Trial {
         self.drains.check_drained(&self.with, &mut self.faults);
         if self.next_sample <= self.with.now {
             self.next_sample = self.with.now + SAMPLE;
-            let (with, without) = (&self.with, &mut self.without);
-            if with
-                .members
-                .iter()
-                .any(|one| one.apiserver.process == Process::Delaying)
-            {
-                // The exit of a stopping apiserver waits for its slow requests.
-                without.run_ms(with.now - without.now);
-                without.copy_slow_requests(with);
-            }
             self.losses.sample(&self.with);
             self.drains.check_holds(&self.with, &mut self.faults);
         }
@@ -201,9 +191,14 @@ impl Trial {
             // A stop comes before the checks and the clients of its millisecond.
             Event::HoldEnded(member, kind, _) => {
                 without.run_ms((with.now - without.now).saturating_sub(1));
+                without.copy_last_requests(with);
                 without.now = with.now;
                 without.go_ahead(member, kind);
                 without.step(with.now);
+            }
+            Event::Apiserver(_, Process::Closing) => {
+                without.run_ms((with.now - without.now).saturating_sub(1));
+                return without.copy_last_requests(with);
             }
             _ => return,
         }
