@@ -72,7 +72,7 @@ pub struct HoldInputs {
     pub is_marked: Option<bool>,
     /// Canaries that were sent for the waiting stop are not back yet, or the leaders are moving.
     pub awaits_results: bool,
-    /// The member is leaving the Service by a write, and Pods may still come.
+    /// The member is leaving the Service, and Pods may still come.
     pub awaits_pods: bool,
     /// Why a preStop hook has nothing to gain by waiting.
     pub hook_is_useless: Option<Release>,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::PathsView;
+use crate::{Means, PathsView, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sources {
@@ -26,16 +26,14 @@ impl Sources {
 
     /// The balancer's if it is known to be a proxy, and otherwise every other host's.
     pub fn of_balancer(paths: &PathsView, configured: &[IpNet]) -> Self {
-        let is_proxy =
-            !paths.passthrough && (paths.proxies().next().is_some() || !configured.is_empty());
-        // Any other checker that is no Node may be a balancer too.
-        let others = paths
-            .rows
-            .iter()
-            .filter(|path| !path.is_node)
-            .map(|path| path.source.into());
+        // Any checker that is no Node may be a balancer.
+        let others = paths.rows.iter().filter(|path| !path.is_node);
+        let monitors = others.clone().filter(|path| path.monitor.is_some());
+        let each_brings_clients = monitors.map(|path| path.role).min() > Some(Role::Checker);
+        let is_proxy = !paths.passthrough
+            && (paths.proxies().next().is_some() || each_brings_clients || !configured.is_empty());
         Self {
-            ranges: is_proxy.then(|| others.collect()),
+            ranges: is_proxy.then(|| others.map(|path| path.source.into()).collect()),
             configured: configured.into(),
             excluded: Vec::new(),
         }
@@ -43,10 +41,10 @@ impl Sources {
 
     /// Leaves out each proxy that would send its clients straight back.
     pub(crate) fn that_have_let_go(mut self, paths: &PathsView) -> Self {
-        let keeping = paths
-            .rows
-            .iter()
-            .filter(|path| (path.let_go.is_none() || path.is_in_doubt) && path.monitor.is_some());
+        let keeping = paths.rows.iter().filter(|path| {
+            (path.let_go.is_none() || path.is_in_doubt)
+                && (path.monitor.is_some() || path.means == Means::GateAfterService)
+        });
         self.excluded = keeping.map(|path| path.source).collect();
         self
     }

@@ -176,7 +176,7 @@ impl Decision {
             is_marked: (!self.guard_awaits_node()).then(|| self.marks.any()),
             awaits_results: self.paths.canaries.is_awaited()
                 || self.timers.is_running(Timer::Elections),
-            awaits_pods: self.is_leaving_service(),
+            awaits_pods: self.is_leaving_service() || self.timers.is_running(Timer::ServiceMargin),
             hook_is_useless,
             refused: self.refused_holds(),
         }

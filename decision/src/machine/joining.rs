@@ -23,6 +23,8 @@ impl Decision {
         self.readiness.is_joining
             && self.gate_closed
             && !(self.service.is_listed || is_blind)
+            // It has just unlisted itself, and kube-proxy may not know.
+            && self.readiness.last != Some(Probe::ShuttingDown)
             && (self.peers.pools(self.peer_inputs())).any(|pool| pool == Pool::In)
     }
 }

@@ -186,7 +186,8 @@ impl Decision {
     }
 
     pub fn advance(&mut self, elapsed: Duration) {
-        let shows_checks = self.readiness.is_steady() || self.readiness.last == Some(Probe::Failed);
+        let shows_checks = (self.readiness.last)
+            .is_some_and(|probe| !matches!(probe, Probe::Refused | Probe::NoAnswer));
         self.paths.advance(elapsed, shows_checks);
         self.timers.advance(elapsed);
         self.holds.advance(elapsed);

@@ -23,12 +23,14 @@ impl Decision {
             self.state = State::Staying(Intent::None);
         }
         // The outcome outranks the inference: whatever the peers say, nobody else serves.
+        let stay = self.paths.timing.rise_time() * 2;
         if self.paths.canaries.show_outage() && self.can_return() && !self.released {
             self.state = State::Staying(Intent::None);
             self.paths.canaries.forget_outage();
-            self.timers
-                .start(Timer::Outage, self.paths.timing.rise_time() * 2);
+            self.timers.start(Timer::Outage, stay);
         }
+        // A new agent measures the interval meanwhile.
+        self.timers.shorten(Timer::Outage, stay);
         // A peer that hangs, and still passed its check then, explains the outage.
         let has_failed = |peer: &Peer| peer.is_failing() || self.is_dead(peer);
         let has_failing_peer = self.peers.all.values().any(has_failed);
@@ -281,9 +283,9 @@ impl Decision {
         if self.state.is_withdrawn() {
             return true;
         }
-        // Even a peer that is unproven, or whose /readyz fails, serves better than one that answers 403.
+        // Even a peer that is silent, or whose /readyz fails, may serve better than one that answers 403.
         let may_serve =
-            |peer: &Peer| peer.is_failing() || peer.judge(self.peer_inputs()).0 == Pool::Unproven;
+            |peer: &Peer| peer.is_failing() || peer.judge(self.peer_inputs()).0 != Pool::Out;
         // An unready member closes it only while another can take over. A gate that the last
         // agent left closed stays so until the peers have answered.
         self.peers

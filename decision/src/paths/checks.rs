@@ -194,6 +194,12 @@ impl Checks {
         self.likeliest(|one| !one.is_answered())
     }
 
+    /// That of regular TLS connections, even beside a plainer monitor.
+    pub fn tls_period(&self) -> Option<Duration> {
+        let is_regular = |one: &&Series| one.is_tls() && one.score >= REGULAR && one.is_current();
+        self.0.iter().find(is_regular)?.period
+    }
+
     pub fn has_any_on_api_port(&self) -> bool {
         self.0.iter().any(|one| !one.is_answered())
     }

@@ -36,9 +36,11 @@ impl Paths {
             || (self.canaries.passthrough && path.known.role == Role::Checker && is_only_checker)
     }
 
-    /// A client that makes one small request at a steady pace looks like a TLS check.
+    /// A client that makes one small request at a steady pace looks like a TLS check. That is
+    /// likelier if a plainer checker can be the balancer that keeps its clients' addresses.
     pub(super) fn may_be_a_client(&self, path: &Path) -> bool {
-        path.checks_over_tls() && self.checkers().any(|other| !other.checks_over_tls())
+        let is_plainer = |other: &Path| !other.checks_over_tls() && !other.is_endpoint();
+        path.checks_over_tls() && self.checkers().any(is_plainer)
     }
 
     pub(super) fn has_looked(&self) -> bool {
@@ -57,7 +59,9 @@ impl Paths {
             _ if path.known.source.is_loopback() || !(in_doubt || path.is_active()) => false,
             // The gate refuses one with no monitor only once a trial has reached another member.
             (Role::Endpoint, None) => {
-                policy.gate_lease.is_none() || path.checks.on_api_port().is_some()
+                policy.gate_lease.is_none()
+                    || path.checks.on_api_port().is_some()
+                    || peers.is_member(path.known.source)
             }
             (Role::Endpoint, _) => true,
             // A Node's connections may all be its Pods', and so may what looks like a TLS check.
@@ -68,17 +72,20 @@ impl Paths {
             // Clients that keep their addresses do not show, nor do those that come through a member.
             (Role::Checker, _) => {
                 (in_doubt && !self.has_looked())
-                    || (self.canaries.passthrough && !self.may_be_a_client(path))
+                    || (self.canaries.passthrough
+                        && !(self.canaries.rotates && self.may_be_a_client(path)))
                     || peers.is_member(path.known.source)
             }
         };
         let proxies = self.rows.iter().filter(|path| path.is_endpoint()).count();
-        let has_one_balancer = self.canaries.endpoint.len() == 1
-            && proxies + usize::from(self.canaries.passthrough) == 1;
+        let has_one_balancer = proxies + usize::from(self.canaries.passthrough) == 1;
         let rows = self.lasting().filter(brings_clients);
         rows.map(move |path| Cover {
             source: path.known.source,
-            is_sole: has_one_balancer && self.is_behind_endpoint(path),
+            // Peers know a proxy that makes no check only by chance, and it may have moved.
+            is_sole: self.canaries.endpoint.len() == 1
+                && (has_one_balancer || !path.has_monitor())
+                && self.is_behind_endpoint(path),
         })
     }
 

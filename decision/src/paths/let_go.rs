@@ -71,7 +71,8 @@ impl Paths {
     fn follow_doubt(&mut self, index: usize, now: &PathInputs) {
         let path = &self.rows[index];
         let has_pods = path.known.is_node == Some(true) && now.pods != Pods::HaveStopped;
-        let knows_balancer = self.rows.iter().any(Path::is_endpoint) || self.canaries.passthrough;
+        let knows_balancer = self.canaries.passthrough
+            || (self.rows.iter()).any(|other| self.is_balancer(other.known.source, now));
         let is_in_doubt = path.departure.has_failed()
             && path.known.is_node.is_some()
             && (has_pods || knows_balancer)
@@ -102,10 +103,13 @@ impl Paths {
     fn verdict(&self, path: &Path, now: &PathInputs) -> Option<LetGo> {
         let departure = &path.departure;
         // A proxy with no check rests a member that a trial refused, and then tries it again.
-        let may_rest = now.need.is_some() && path.means(now) == Means::GateIfItRetries;
+        let may_rest = now.need.is_some()
+            && !path.has_monitor()
+            && path.means(now).use_gate()
+            && self.closure(path, now) != Closure::Solid;
         let is_met = self.is_behind_endpoint(path)
-            || (self.is_balancer(path.known.source, now)
-                && (path.is_stray() || self.canaries.passthrough));
+            || (path.is_stray() && self.is_balancer(path.known.source, now))
+            || (self.canaries.passthrough && now.names(path.known.source));
         let is_missed = departure.is_missed && is_met && !may_rest;
         // Refusals make no proxy let go that has no monitor, and does not move on.
         let stays = !path.has_monitor() && path.known.retry.is_some() && !path.means(now).exist();
@@ -157,11 +161,8 @@ impl Paths {
             departure.timers.stop(PathTimer::Retries);
             return verdict;
         };
-        // Those that come meanwhile are these retries, if canaries go on missing the member.
         let timers = &mut departure.timers;
-        let seems_out =
-            verdict.is_some() || (departure.is_missed && timers.is_running(PathTimer::Retries));
-        timers.run_while(PathTimer::Retries, seems_out, pulse.retries_take());
+        timers.run_while(PathTimer::Retries, verdict.is_some(), pulse.retries_take());
         verdict.filter(|_| timers.ran_out(PathTimer::Retries))
     }
 
@@ -183,7 +184,7 @@ impl Paths {
     }
 
     /// Whether a drain waits for this row.
-    fn counts(&self, path: &Path, now: &PathInputs) -> bool {
+    pub(super) fn counts(&self, path: &Path, now: &PathInputs) -> bool {
         let has_member = path.departure.is_contradicted();
         let awaits_restart =
             path.means(now) == Means::GateAfterService && now.pods != Pods::WillStop;
@@ -223,7 +224,9 @@ impl Paths {
     /// Whether every path has let go but the Nodes' proxies, with or without those that check.
     pub fn only_nodes_remain(&self, now: &PathInputs, with_checkers: bool) -> bool {
         let may_remain = |path: &Path| {
-            path.known.is_node == Some(true) && (with_checkers || !path.has_monitor())
+            // What checks the agent from there may be a prober beside the proxy.
+            let is_unmoved = !path.has_monitor() || (path.checks_agent() && path.has_had_time());
+            path.known.is_node == Some(true) && (with_checkers || is_unmoved)
         };
         self.endpoint.departure.let_go.is_some() && self.waiting(now).all(may_remain)
     }
@@ -289,9 +292,7 @@ impl Paths {
     ) -> Blocker {
         // Fresh canaries may show that the trouble has been mended.
         let may_blame = !self.canaries.is_awaited() && !now.peer_inputs.shadow;
-        let ignores_checks = has_member
-            && self.timers.ran_out(TableTimer::Overdue)
-            && path.departure.timers.left(PathTimer::Doubt).is_none();
+        let ignores_checks = has_member && self.timers.ran_out(TableTimer::Overdue);
         let is_sure = has_member || self.endpoint.has_had_time();
         let stuck = lack.filter(|_| is_sure && self.timers.ran_out(TableTimer::Watch));
         match stuck.or(ignores_checks.then_some(Stuck::ChecksIgnored)) {

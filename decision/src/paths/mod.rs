@@ -95,8 +95,13 @@ impl Paths {
     }
 
     pub fn remember(&self, memory: &mut Memory) {
-        memory.paths = self.lasting().map(|path| path.known).collect();
-        let learnt = self.rows.iter().filter(|path| path.checks_api_port());
+        // The next agent would take one that has stopped for one that checks.
+        let current = self.lasting().filter(|path| !path.has_stopped_checking());
+        memory.paths = current.map(|path| path.known).collect();
+        let learnt = self
+            .rows
+            .iter()
+            .filter(|path| path.checks_api_port() && path.is_active());
         memory.checkers = learnt.map(|path| path.known.source).collect();
         memory.check_interval_ms = self.measured.map(path::in_millis);
     }

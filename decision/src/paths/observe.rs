@@ -36,13 +36,16 @@ impl Paths {
                 count,
                 within,
             } => {
+                let mut is_first_client = false;
                 if let Some(source) = source {
                     self.update(source, now, |path| {
+                        let role = path.known.role;
                         path.see_use(is_checked);
                         path.see_accepted(count, within);
+                        is_first_client = path.known.role != role;
                     });
                 }
-                self.see_stranger(source, now);
+                self.see_stranger(source, is_first_client, now);
             }
             Evidence::Refused { source, count } => {
                 self.update(source, now, |path| path.see_refusals(count));
@@ -109,8 +112,9 @@ impl Paths {
         (self.timers).extend(TableTimer::Watch, self.timing.interval * 5 / 2);
     }
 
-    /// The balancer may have moved to an address that has no row, which canaries will tell.
-    fn see_stranger(&mut self, source: Option<IpAddr>, now: &PathInputs) {
+    /// The balancer may have moved to another address, which canaries will tell. Its TLS checks
+    /// come from there before its first client.
+    fn see_stranger(&mut self, source: Option<IpAddr>, is_first_client: bool, now: &PathInputs) {
         let is_settled = now.state.let_go().is_some();
         let row = source.and_then(|source| self.position(source));
         if row.is_some_and(|row| self.rows[row].has_monitor())
@@ -118,7 +122,7 @@ impl Paths {
         {
             return;
         }
-        let is_news = !self.timers.is_running(TableTimer::Strangers);
+        let is_news = is_first_client || !self.timers.is_running(TableTimer::Strangers);
         (self.timers).start(TableTimer::Strangers, self.timing.detection_time());
         if is_news && is_settled && self.canaries.work {
             self.refresh(now);
@@ -155,9 +159,14 @@ impl Paths {
         }
         // Where a check is failing, canaries are expected to stop, so half the misses will do.
         let is_expected = self.can_fail_a_check(now) && !self.timers.ran_out(TableTimer::Overdue);
+        // The odds allow for a dead address, so a lost canary missed, unless it may have come here.
+        let sent = results.landings.len();
         let misses = match (self.canaries.work, is_expected) {
             (false, true) => usize::MAX,
-            _ => (results.landings.len() - results.lost()) << u8::from(is_expected),
+            (true, _) if results.listens || is_expected => {
+                (sent - results.lost().min(results.refused as usize)) << u8::from(is_expected)
+            }
+            _ => 0,
         };
         let is_proof = self.misses.are_proof();
         let mut is_unsettled = is_closer && !is_proof;
@@ -285,6 +294,7 @@ impl Path {
         // One that is reported late may have come before the first refusal.
         if is_setback && !checks_agent && departure.failing_for.is_none_or(|time| time > age) {
             (departure.let_go, departure.failing_for) = (None, None);
+            departure.is_missed = false;
         }
     }
 
@@ -314,11 +324,16 @@ impl Path {
         } else {
             self.checks.on_api_port().is_some_and(|one| !one.is_tls())
         };
-        if is_no_check {
+        // A Node may have a prober beside its proxy.
+        let probers = self
+            .checks
+            .tls_period()
+            .filter(|_| self.known.is_node == Some(true));
+        if is_no_check && probers.is_none() {
             return self.see_clients(count);
         }
         // A TLS check is one connection in each interval, and one poll may gather several.
-        let cost = self.timing.interval * 3 / 4;
+        let cost = probers.unwrap_or(Duration::MAX).min(self.timing.interval) * 3 / 4;
         let earlier_checks = in_millis(within) / in_millis(cost).max(1);
         self.see_connections(count.saturating_sub(earlier_checks), cost);
     }
@@ -348,11 +363,15 @@ impl Path {
         self.known.role = self.known.role.max(Role::Clients);
         let departure = &mut self.departure;
         if !departure.timers.ran_out(PathTimer::Doubt) {
-            // Where they come one by one, a short pause is likely to be chance.
+            // A short pause is likely to be chance where they come one by one, and more so where
+            // they have outlasted any fall.
             let are_sparse = count < 3 && departure.timers.ran_out(PathTimer::Clients);
             let intervals = if are_sparse { 8 } else { 1 };
-            let quiet =
-                (self.timing.interval * intervals).clamp(CLIENT_PAUSE * 4, CLIENT_PAUSE * 12);
+            let quiet = if departure.failed_checks == LONGEST_FALL && departure.is_contradicted() {
+                CLIENT_PAUSE * 24
+            } else {
+                (self.timing.interval * intervals).clamp(CLIENT_PAUSE * 4, CLIENT_PAUSE * 12)
+            };
             departure.timers.start(PathTimer::Clients, CLIENT_PAUSE);
             departure.contradict(self.timing.interval.max(quiet));
         }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::CheckKind;
 use super::checks::Series;
-use super::path::in_millis;
 
 /// HAProxy's pause before it tries the same member again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -89,10 +88,16 @@ impl Pulse {
     }
 
     /// Where retries meet windows, one in four of those that a client can meet is left open, so none
-    /// is refused four times. Three checks in a row still fail, and no two in a row pass.
+    /// is refused four times. Three checks in a row still fail. Open beats are at least three apart,
+    /// since a monitor may slow down after a check that passed.
     fn is_left_open(&self, beat: u32) -> bool {
-        let per_retry = (in_millis(RETRY * 9 / 8) / in_millis(self.period).max(1)).max(1);
-        self.meets_retries() && beat / per_retry % 4 == [3, 1, 2][(beat % per_retry % 3) as usize]
+        let (cycle, open): (u32, &[u32]) = match (RETRY * 9 / 8).div_duration_f32(self.period) {
+            ..2.0 => (4, &[3]),
+            2.0..3.0 => (8, &[3, 6]),
+            3.0..4.0 => (12, &[3, 7, 11]),
+            _ => (16, &[5, 8, 11, 14]),
+        };
+        self.meets_retries() && open.contains(&(beat % cycle))
     }
 
     /// Whether the gate is closed, and the time until that may change.

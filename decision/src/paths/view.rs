@@ -14,6 +14,7 @@ use crate::timers::{PathTimer, TableTimer};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathsView {
     pub timing: Timing,
+    /// Each monitor and proxy, and any other source that a drain waits for.
     pub rows: Vec<PathView>,
     /// The addresses that canaries are sent to.
     pub endpoint: Vec<IpAddr>,
@@ -80,9 +81,10 @@ impl Paths {
         };
         let unidentified = self.lasting().map(|path| path.known).find(is_unidentified);
         let watches = now.concern != Concern::None && !now.peer_inputs.shadow;
+        let shown = (self.rows.iter()).filter(|path| !path.is_stray() || self.counts(path, now));
         PathsView {
             timing: self.timing,
-            rows: self.lasting().map(|one| self.row_view(one, now)).collect(),
+            rows: shown.map(|one| self.row_view(one, now)).collect(),
             endpoint: self.canaries.endpoint.clone(),
             endpoint_let_go: self.endpoint.departure.let_go,
             passthrough: now.policy.balancer.passthrough || self.canaries.passthrough,

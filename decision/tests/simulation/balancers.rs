@@ -436,3 +436,21 @@ fn backups_count_soon_after_their_agents_have_started() {
     let mut cluster = Cluster::new(world(&[balancer], &[]));
     cluster.run_until(10, Cluster::agents_count_on_everyone);
 }
+
+#[test]
+fn a_source_that_a_drain_waits_for_is_shown_though_it_neither_checks_nor_met_a_canary() {
+    let mut cluster = Cluster::new(World {
+        balancers: vec![Balancer {
+            is_reachable: false,
+            ..nginx()
+        }],
+        ..World::default()
+    });
+    cluster.run(110);
+    assert_eq!(cluster.agent(0).paths.rows, []);
+    cluster.act(Cordon(0));
+    cluster.run_until(60, |cluster| cluster.agent(0).stuck().is_some());
+    let paths = &cluster.agent(0).paths;
+    let rows: Vec<_> = (paths.rows.iter().map(|row| (row.source, row.let_go))).collect();
+    assert_eq!(rows, [(paths.endpoint[0], None)]);
+}

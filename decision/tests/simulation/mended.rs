@@ -70,8 +70,8 @@ worlds! {
         "seed":60495
     }"#
     faster_checks_of_a_failing_member_do_not_shorten_the_interval: r#"{
-        "balancers":[{},{"is_endpoint":false,"monitor":{"changing":1000,"down":4000,"fall":5}}],
-        "history":[[1000,{"Replace":2}]],"seed":52637
+        "balancers":[{"is_reachable":false},{"monitor":{"changing":1000,"down":4000,"fall":5}}],
+        "history":[[266,{"ChangeManifest":0}]],"seed":40703
     }"#
     an_apiserver_that_never_gets_ready_is_restarted_in_each_drain: r#"{
         "balancers":[],
@@ -93,14 +93,130 @@ worlds! {
         "history":[[4032,{"ChangeManifest":0}]],"members":2,"seed":1197
     }"#
     a_new_agent_learns_its_balancer_before_it_withdraws: r#"{
-        "balancers":[{"omits":[1]}],
-        "history":[[2187,{"Replace":0}],[819,"AwaitStops"],[842,{"PowerOn":0}],[829,{"Drain":[0,197]}]],
-        "members":2,"seed":17044
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","monitor":{"interval":1000,"rise":5},"omits":[0,2]}],
+        "history":[[6084,{"Replace":1}],[392,"AwaitStops"],[2147,{"PowerOn":1}],[66,{"Replace":1}]],
+        "seed":55519
     }"#
     a_nodes_haproxy_lets_go_before_the_apiserver_restarts: r#"{
         "agents":{"gate":true,"node_proxies":true},
         "balancers":[{"check":"TlsVarying","forwarding":{"Haproxy":{"redispatch":false}},"place":{"Worker":0}}],
         "history":[[2157,{"ChangeManifest":2}]],"seed":2343,
         "service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_prober_beside_a_nodes_proxy_is_no_client: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","is_endpoint":false,"place":{"Worker":0}},{"check":"Readyz","clients":{"gap":null},"is_endpoint":false,"place":{"Worker":0}}],
+        "history":[[10348,{"Drain":[1,129]}]],"seed":56462,"service":{"has_policy":true}
+    }"#
+    a_prober_beside_a_nodes_proxy_with_no_check_keeps_no_gate_open: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"check":"None","forwarding":"Nginx","is_endpoint":false,"place":{"Worker":0}},{"clients":{"gap":null},"is_endpoint":false,"place":{"Worker":0}}],
+        "history":[[7998,{"Drain":[0,129]}]],"seed":31626,
+        "service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_prober_is_doubted_beside_a_balancer_that_only_peers_know: r#"{
+        "balancers":[{"algorithm":"SourceHash","clients":{"gap":250},"monitor":{"interval":5000}},{"clients":{"gap":250},"is_endpoint":false,"place":{"Worker":0}},{"check":"Readyz","clients":{"gap":null},"is_endpoint":false,"monitor":{"interval":1000},"place":{"Worker":0}}],
+        "history":[[5866,{"Replace":1}]],"members":2,"seed":17199,
+        "service":{"has_policy":true,"pods":{"gap":100,"watches":6}}
+    }"#
+    canaries_do_not_speak_for_a_hashing_proxy_that_they_never_met: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":"Passthrough"},{"algorithm":"SourceHash","check":"Tcp","clients":{"gap":1000}}],
+        "history":[[69,{"Cordon":1}]],"seed":28073
+    }"#
+    a_tls_monitor_keeps_its_only_member_beside_a_prober: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","forwarding":"Passthrough","omits":[0,2]},{"clients":{"gap":null},"is_endpoint":false}],
+        "history":[[1325,{"Drain":[1,129]}]],"seed":46764
+    }"#
+    a_restart_revives_no_checker_that_has_moved: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tcp"}],
+        "history":[[4174,{"FailReadyz":[1,true]}],[14323,{"MoveSource":{"balancer":0}}],[8373,{"ChangeManifest":2}],[227,{"StartAgent":1}]],
+        "seed":49161
+    }"#
+    a_hook_waits_for_kube_proxy_when_a_peer_withdraws_meanwhile: r#"{
+        "agents":{"gate":true},"apiservers":{"shutdown_delay":0},
+        "balancers":[{},{"check":"TcpEnded","is_reachable":false}],
+        "history":[[961,{"ChangeManifest":0}],[29,{"ChangeManifest":1}],[597,{"ChangeManifest":2}]],
+        "seed":41080,
+        "service":{"has_cilium":true,"has_policy":true,"may_leave":true,"pods":{"gap":100,"watches":6}}
+    }"#
+    a_member_that_nginx_rests_after_a_trial_sheds_nothing: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","clients":{"gap":250,"watches":6},"forwarding":"Nginx"},{}],
+        "history":[[13034,{"FailReadyz":[0,true]}]],"members":2,"seed":43524
+    }"#
+    a_nodes_proxy_is_not_shed_with_another_proxys_clients: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"algorithm":"SourceHash"},{"check":"None","clients":{"watches":6},"is_endpoint":false,"place":{"Worker":1}}],
+        "history":[[297,{"FailReadyz":[2,true]}]],"seed":81441,"service":{"has_policy":true}
+    }"#
+    a_check_that_passes_voids_the_canaries_proof: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","clients":{"gap":250,"watches":6},"forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"down":1000,"fall":2,"rise":1}}],
+        "history":[[7837,{"FailReadyz":[2,true]}]],"seed":101739
+    }"#
+    a_drained_member_notices_a_tls_monitor_that_has_moved: r#"{
+        "agents":{"gate":true},"balancers":[{"algorithm":"LeastConnections","check":"Readyz"}],
+        "history":[[16920,{"Drain":[0,200]}],[844,"AwaitStops"],[3470,{"MoveSource":{"balancer":0}}]],
+        "seed":24762
+    }"#
+    a_proxys_old_address_keeps_no_member_from_withdrawing: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tcp"}],
+        "history":[[864,{"PowerOff":1}],[889,{"PowerOn":1}],[7734,{"MoveSource":{"balancer":0}}],[451,{"Drain":[1,207]}]],
+        "seed":48269
+    }"#
+    a_dead_address_does_not_slow_a_drain: r#"{
+        "balancers":[{"monitor":{"interval":500,"timeout":500}}],"has_dead_address":true,
+        "history":[[5388,{"Drain":[4,197]}]],"members":5,"seed":47031,
+        "service":{"pods":{"gap":100,"watches":6}}
+    }"#
+    canaries_that_a_closed_port_loses_are_no_let_go: r#"{
+        "apiservers":{"shutdown_delay":0},
+        "balancers":[{"check":"None","forwarding":"Passthrough"}],
+        "history":[[8249,{"ChangeManifest":1}],[5009,{"Cordon":1}]],"seed":89107,
+        "service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_pause_among_clients_that_outlast_any_fall_is_no_let_go: r#"{
+        "balancers":[{"algorithm":"SourceHash","check":"SidePortAnyStatus","clients":{"gap":250,"watches":6}}],
+        "history":[[569,{"Drain":[1,118]}]],"seed":9841
+    }"#
+    pulses_keep_a_member_out_whose_monitor_slows_after_a_pass: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"down":250,"interval":500}}],
+        "history":[[10769,{"ChangeManifest":1}]],"seed":62320
+    }"#
+    a_member_that_answers_403_stays_closed_when_it_is_cut_off: r#"{
+        "agents":{"gate":true},"apiservers":{"forbids":12000},"balancers":[{"check":"None"}],
+        "history":[[13392,{"Drain":[1,197]}],[29,"AwaitStops"],[1040,{"Resume":1}],[4281,{"CutOff":[1,true]}]],
+        "seed":82679,"service":{"pods":{"watches":600}}
+    }"#
+    a_checker_is_missed_while_the_apiserver_stops: r#"{
+        "agents":{"gate":true},"apiservers":{"forbids":12000},
+        "balancers":[{"check":"Tcp","clients":{"watches":6},"monitor":{"interval":500}}],
+        "history":[[263,{"Drain":[0,218]}],[4695,{"MoveSource":{"balancer":0}}],[910,{"Resume":0}]],
+        "seed":71795
+    }"#
+    a_joining_member_that_stops_refuses_no_pod: r#"{
+        "agents":{"gate":true},"apiservers":{"forbids":12000},"balancers":[],
+        "history":[[1910,{"PowerOff":1}],[2367,{"PowerOn":1}],[5023,{"ChangeManifest":1}]],
+        "seed":99876,"service":{"lag":4000,"pods":{"gap":100}}
+    }"#
+    the_only_member_of_a_proxy_on_the_members_stays: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tcp","omits":[1],"place":"Members"}],
+        "history":[[575,{"ChangeManifest":0}],[15579,{"SetCheck":{"balancer":0,"check":"SidePortWithState"}}]],
+        "members":2,"seed":101960
+    }"#
+    a_starting_member_refuses_no_balancer_that_has_no_other: r#"{
+        "agents":{"gate":true,"guard_limit":197000},"apiservers":{"forbids":12000},
+        "balancers":[{"check":"TlsVarying","monitor":{"fall":2},"omits":[0,1]}],
+        "history":[[6090,{"Replace":2}],[686,"AwaitStops"],[516,{"PowerOn":2}]],"seed":33410
+    }"#
+    a_node_that_connects_too_often_for_a_monitor_is_refused_like_any_other: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"check":"None","forwarding":"Nginx","is_endpoint":false,"place":{"Worker":0}},
+            {"check":"TcpEnded","clients":{"gap":null},"is_endpoint":false,"monitor":{"interval":10},"place":{"Worker":0}},{}],
+        "history":[[1000,{"Drain":[0,200]}]],"service":{"has_policy":true,"may_leave":true}
     }"#
 }
