@@ -59,6 +59,7 @@ mod stats;
 mod timing;
 mod traffic;
 mod turn;
+mod vm;
 mod wait;
 
 pub use agent::{Agent, AgentBuilder, drainward, has_settled};
@@ -79,7 +80,7 @@ pub use isolation::{
 };
 pub use keepalived::{haproxy_on, keepalived, keepalived_beside};
 pub use kube_proxy::kube_proxy;
-pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember};
+pub use kubeadm::{Kubeadm, POD_RANGE, SERVICE_RANGE, SecondMember, Standalone};
 pub use manual::block;
 pub use member::Member;
 pub use nginx::{node_proxy, stream_proxy};
@@ -95,6 +96,7 @@ pub use scheduling::Scheduling;
 pub use stats::Stat;
 pub use timing::Timing;
 pub use traffic::{Tally, Traffic};
+pub use vm::isolated_main_in_a_vm;
 pub use wait::{WAIT_LIMIT, stays, wait_for, wait_until};
 
 pub const API_PORT: u16 = 6443;

@@ -35,7 +35,7 @@ pub async fn examine(config: &Config, is_ready: bool, apiserver: SocketAddr) -> 
     }
     // An apiserver that is away has findings of its own.
     let signals = config.handoff == Handoff::Restart && is_ready;
-    if signals && let Err(why) = kernel::ask(move || send_null_signals(apiserver)).await {
+    if signals && let Err(why) = kernel::ask(move || send_harmless_signals(apiserver)).await {
         found.push(CHECK.fault(
             format!("it cannot restart the apiserver, since {why}"),
             GRANT,
@@ -67,7 +67,7 @@ fn reset_own_connection() -> io::Result<()> {
     }
 }
 
-fn send_null_signals(address: SocketAddr) -> io::Result<()> {
+fn send_harmless_signals(address: SocketAddr) -> io::Result<()> {
     let apiserver = ApiserverProcess::listening_on(address)?;
     apiserver.process.check_signallable()?;
     // With no sandbox, a second handoff signals the apiserver again.

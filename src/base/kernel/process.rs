@@ -12,7 +12,7 @@ use std::time::Duration;
 use procfs::process::Process as Entry;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 /// Without it, watches keep a stopping apiserver for a minute and then break.
 pub const WATCH_GRACE_FLAG: &str = "--shutdown-watch-termination-grace-period";
@@ -23,7 +23,6 @@ const NAME: &str = "kube-apiserver";
 pub struct Process {
     /// Refers to this process and no other, even when its id is reused.
     pidfd: OwnedFd,
-    pid: Pid,
     entry: Entry,
 }
 
@@ -67,7 +66,7 @@ impl Process {
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from);
         // An entry can be read only while its own process exists, so the id has not been reused.
         text(&entry, "comm").ok()?;
-        Some(pidfd.map(|pidfd| Self { pidfd, pid, entry }))
+        Some(pidfd.map(|pidfd| Self { pidfd, entry }))
     }
 
     /// procfs's `cmdline` drops empty arguments, which would give a flag the next one's name.
@@ -87,9 +86,10 @@ impl Process {
         Some(self.entry.status().ok()?.ppid)
     }
 
-    /// Sends the null signal, which passes the same checks as any other and has no effect.
+    /// Sends SIGURG, which a process ignores unless it asks for it, and which Go sends itself all the
+    /// time. The null signal would prove less: AppArmor's usual profiles allow that one alone.
     pub fn check_signallable(&self) -> io::Result<()> {
-        test_kill_process(self.pid).map_err(|error| match error {
+        pidfd_send_signal(&self.pidfd, Signal::URG).map_err(|error| match error {
             Errno::PERM => io::Error::other("it is another user's, and the agent lacks CAP_KILL"),
             Errno::ACCESS => io::Error::other("AppArmor or SELinux forbids the signal"),
             other => other.into(),

@@ -56,15 +56,24 @@ impl Image {
         Self(dir.join("image.tar"))
     }
 
+    /// [`Self::of`] a program in C.
+    pub fn compiled(tag: &str, name: &str, source: &str) -> Self {
+        let binary = scratch(name).join(name);
+        feed(
+            program("cc").args(["-x", "c", "-", "-o"]).arg(&binary),
+            source,
+        );
+        Self::of(tag, binary)
+    }
+
     /// The image of every Pod's sandbox.
     pub fn pause() -> Self {
-        let pause = scratch("pause").join("pause");
-        feed(
-            program("cc").args(["-x", "c", "-", "-o"]).arg(&pause),
+        Self::compiled(
+            PAUSE,
+            "pause",
             "#include <signal.h>\n#include <unistd.h>\n\
              int main(void) { signal(SIGTERM, _exit); for (;;) pause(); }",
-        );
-        Self::of(PAUSE, pause)
+        )
     }
 
     pub fn archive(&self) -> &Path {

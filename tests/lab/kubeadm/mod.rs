@@ -19,6 +19,7 @@ mod image;
 mod node;
 mod runtime;
 mod second;
+mod standalone;
 mod system;
 
 use std::fs;
@@ -35,6 +36,7 @@ pub use image::Image;
 pub use node::Node;
 use runtime::Runtime;
 pub use second::SecondMember;
+pub use standalone::Standalone;
 use system::System;
 
 pub const POD_RANGE: &str = "198.51.100.0/24";

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::image::{Image, PAUSE, located};
 use super::{POD_RANGE, System};
-use crate::{Process, run, scratch};
+use crate::{Process, run, scratch, vm};
 
 pub struct Runtime {
     system: System,
@@ -33,12 +33,14 @@ impl Runtime {
         let network = json!({"cniVersion": "0.4.0", "name": "lab", "type": "ptp", "ipam": ipam});
         system.write("/etc/cni/net.d/lab.conf", &network.to_string());
 
+        // containerd loads its profile for the whole machine.
+        let is_real = !vm::is_inside();
         let config = format!(
             r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE}"
 disable_cgroup = true
-disable_apparmor = true
+disable_apparmor = {is_real}
 restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{}"

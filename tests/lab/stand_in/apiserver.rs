@@ -1,7 +1,7 @@
 //! A stand-in's life: it starts, stops and is started again as an apiserver under a kubelet is.
 //!
 //! Threads of the test serve its port. An idle process named kube-apiserver holds the port too, so
-//! that the agent finds one to signal.
+//! that the agent finds one to signal. Under a real kubelet, that process is a container's.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use rustls::ServerConfig;
 use socket2::SockRef;
 
+use super::container::Containers;
 use super::objects::Objects;
 use super::serve;
 use super::workers::at_once;
@@ -61,6 +62,8 @@ pub(super) struct Life {
     restarts: Option<u32>,
     listener: Option<Arc<TcpListener>>,
     process: Option<Child>,
+    /// With these, the starts and the back-off are a real kubelet's.
+    containers: Option<Containers>,
     connections: HashMap<RawFd, Arc<TcpStream>>,
 }
 
@@ -133,6 +136,13 @@ impl StandInApiserver {
         }
     }
 
+    pub(super) fn follow_containers(&self) {
+        let mut life = self.0.life();
+        self.0.objects.set_listed(self.0.host.v4, false);
+        life.containers = Some(Containers::on(&self.0.host));
+        life.exit();
+    }
+
     pub(super) fn power_off(&self) {
         let mut life = self.0.life();
         life.exit();
@@ -173,6 +183,10 @@ impl Life {
         for (_, connection) in self.connections.drain() {
             let _ = connection.shutdown(Shutdown::Both);
         }
+        if let Some(containers) = &mut self.containers {
+            containers.exit();
+            self.restarts = None;
+        }
         let doublings = self.restarts.and_then(|restarts| restarts.checked_sub(1));
         let back_off = doublings.map_or(Duration::ZERO, |n| FIRST_BACK_OFF * (1 << n.min(5)));
         self.restarts = Some(self.restarts.map_or(0, |restarts| restarts + 1));
@@ -192,6 +206,14 @@ impl Server {
         if life.process.take_if(has_exited).is_some() && life.stage != Stage::Delaying {
             self.begin_shutdown(life);
         }
+        if life.stage == Stage::Running
+            && life
+                .containers
+                .as_ref()
+                .is_some_and(Containers::is_signalled)
+        {
+            self.begin_shutdown(life);
+        }
         while life
             .stage_ends
             .take_if(|end| *end <= Instant::now())
@@ -199,6 +221,14 @@ impl Server {
         {
             match life.stage {
                 Stage::Starting => {
+                    if life
+                        .containers
+                        .as_mut()
+                        .is_some_and(|all| !all.has_started_one())
+                    {
+                        life.enter(Stage::Starting, Some(TICK));
+                        break;
+                    }
                     self.listen(life);
                     life.enter(Stage::Forbidding, Some(life.startup.forbids));
                 }
@@ -228,9 +258,7 @@ impl Server {
         life.enter(Stage::Delaying, Some(SHUTDOWN_DELAY));
     }
 
-    fn listen(self: &Arc<Self>, life: &mut Life) {
-        let bind = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT)).unwrap();
-        let listener = Arc::new(self.host.enter(bind));
+    fn idle_process(&self, listener: &TcpListener) -> Child {
         let mut command = program(&self.program);
         command.args([
             "-c",
@@ -240,7 +268,16 @@ impl Server {
         ]);
         let port = OwnedFd::from(listener.try_clone().unwrap());
         command.stdin(Stdio::piped()).stdout(port);
-        life.process = Some(self.host.enter(|| command.spawn().unwrap()));
+        self.host.enter(|| command.spawn().unwrap())
+    }
+
+    fn listen(self: &Arc<Self>, life: &mut Life) {
+        let bind = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT)).unwrap();
+        let listener = Arc::new(self.host.enter(bind));
+        life.process = life
+            .containers
+            .is_none()
+            .then(|| self.idle_process(&listener));
         life.listener = Some(listener.clone());
         let server = self.clone();
         thread::spawn(move || {

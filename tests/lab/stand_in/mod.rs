@@ -5,6 +5,7 @@
 
 mod apiserver;
 mod clients;
+mod container;
 mod objects;
 mod serve;
 mod workers;
@@ -19,13 +20,14 @@ use std::sync::Arc;
 
 pub use apiserver::{StandInApiserver, Startup};
 pub use clients::{Requests, Served, Watches};
+pub use container::IMAGE;
 use objects::Objects;
 use serde_json::Value;
 
 use super::member::kubelet_conf;
 use super::{
-    API_PORT, Agent, AgentBuilder, BALANCER_V4, Ca, Cli, Host, feed, program, run, scratch,
-    wait_until,
+    API_PORT, Agent, AgentBuilder, BALANCER_V4, Ca, Cli, Host, Standalone, feed, program, run,
+    scratch, wait_until,
 };
 
 const ENDPOINT_NAME: &str = "api.lab.test";
@@ -167,6 +169,22 @@ impl StandIn {
     pub fn agent(&self) -> AgentBuilder {
         let kubeconfig = self.dir.join("kubelet.conf");
         AgentBuilder::on(&self.name, &self.host, &self.dir, kubeconfig).without_timing()
+    }
+
+    /// Gives its host a kubelet, with this member's credential at the usual paths. From then on its
+    /// apiserver runs only while a container of [`IMAGE`] does.
+    pub fn under_a_kubelet(&self) -> Standalone {
+        const PEM: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+        self.apiserver.follow_containers();
+        let node = Standalone::boot(&self.name, &self.host);
+        node.runtime.import(container::image().archive());
+        let own = self.dir.join("kubelet.pem");
+        fs::create_dir_all("/var/lib/kubelet/pki").unwrap();
+        fs::copy(&own, PEM).unwrap();
+        let kubeconfig = fs::read_to_string(self.dir.join("kubelet.conf")).unwrap();
+        let kubeconfig = kubeconfig.replace(own.to_str().unwrap(), PEM);
+        fs::write("/etc/kubernetes/kubelet.conf", kubeconfig).unwrap();
+        node
     }
 
     pub fn address(&self) -> SocketAddr {
