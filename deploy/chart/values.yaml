@@ -31,10 +31,11 @@ guard:
   resources:
     requests: { cpu: 1m, memory: 16Mi }
 
-# Keeps a drained member out of the `kubernetes` Service, which protects Pods. It needs Kubernetes
-# 1.30, and the flags of `drainward manifest kubeadm-patch` on the apiservers.
+# Protects Pods: it lets each member leave the `kubernetes` Service, and keeps a drained one out. The
+# members are those of the last install or upgrade, and `helm template` sees none.
 servicePolicy:
-  enabled: false
+  # With `auto`, it is on with the agent, from Kubernetes 1.30.
+  enabled: auto
 
 # For a Cluster API management cluster. It protects each Cluster labelled drainward.io/protect=true.
 controller:

@@ -76,6 +76,15 @@ spec:
 ---
 {{ include "drainward.budget" $part }}
 ---
+# Helm did not make the Lease, and deletes it only as one of its hooks.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  {{- include "drainward.metadata" $part | nindent 2 }}
+  annotations:
+    helm.sh/hook: post-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+---
 # Removes the hooks and the agents while the rights are still there, even if no replica runs.
 apiVersion: batch/v1
 kind: Job

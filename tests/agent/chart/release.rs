@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{CHART, args, every_part, file_of, helm, pod};
 use crate::cluster_api::stage::{Management, PRE_TERMINATE, VERSIONS};
+use crate::hosted::kubectl::Kubectl;
 use crate::lab::{self, API_PORT, BALANCER_V4, Lab, Process, drainward, program, run, wait_until};
 use crate::support::assert_has;
 
@@ -167,7 +168,7 @@ fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
             kubectl.args(["get", "--ignore-not-found", "--output=name", "--filename"]);
             run(kubectl.arg(&manifest)).lines().count()
         };
-        assert_eq!(objects(), 23);
+        assert_eq!(objects(), 36);
 
         let _webhook = start_webhook(&lab);
         let force = busy_pod(&lab) + "?gracePeriodSeconds=0&dryRun=All";
@@ -211,5 +212,11 @@ fn every_part_installs_upgrades_with_the_same_keys_and_uninstalls() {
 
         uninstall_with_no_replica_running(&lab, || helm(&["uninstall", "one"]));
         assert_eq!(objects(), 0);
+
+        // A policy that was applied by hand neither stops an install, nor becomes the release's.
+        Kubectl::of(&lab).apply_manifest(&["service-policy"]);
+        helm(&["install", "one", CHART]);
+        let made = helm(&["get", "manifest", "one"]);
+        assert!(made.contains("addresses:cp1") && !made.contains("ValidatingAdmissionPolicy"));
     });
 }

@@ -6,4 +6,4 @@ mod manifests;
 mod on_a_kubelet;
 mod patches;
 mod privileges;
-mod site;
+pub mod site;
