@@ -113,6 +113,13 @@ impl Peer {
         }
     }
 
+    pub fn lacks_agent(&self) -> bool {
+        matches!(
+            self.answer,
+            Some(Answer::NoAgent(Probe::Ready) | Answer::Silent(Probe::Ready))
+        )
+    }
+
     /// What `answer` means, and how long it must last to mean that.
     fn conclusion(&self, answer: &Answer, inputs: PeerInputs) -> (Pool, Duration) {
         use Answer::{Agent, Foreign, NoAgent, Silent};

@@ -77,6 +77,8 @@ pub struct PeerView {
     pub address: SocketAddr,
     /// Its name, if its agent answers.
     pub member: Option<String>,
+    /// Its apiserver is ready, and its agent does not answer.
+    pub lacks_agent: bool,
     pub pool: Pool,
     pub stage: Stage,
     pub must_stop: bool,

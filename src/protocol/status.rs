@@ -106,6 +106,9 @@ pub struct PeerStatus {
     pub must_stop: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub missed_by_canaries: bool,
+    /// Its apiserver is ready, and its agent does not answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_agent: bool,
 }
 
 impl From<&PeerView> for PeerStatus {
@@ -113,6 +116,7 @@ impl From<&PeerView> for PeerStatus {
         Self {
             address: peer.address,
             member: peer.member.clone(),
+            lacks_agent: peer.lacks_agent,
             pool: peer.pool.into(),
             stage: peer.stage.into(),
             must_stop: peer.must_stop,
@@ -126,6 +130,7 @@ impl fmt::Display for PeerStatus {
         let view = PeerView {
             address: self.address,
             member: self.member.clone(),
+            lacks_agent: self.lacks_agent,
             pool: self.pool.or(Pool::Unknown),
             stage: self.stage.or(Stage::Staying),
             must_stop: self.must_stop,

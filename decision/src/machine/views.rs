@@ -141,6 +141,7 @@ impl Decision {
             PeerView {
                 address: *address,
                 member: peer.standing().map(|standing| standing.member.clone()),
+                lacks_agent: peer.lacks_agent(),
                 pool,
                 stage,
                 must_stop: peer.standing().is_some_and(Standing::must_stop),

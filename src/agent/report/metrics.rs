@@ -158,8 +158,8 @@ fn status_gauges(gauges: &Gauges, status: &Status) -> prometheus::Result<()> {
     let help = "1 while a marked member stays.";
     gauges.each("deferred", help, "reason", reasons)?;
     let peers = status.peers.as_deref().unwrap_or_default();
-    let agentless = (peers.iter()).filter(|peer| peer.member.is_none() && peer.pool == Pool::In);
-    let help = "The other members that serve, and whose agent does not answer.";
+    let agentless = peers.iter().filter(|peer| peer.lacks_agent);
+    let help = "The other members whose apiserver is ready, and whose agent does not answer.";
     gauges.one("peers_without_agent", help, count(agentless))?;
     let peers = |pool: Pool| count(peers.iter().filter(|peer| peer.pool == pool));
     gauges.each("peers", "The other members.", "pool", each(peers))?;

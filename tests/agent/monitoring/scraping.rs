@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::prometheus::Prometheus;
 use super::{FOLDER, alerts, items};
+use crate::cluster_api::stage::{Management, VERSIONS};
 use crate::kubelet;
 use crate::lab::http::{self, Connection};
 use crate::lab::{self, API_PORT, BALANCER_V4, Lab, Monitor, Process, drainward, feed, program};
@@ -143,6 +144,16 @@ fn prometheus_finds_every_part_fires_an_alert_and_fills_the_dashboard() {
                     .into()
             },
         );
+
+        // Some series exist only for a Cluster with the label.
+        let management = Management {
+            api: lab.api.clone(),
+            version: "v1beta2",
+            namespace: "default".into(),
+        };
+        management.serve(&VERSIONS);
+        management.kubeadm_cluster("one", &Management::admin(&lab), &["cp1"]);
+        management.label("one", Some("true"));
 
         let alerts = alerts();
         let named = alerts
