@@ -49,10 +49,7 @@ impl Endpoint {
         let server = config.cluster_url.to_string().parse::<Server>();
         let server =
             server.map_err(|fix| format!("the kubeconfig's server is not usable; {fix}"))?;
-        let name = config
-            .tls_server_name
-            .clone()
-            .filter(|name| !name.is_empty());
+        let name = config.tls_server_name.clone();
         let name = ServerName::try_from(name.unwrap_or_else(|| server.host.clone()));
         let mut tls = config.rustls_client_config().map_err(unusable)?;
         // Ours accepts the certificates that Go's clients do.

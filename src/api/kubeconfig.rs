@@ -209,6 +209,9 @@ impl<'a> Current<'a> {
 }
 
 #[cfg(test)]
+mod variants;
+
+#[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 

@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use http::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use secrecy::ExposeSecret;
 
 use super::kubeconfig::{self, Current, resolve_paths};
 use crate::base::file::{self, Sources};
@@ -131,13 +132,18 @@ fn url(text: &str, usual: &str, others: &[&str]) -> Option<Uri> {
 fn inline_current(origin: &str, config: &Kubeconfig) -> Result<Kubeconfig, String> {
     let (current, sources) = (Current::of(origin, config)?, &mut Sources::default());
     let inline = |pem: Option<Pem>| pem.map(|pem| BASE64.encode(pem.text()));
+    // To kubectl, but not to kube, an empty field is one that is not there.
+    let tls_name = current.cluster.tls_server_name.clone();
     let cluster = Cluster {
+        tls_server_name: tls_name.filter(|name| !name.is_empty()),
         certificate_authority: None,
         certificate_authority_data: inline(current.ca(sources)?),
         ..current.cluster.clone()
     };
     let identity = current.identity(sources)?;
+    let token = current.user.and_then(|user| user.token.clone());
     let user = AuthInfo {
+        token: token.filter(|token| !token.expose_secret().is_empty()),
         client_certificate: None,
         client_certificate_data: inline(identity.cert),
         client_key: None,
