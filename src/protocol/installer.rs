@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::Open;
-use super::holder::{AGENT, NAME_LABEL};
+use super::holder::{AGENT, MANAGED_BY, NAME_LABEL, OWNER};
 use super::problem::{Check, Level, Problem};
 
 /// `drainward cluster` writes the members out in its place.
@@ -15,6 +15,7 @@ pub enum Installer {
     /// `drainward install`, or somebody else who is root on the members.
     #[default]
     Host,
+    /// Or any other `DaemonSet` than the controller's.
     Chart,
     /// The Cluster API controller, for a labelled Cluster.
     Controller,
@@ -28,15 +29,17 @@ impl Installer {
                 .get(NAME_LABEL)
                 .is_some_and(|name| name == AGENT)
         });
-        let has_daemon_set = |pod: &&Pod| {
+        let has_daemon_set = |pod: &Pod| {
             pod.owner_references()
                 .iter()
                 .any(|one| one.kind == "DaemonSet")
         };
-        match agent.filter(has_daemon_set) {
-            None => Self::Host,
-            Some(pod) if pod.labels().contains_key("app.kubernetes.io/instance") => Self::Chart,
-            Some(_) => Self::Controller,
+        match agent {
+            Some(pod) if pod.labels().get(MANAGED_BY).is_some_and(|by| by == OWNER) => {
+                Self::Controller
+            }
+            Some(pod) if has_daemon_set(pod) => Self::Chart,
+            _ => Self::Host,
         }
     }
 

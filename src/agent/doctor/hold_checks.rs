@@ -9,7 +9,7 @@ use super::{Check, Problem};
 use crate::base::kernel::process::flag;
 use crate::config::{Config, Span};
 use crate::decision::Timing;
-use crate::protocol::holder::{GUARD, Holder, MANAGED_BY, NAME_LABEL, OWNER};
+use crate::protocol::holder::{GUARD, Holder, NAME_LABEL};
 use crate::protocol::installer::Installer;
 use crate::protocol::report::StopsHeld;
 use crate::protocol::status::Status;
@@ -48,15 +48,6 @@ pub fn apiserver(pods: &[Pod]) -> Option<(&Pod, &Container)> {
 fn is_static(pod: &Pod) -> bool {
     let mut annotations = pod.metadata.annotations.iter();
     annotations.any(|all| all.contains_key("kubernetes.io/config.mirror"))
-}
-
-/// Whether the controller deployed this agent. The apiserver's manifest is then Cluster API's.
-pub fn is_managed(pods: Option<&[Pod]>) -> bool {
-    let mut labels = pods
-        .into_iter()
-        .flatten()
-        .flat_map(|pod| &pod.metadata.labels);
-    labels.any(|all| all.get(MANAGED_BY).is_some_and(|owner| owner == OWNER))
 }
 
 /// Another user's hook could not open the agent's socket, so `install` gives it none.
@@ -147,8 +138,9 @@ pub fn examine(
 ) -> ([Problem; 2], StopsHeld) {
     let holds = find(pods.unwrap_or_default());
     let has = |holder| holds.iter().any(|hold| hold.holder == holder);
+    let installer = pods.map(Installer::of);
     // A DaemonSet's user may have no way to change the node's files.
-    let is_expected = has(Holder::Prestop) || pods.map(Installer::of) == Some(Installer::Host);
+    let is_expected = has(Holder::Prestop) || installer == Some(Installer::Host);
     let static_pod = (pods.and_then(apiserver)).filter(|(pod, _)| is_static(pod) && is_expected);
     let can_be_hooked = static_pod.is_some_and(|(pod, container)| runs_as_root(pod, container));
     let hook_works = has(Holder::Prestop) && unusable_hook(config, &holds).is_none();
@@ -162,7 +154,7 @@ pub fn examine(
         shutdown: Some(logind_works && is_on),
     };
     let logind_fails = config.logind && !logind_works;
-    let installed = if is_managed(pods) {
+    let finding = if installer == Some(Installer::Controller) {
         Check::Hold
             .ok("the controller holds its Machine's deletion; a restart in place is not held")
     } else if can_be_hooked && !has(Holder::Prestop) && !logind_fails {
@@ -181,7 +173,7 @@ pub fn examine(
     } else {
         installed(config, status, &holds, pods.is_some())
     };
-    ([installed, long_enough(config, detection, &holds)], held)
+    ([finding, long_enough(config, detection, &holds)], held)
 }
 
 /// The hook's program, if it cannot be run.

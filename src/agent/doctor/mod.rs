@@ -57,7 +57,9 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     let arguments = arguments.as_deref();
     let detection = hold_checks::detection_time(config, now.paths.timing);
     let (holds, held) = hold_checks::examine(config, &status, detection, pods);
-    let is_static_pod = held.restart.is_some() && !hold_checks::is_managed(pods);
+    let installer = pods.map(Installer::of).unwrap_or_default();
+    // Under the controller, the apiserver's manifest is Cluster API's.
+    let is_static_pod = held.restart.is_some() && installer != Installer::Controller;
     findings.extend(holds);
     findings.push(host::shutdown_flags(arguments, now.service, is_static_pod));
     let service = service::examine(config, (now.service, was_asked), arguments, is_static_pod);
@@ -67,7 +69,6 @@ pub(super) async fn examine(parts: &Parts) -> Examination {
     findings.push(balancer::examine(config, &now, quiet, &floating));
     findings.extend(joining::examine(&now.paths, pods.unwrap_or_default()));
     findings.extend(host::agent(&status));
-    let installer = pods.map(Installer::of).unwrap_or_default();
     for finding in &mut findings {
         installer.fit(finding);
     }
