@@ -1,5 +1,5 @@
 # From `drainward manifest kubeadm-patch`. In kubeadm's folder of patches, its name must be
-# kube-apiserver-drainward+strategic.yaml.
+# kube-apiserver-drainward+strategic.yaml. It replaces `args`; with --json it would only add.
 spec:
   # An upper limit, with room to wait for another member's restart. The hook ends once drained.
   terminationGracePeriodSeconds: 197

@@ -50,15 +50,17 @@ impl Text<'_> {
                 let key = present.keys().find(|key| differs(key))?;
                 let (index, present) = (place(key)?, &present[key]);
                 let entry = &node.entries[index];
-                let within = match wanted.get(key) {
-                    _ if entry.value.is_alias => return None,
-                    Some(new) if entry.value.range.is_empty() && !node.is_flow => {
-                        Some(self.lines_after(entry, entry.start, &block(&json!({key: new}))[1..]))
-                            .filter(|(_, lines)| !lines.is_empty())
+                let is_block = |new: &Value| new.is_object() || new.is_array();
+                match wanted.get(key) {
+                    _ if entry.value.is_alias => None,
+                    Some(new) if entry.value.range.is_empty() && !node.is_flow && is_block(new) => {
+                        let lines = block(&json!({key: new}));
+                        Some(self.lines_after(entry, entry.start, &lines[1..]))
                     }
-                    new => new.and_then(|new| self.change(&entry.value, present, new)),
-                };
-                within.or_else(|| self.remove(node, index, false))
+                    Some(new) if !present.is_null() => self.change(&entry.value, present, new),
+                    // A null is written anew, which loses nothing.
+                    _ => self.remove(node, index, false),
+                }
             }
             (Value::Array(present), Value::Array(wanted)) if !node.is_alias => {
                 let mut rest = wanted.iter().peekable();

@@ -127,6 +127,13 @@ impl Hazards {
         running: Option<&[String]>,
     ) {
         let arguments = manifest.arguments();
+        let is_script = |word: &String| !word.starts_with('-') && word.contains(" --");
+        if !config.shadow && arguments.iter().any(is_script) {
+            self.refusals.push(format!(
+                "{APISERVER} starts the apiserver from a script, which would not pass new flags on; \
+                 make each flag an entry of `command`"
+            ));
+        }
         let mut note = |text: &str| self.notes.push(text.into());
         if !manifest.runs_as_root() {
             note(

@@ -170,7 +170,8 @@ impl Manifest {
                 .any(is_our_volume)
     }
 
-    fn value(&self, name: &str) -> Option<Duration> {
+    /// What is in force for one of the shutdown flags.
+    pub fn value(&self, name: &str) -> Option<Duration> {
         duration(flag(&self.arguments(), name)?)
     }
 

@@ -206,7 +206,9 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
                     gate.remove()?;
                 }
             }
-            (Step::PatchApiserver, Some(member)) => patch_apiserver(host, config, member)?,
+            (Step::PatchApiserver, Some(member)) => {
+                patch_apiserver(host, config, member, plan::grant_the_right(&steps))?;
+            }
             (Step::FinishRestart, Some(member)) => member.finish_restart()?,
             (_, None) => {}
         }
@@ -217,7 +219,12 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
     print(&format!("\n{advice}\n"))
 }
 
-fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallible<()> {
+fn patch_apiserver(
+    host: &Host,
+    config: &Config,
+    member: &mut Member,
+    is_granted: bool,
+) -> Fallible<()> {
     if member.agent.status().is_some_and(|status| status.shadow) {
         return Err(
             "the file `shadow` or the Node's annotation keeps the agent in shadow mode, \
@@ -226,7 +233,13 @@ fn patch_apiserver(host: &Host, config: &Config, member: &mut Member) -> Fallibl
         );
     }
     member.agent.wait_for_checks();
-    member.restart(|present| patched(host, present, &plan::additions(config, Some(present))))
+    member.restart(|present| {
+        patched(
+            host,
+            present,
+            &plan::additions(config, Some(present), is_granted),
+        )
+    })
 }
 
 /// The manifest's new text. Its present one is kept for `uninstall`.

@@ -11,6 +11,7 @@ use super::host::{
 use super::image::Image;
 use super::manifest::{Manifest, parse_yaml};
 use super::{Fallible, settings};
+use crate::base::kernel::process::DELAY_FLAG;
 use crate::config::{Config, ConfigError};
 use crate::tools::manifest::additions::Additions;
 use crate::tools::manifest::{IMAGE, static_pod};
@@ -74,15 +75,25 @@ impl fmt::Display for Step {
     }
 }
 
+/// Whether these steps give the member the right to leave the Service.
+pub fn grant_the_right(steps: &[Step]) -> bool {
+    (steps.iter()).any(|step| matches!(step, Step::StartAgent { .. }))
+}
+
 /// What this apiserver is to have.
-pub fn additions(config: &Config, apiserver: Option<&Manifest>) -> Additions {
-    // Before kubeadm there is no API in which to grant the right to leave.
-    let mut additions = Additions::of(config, apiserver.is_some_and(Manifest::takes_policies));
+pub fn additions(config: &Config, apiserver: Option<&Manifest>, is_granted: bool) -> Additions {
+    // Before kubeadm there is no API in which to grant the right. The long delay that stands in
+    // for it then stays until a later run grants it.
+    let long = config.service_margin.0;
+    let lacks_the_right =
+        |one: &Manifest| !is_granted && one.is_patched() && one.value(DELAY_FLAG) == Some(long);
+    let may_leave = apiserver.is_some_and(|one| one.takes_policies() && !lacks_the_right(one));
+    let mut additions = Additions::of(config, may_leave);
     // Another user's hook could not open the agent's socket.
     additions
         .hook
         .take_if(|_| !apiserver.is_none_or(Manifest::runs_as_root));
-    // kubeadm puts the patch's flags after the operator's, where they would outrank longer ones.
+    // A patch that must put its flags last would outrank the operator's longer ones.
     for (name, least) in &mut additions.flags {
         *least = (apiserver
             .and_then(|one| one.own_value(name))
@@ -139,11 +150,12 @@ pub fn steps(
         steps.extend((!host.has(PATCHES)).then(|| Step::MakeFolder(host.path(PATCHES))));
         return Ok(steps);
     }
-    let additions = additions(config, apiserver);
-    steps.extend(write(
-        host.patch(),
-        Content::private(&additions.json_patch()),
-    )?);
+    let additions = additions(config, apiserver, grant_the_right(&steps));
+    let patch = additions.json_patch(|(name, least)| {
+        let own = apiserver.and_then(|one| one.own_value(name));
+        own.is_some_and(|own| own < *least) || another_patch_counts_flags(host)
+    });
+    steps.extend(write(host.patch(), Content::private(&patch))?);
     steps.extend(write(host.path(STRATEGIC_PATCH), Content::Absent)?);
     match apiserver {
         Some(present) if present.patched(&additions)?.is_some() => steps.push(Step::PatchApiserver),
@@ -151,6 +163,23 @@ pub fn steps(
         _ => {}
     }
     Ok(steps)
+}
+
+/// A JSON patch that names a flag by its place would miss it behind ours.
+fn another_patch_counts_flags(host: &Host) -> bool {
+    let files = host
+        .path(PATCHES)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    let others = files.filter(|file| file.path() != host.patch());
+    let mut texts = others.filter_map(|file| {
+        host.read(&format!("{PATCHES}/{}", file.file_name().display()))
+            .ok()?
+    });
+    let is_a_place = |rest: &str| rest.starts_with(|first: char| first.is_ascii_digit());
+    texts.any(|text| text.split("/command/").skip(1).any(is_a_place))
 }
 
 /// Refuses what would leave two agents, or the hook and the guard with none.

@@ -1,11 +1,11 @@
 //! The kubelet's container runtime, and its tool for images.
 
 use std::ffi::OsString;
-use std::io;
-use std::process::Stdio;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
+use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -146,17 +146,13 @@ impl Runtime {
             .args(&tool[1..])
             .args(arguments)
             .env("PATH", search_path());
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
         let exchange = async {
-            let mut child = command.kill_on_drop(true).spawn()?;
-            let stdin = child.stdin.take();
-            // A tool that stops reading has failed, and says why itself.
-            let feed = async { stdin?.write_all(input).await.ok() };
-            let both = async { tokio::join!(feed, child.wait_with_output()).1 };
-            io::Result::Ok(timeout(TOOL_LIMIT, both).await.ok())
+            // Not a pipe, since skopeo reads an archive several times.
+            let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+            file.write_all(input)?;
+            file.rewind()?;
+            let output = command.stdin(file).kill_on_drop(true).output();
+            io::Result::Ok(timeout(TOOL_LIMIT, output).await.ok())
         };
         let (tool, arguments) = (tool[0], arguments.join(" "));
         let output = crate::base::runtime::run(exchange)
@@ -189,6 +185,12 @@ fn search_path() -> OsString {
 mod tests {
     use super::super::files::Content;
     use super::*;
+
+    #[test]
+    fn a_tool_can_read_its_input_twice() {
+        let said = Runtime::CriO.run(&["cat"], &["-", "/dev/stdin"], b"tar");
+        assert_eq!(said.as_deref(), Ok("tartar"));
+    }
 
     #[test]
     fn a_flag_outranks_the_kubelets_file_which_outranks_a_socket() {

@@ -50,7 +50,7 @@ fn with(field: &str) -> String {
 fn patched(text: &str) -> Result<String, String> {
     let (present, mut config) = (Manifest::parse(text)?, Config::default());
     settings::follow(&mut config, &present);
-    let new = present.patched(&plan::additions(&config, Some(&present)))?;
+    let new = present.patched(&plan::additions(&config, Some(&present), true))?;
     Ok(new.unwrap_or_else(|| text.into()))
 }
 
@@ -371,6 +371,39 @@ fn the_operators_longer_settings_stay_in_the_manifest_and_in_kubeadms_patch() {
 }
 
 #[test]
+fn in_kubeadms_patch_our_flags_go_first_unless_that_would_lose_a_setting() {
+    let places = |files: &[(&str, &str)]| {
+        let mut node = Node::with(files);
+        node.install(&[]);
+        let patch = fs::read_to_string(node.host.patch()).unwrap();
+        let places = patch.split("/command/").skip(1);
+        places.map(|rest| &rest[..1]).collect::<String>()
+    };
+    assert_eq!(places(&[]), "11");
+    let short = with("args: [--shutdown-delay-duration=1s]");
+    assert_eq!(places(&[(APISERVER, &short)]), "1-");
+    let other = format!("{PATCHES}/kube-apiserver+json.yaml");
+    for (place, expected) in [("-", "11"), ("3", "--")] {
+        let patch = format!("[{{op: add, path: /spec/containers/0/command/{place}, value: a}}]");
+        assert_eq!(places(&[(&other, &patch)]), expected);
+    }
+}
+
+#[test]
+fn a_node_that_joined_with_the_long_delay_keeps_it_until_it_gets_the_right_to_leave() {
+    let mut node = Node::with(&[]);
+    node.install(&[]);
+    let made = patched(KUBEADMS).unwrap();
+    let image = "    image: kube-apiserver:v1.34.3\n    volumeMounts:";
+    node.write(APISERVER, &made.replace("    volumeMounts:", image));
+    node.running.agent_is_current = Some(true);
+    assert_eq!(node.plan(&[]), Ok(vec![]));
+    node.image = Image::of(b"another build".into()).unwrap();
+    let upgrade = node.plan(&[]).unwrap();
+    assert!(plan::grant_the_right(&upgrade) && upgrade.contains(&Step::PatchApiserver));
+}
+
+#[test]
 fn a_changed_setting_changes_our_lines_either_way() {
     let first = patched(KUBEADMS).unwrap();
     let with_margin = |text: &str, seconds| {
@@ -380,7 +413,7 @@ fn a_changed_setting_changes_our_lines_either_way() {
         };
         let present = Manifest::parse(text).unwrap();
         present
-            .patched(&plan::additions(&config, Some(&present)))
+            .patched(&plan::additions(&config, Some(&present), true))
             .unwrap()
             .unwrap()
     };

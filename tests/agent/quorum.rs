@@ -23,6 +23,19 @@ fn a_drain_moves_etcds_leader_and_is_refused_where_the_stop_would_end_the_quorum
             leader.ctl(&["move-leader", &one.id()]);
         }
 
+        // From afar the leader cannot be moved.
+        let admin = lab.admin_kubeconfig(lab.members[2].address(API_PORT));
+        let remote =
+            |args: &[&str]| Cli::spawn(drainward().args(args).env("KUBECONFIG", &admin)).wait();
+        wait_until("cp1's report", || {
+            let node = lab.api.get(&lab.members[0].node_path());
+            node["metadata"]["annotations"]["drainward.io/report"].is_string()
+        });
+        let from_afar = remote(&["drain", "--node=cp1", "--wait"]);
+        assert_has(&from_afar.stderr, &["only `drainward drain` on the host"]);
+        assert!(from_afar.success() && one.is_leader());
+        remote(&["resume", "--node=cp1", "--wait"]).ok();
+
         // With no key the leader stays, and the drain goes on.
         let key = fs::read(KEY).unwrap();
         fs::remove_file(KEY).unwrap();
@@ -42,8 +55,7 @@ fn a_drain_moves_etcds_leader_and_is_refused_where_the_stop_would_end_the_quorum
             Cli::spawn(command.args(["drain", "--timeout=3s", "--", "echo", "stopping"])).wait();
         assert_has(&second.stderr, &["needs 2 of its 3", "cp1 has withdrawn"]);
         assert!(!second.success() && !second.stdout.contains("stopping"));
-        let admin = lab.admin_kubeconfig(lab.members[2].address(API_PORT));
-        let overview = Cli::spawn(drainward().arg("cluster").env("KUBECONFIG", admin)).wait();
+        let overview = remote(&["cluster"]);
         assert_has(
             &overview.stdout,
             &["FAULT    cp2: it is marked, and not safe"],

@@ -18,6 +18,7 @@ const PARTS: &[&[&str]] = &[
         "  annotations:\n    note: |\n      - Two\n      # lines\n\n",
         "  annotations: {a: 'b'}\n",
         "  annotations: {}\n",
+        "  annotations: null\n",
     ],
     &[
         "  name: kube-apiserver\n",
@@ -148,7 +149,7 @@ proptest! {
 
         for line in lost_lines(&text, &new) {
             // Brackets that close on the same line must take our entry in.
-            let must_change = line.split(" #").next().unwrap().trim_end_matches([',', ' ']);
+            let must_change = line.split(" # Why").next().unwrap().trim_end_matches([',', ' ']);
             let must_change = must_change.ends_with([']', '}']) || must_change.ends_with(" 60") || must_change.ends_with("null");
             prop_assert!(must_change, "{line:?} is not in\n{new}");
         }

@@ -81,6 +81,7 @@ fn what_the_apiservers_flags_will_cause_is_told() {
         (format!("args: [{watches}=25s]"), "25s is longer than needed, and stays"),
         (format!("args: [{watches}=1s]"), "raises it to 5s"),
         ("args: [--enable-admission-plugins, 'A,AlwaysPullImages', --enable-admission-plugins=B]".into(), "its --image"),
+        ("args: [-c, 'exec kube-apiserver --v=2']".into(), "refused"),
         ("securityContext: {runAsUser: 1}".into(), "no preStop hook"),
     ] {
         assert!(said(&field, None).contains(words), "{field}");

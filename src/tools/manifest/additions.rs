@@ -73,12 +73,20 @@ impl Additions {
     }
 
     /// A strategic patch could only replace the list of flags, and so drop what other patches add.
-    pub fn json_patch(&self) -> String {
+    ///
+    /// The last of a flag counts. So ours go first, where a longer one in kubeadm's configuration
+    /// outranks them, unless `must_be_last`.
+    pub fn json_patch(&self, must_be_last: impl Fn(&(&str, Duration)) -> bool) -> String {
         const CONTAINER: &str = "/spec/containers/0";
         let mut added: Vec<_> = self.flags.iter().map(flag_word).collect();
-        let mut all: Vec<_> = (added.iter())
-            .map(|flag| (format!("{CONTAINER}/command/-"), json!(flag)))
-            .collect();
+        let add = |flag| {
+            let place = if must_be_last(flag) { "-" } else { "1" };
+            (
+                format!("{CONTAINER}/command/{place}"),
+                json!(flag_word(flag)),
+            )
+        };
+        let mut all: Vec<_> = self.flags.iter().map(add).collect();
         if let Some(hook) = &self.hook {
             added.push(format!("{GRACE}={}", hook.grace));
             all.extend([

@@ -119,7 +119,7 @@ pub fn render(options: &ManifestArgs, config: Config) -> Result<String, ConfigEr
         ManifestKind::StaticPod => static_pod(&config, &options.image, "/".as_ref())?,
         ManifestKind::KubeadmPatch if options.undo => hook_and_guard::undo_patch(&config),
         ManifestKind::KubeadmPatch if options.json => {
-            additions::Additions::of(&config, may_leave).json_patch()
+            additions::Additions::of(&config, may_leave).json_patch(|_| false)
         }
         ManifestKind::KubeadmPatch => {
             hook_and_guard::patch(&config, hook_and_guard::shutdown_delay(&config, may_leave))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::lab::{self, Host, drainward, run, scratch};
 
-/// The apiserver's Pod, with these patches.
+/// The apiserver's Pod, with these patches and a long shutdown delay.
 fn made_by_kubeadm(host: &Host, patches: &[(&str, &str)]) -> Value {
     let (folder, output) = (scratch("patches"), scratch("kubeadm"));
     for (name, text) in patches {
@@ -15,12 +15,21 @@ fn made_by_kubeadm(host: &Host, patches: &[(&str, &str)]) -> Value {
     let mut kubeadm = host.command("kubeadm");
     let version = run(lab::program("kubeadm").args(["version", "-o", "short"]));
     kubeadm.args(["init", "phase", "control-plane", "apiserver", "--dry-run"]);
-    kubeadm.args(["--kubernetes-version", version.trim()]);
-    kubeadm.arg(format!("--apiserver-advertise-address={}", host.v4));
-    run(kubeadm
-        .arg("--patches")
-        .arg(folder)
-        .env("KUBEADM_INIT_DRYRUN_DIR", &output));
+    let api = "kubeadm.k8s.io/v1beta4";
+    let init = json!({
+        "apiVersion": api, "kind": "InitConfiguration",
+        "localAPIEndpoint": {"advertiseAddress": host.v4},
+        "patches": {"directory": folder},
+    });
+    let cluster = json!({
+        "apiVersion": api, "kind": "ClusterConfiguration",
+        "kubernetesVersion": version.trim(),
+        "apiServer": {"extraArgs": [{"name": "shutdown-delay-duration", "value": "70s"}]},
+    });
+    let config = scratch("config").join("kubeadm.yaml");
+    fs::write(&config, format!("---\n{init}\n---\n{cluster}\n")).unwrap();
+    kubeadm.arg("--config").arg(config);
+    run(kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", &output));
     let found = run(lab::program("find")
         .arg(output)
         .args(["-name", "kube-apiserver.yaml"]));
@@ -61,7 +70,19 @@ fn our_patch_and_the_operators_both_apply_whatever_its_name() {
             let ends_with = |made: &Value, ours: &Value| {
                 made.as_array().unwrap().ends_with(ours.as_array().unwrap())
             };
-            assert!(ends_with(&made["command"], &wanted["args"]), "{other}");
+            let words = made["command"].as_array().unwrap();
+            assert!(
+                wanted["args"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .all(|flag| words.contains(flag))
+            );
+            let is_delay = |word: &&Value| word.to_string().contains("--shutdown-delay");
+            assert_eq!(
+                words.iter().rfind(is_delay).unwrap(),
+                "--shutdown-delay-duration=70s"
+            );
             assert!(ends_with(&made["volumeMounts"], &wanted["volumeMounts"]));
             assert!(ends_with(
                 &pod["spec"]["volumes"],
