@@ -72,17 +72,17 @@ async fn read(options: &FleetArgs) -> Result<Overview, String> {
     let failed = |what: &'static str| move |failure| format!("cannot list {what}: {failure}");
     let version = management.version().await.map_err(failed("Machines"))?;
     let version = version.ok_or("no Machines are served; is this the management cluster?")?;
-    let defaults = Defaults::read(&management.client, options.namespace.as_ref()).await;
+    let (machines, clusters) = (management.all(&version), management.all(&version));
+    let (defaults, machines, clusters, controller_runs) = tokio::join!(
+        Defaults::read(&management.client, options.namespace.as_ref()),
+        list(&machines, |one: &Machine| one.control_plane),
+        list(&clusters, |one: &Cluster| !one.is_deleting()),
+        controller_runs(&management),
+    );
     let defaults = defaults.map_err(failed("Namespaces"))?;
-    let machines = list(&management.all(&version), |one: &Machine| one.control_plane).await;
     let machines = machines.map_err(failed("Machines"))?;
-    let clusters = list(&management.all(&version), |one: &Cluster| {
-        !one.is_deleting()
-    })
-    .await;
     let clusters = clusters.map_err(failed("Clusters"))?;
     let clusters: Vec<_> = (clusters.iter().map(|one| row(one, &machines, &defaults))).collect();
-    let controller_runs = controller_runs(&management).await;
     Ok(Overview {
         protected: controller_runs != Some(false)
             && clusters.iter().all(|one| one.protected || !one.labelled),
