@@ -77,3 +77,27 @@ impl Installer {
 }
 
 const FLEET: &str = "see `drainward fleet` in the management cluster";
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_controllers_own_daemon_set_is_taken_for_it() {
+        for (kind, manager, installer) in [
+            ("Node", "", Installer::Host),
+            ("DaemonSet", "", Installer::Chart),
+            ("DaemonSet", "Helm", Installer::Chart),
+            ("DaemonSet", OWNER, Installer::Controller),
+        ] {
+            let pod = json!({"metadata": {
+                "labels": {NAME_LABEL: AGENT, MANAGED_BY: manager},
+                "ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": "a", "uid": "a"}],
+            }});
+            let pods = [Pod::default(), serde_json::from_value(pod).unwrap()];
+            assert_eq!(Installer::of(&pods), installer, "{kind} of {manager}");
+        }
+    }
+}
