@@ -87,6 +87,8 @@ enum Signalled {
     #[default]
     No,
     Yes,
+    /// By an earlier agent, so its stop may have gone unseen, as in a reboot.
+    Earlier,
     /// It has also been seen to stop.
     Stopping,
     /// It has closed its port, so whatever answers there next is another process.
@@ -112,7 +114,7 @@ impl Restarts {
         );
         Self {
             signalled: if stored.signalled {
-                Signalled::Yes
+                Signalled::Earlier
             } else {
                 Signalled::No
             },
@@ -195,17 +197,22 @@ impl Restarts {
     /// An apiserver that has begun to stop is never ready again, so a ready one is its successor.
     pub fn see_probe(&mut self, probe: Probe) {
         self.signalled = match self.signalled {
-            Signalled::Yes | Signalled::Stopping if probe == Probe::Refused => Signalled::Gone,
-            Signalled::Yes if probe == Probe::ShuttingDown => Signalled::Stopping,
+            Signalled::No => Signalled::No,
+            _ if probe == Probe::Refused => Signalled::Gone,
+            Signalled::Yes | Signalled::Earlier if probe == Probe::ShuttingDown => {
+                Signalled::Stopping
+            }
             Signalled::Stopping | Signalled::Gone if probe == Probe::Ready => Signalled::No,
             same => same,
         };
     }
 
-    pub fn follow(&mut self, is_marked: bool, timers: &Timers<Timer>) {
+    pub fn follow(&mut self, is_marked: bool, is_ready: bool, timers: &Timers<Timer>) {
         if !is_marked {
             (self.in_this_drain, self.failure) = (0, None);
-            if self.signalled == Signalled::Gone {
+            if self.signalled == Signalled::Gone
+                || (self.signalled == Signalled::Earlier && is_ready)
+            {
                 self.signalled = Signalled::No;
             }
         }
@@ -237,7 +244,7 @@ mod tests {
         let second = Duration::from_secs(1);
         for wait in [20, 30, 50, 90] {
             restarts.record_signal(&mut timers);
-            restarts.follow(false, &timers);
+            restarts.follow(false, true, &timers);
             assert_eq!(
                 restarts.choose(IN_A_POD, Left, &timers) == Err(NoRestart::BackOff),
                 wait > 60
@@ -257,11 +264,26 @@ mod tests {
             Ok(Some(Target::Sandbox))
         );
         timers.advance(second * 570);
-        restarts.follow(false, &timers);
+        restarts.follow(false, true, &timers);
         assert_eq!(
             restarts.choose(IN_A_POD, Left, &timers),
             Ok(Some(Target::Apiserver))
         );
+    }
+
+    #[test]
+    fn an_apiserver_that_is_ready_after_a_reboot_may_be_signalled_in_the_next_drain() {
+        let (mut restarts, mut timers) = (Restarts::default(), Timers::default());
+        restarts.record_signal(&mut timers);
+        let mut next_agent = Restarts::remembering(&restarts.memory(), &mut timers);
+        for (is_marked, is_ready, is_spent) in [
+            (true, true, true),
+            (false, false, true),
+            (false, true, false),
+        ] {
+            next_agent.follow(is_marked, is_ready, &timers);
+            assert_eq!(next_agent.has_signalled(), is_spent);
+        }
     }
 
     #[test]

@@ -4,8 +4,13 @@
 //! holder, kill the process and see it exit, and then free the Lease if it still has that holder.
 //! The holder is read first, so a process that started later cannot be it. On any doubt the Lease
 //! is left to expire.
+//!
+//! A standby scheduler follows the cluster through this member's apiserver, and backs off while that
+//! restarts. It could then win the Lease and see no new Pod for a minute, so it is killed afterwards.
 
 use strum::VariantArray;
+
+use crate::Probe;
 
 /// The process is restarted at once, and may win again. After a second kill its kubelet backs off.
 const MOST_KILLS: u8 = 2;
@@ -54,6 +59,7 @@ enum Step {
     Reading,
     Killing(String),
     Freeing(String),
+    KillingStandby,
     Done,
     /// The Lease is left to expire, for this reason.
     GaveUp(String),
@@ -64,10 +70,24 @@ struct Move {
     step: Step,
     host: String,
     kills: u8,
+    /// The process has lived through a restart of its apiserver.
+    is_stale: bool,
+}
+
+/// The apiserver's restart for which the leaders are moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+enum Restart {
+    #[default]
+    None,
+    Expected,
+    Begun,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Leaders([Move; 2]);
+pub struct Leaders {
+    moves: [Move; 2],
+    restart: Restart,
+}
 
 /// A host's or a Node's name, without its domain.
 fn short(name: &str) -> String {
@@ -79,8 +99,12 @@ impl Move {
     fn judge(&mut self, holder: String, member: &str, peers: &[&str]) -> Step {
         let (host, own) = (&self.host, short(&self.host));
         if holder.is_empty() {
-            Step::Reading
-        } else if holder.rsplit_once('_').is_none_or(|(on, _)| on != host) {
+            return Step::Reading;
+        }
+        let is_elsewhere = holder.rsplit_once('_').is_none_or(|(on, _)| on != host);
+        if std::mem::take(&mut self.is_stale) && is_elsewhere {
+            Step::KillingStandby
+        } else if is_elsewhere {
             Step::Done
         } else if own != short(member) || peers.iter().any(|peer| short(peer) == own) {
             Step::GaveUp(format!(
@@ -97,7 +121,7 @@ impl Move {
 
 impl Leaders {
     pub fn observe(&mut self, of: Component, report: LeaderReport, member: &str, peers: &[&str]) {
-        let one = &mut self.0[of as usize];
+        let one = &mut self.moves[of as usize];
         one.step = match (std::mem::take(&mut one.step), report) {
             (step @ (Step::Idle | Step::Done), _) => step,
             (_, LeaderReport::Failed(why)) => Step::GaveUp(why),
@@ -108,16 +132,37 @@ impl Leaders {
             }
             (Step::Reading, LeaderReport::Holder(holder)) => one.judge(holder, member, peers),
             (Step::Killing(holder), LeaderReport::Exited) => Step::Freeing(holder),
-            (Step::Freeing(_), LeaderReport::Freed) => Step::Reading,
+            (Step::Freeing(_), LeaderReport::Freed)
+            | (Step::KillingStandby, LeaderReport::Exited) => Step::Reading,
             (step, _) => step,
         };
     }
 
+    pub fn see_probe(&mut self, probe: Probe) {
+        match (self.restart, probe) {
+            (Restart::Expected, Probe::Refused) => self.restart = Restart::Begun,
+            (Restart::Expected, Probe::Ready) => self.restart = Restart::None,
+            (Restart::Begun, Probe::Ready) => {
+                self.restart = Restart::None;
+                // A controller-manager follows nothing until it leads.
+                let scheduler = &mut self.moves[Component::Scheduler as usize];
+                if matches!(scheduler.step, Step::Idle | Step::Done | Step::GaveUp(_)) {
+                    (scheduler.step, scheduler.is_stale) = (Step::Finding, true);
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// A kill that was ordered is always followed through, or the cluster would wait for the expiry.
     pub fn follow(&mut self, is_wanted: bool, is_late: bool) {
-        for one in &mut self.0 {
+        if is_wanted && self.restart == Restart::None {
+            self.restart = Restart::Expected;
+        }
+        for one in &mut self.moves {
             match one.step {
-                Step::Killing(_) | Step::Freeing(_) => {}
+                Step::Killing(_) | Step::Freeing(_) | Step::KillingStandby => {}
+                Step::Finding | Step::Reading if one.is_stale && !is_late => {}
                 _ if !is_wanted => *one = Move::default(),
                 Step::Idle => one.step = Step::Finding,
                 Step::Finding | Step::Reading if is_late => {
@@ -130,7 +175,7 @@ impl Leaders {
 
     /// This member may have won an election since the last look.
     pub fn look_again(&mut self) {
-        for one in &mut self.0 {
+        for one in &mut self.moves {
             if matches!(one.step, Step::Done | Step::GaveUp(_)) {
                 *one = Move::default();
             }
@@ -139,11 +184,11 @@ impl Leaders {
 
     /// By [`Component`].
     pub fn orders(&self) -> [Option<LeaderOrder>; 2] {
-        self.0.each_ref().map(|one| match &one.step {
+        self.moves.each_ref().map(|one| match &one.step {
             Step::Idle | Step::Done | Step::GaveUp(_) => None,
             Step::Finding => Some(LeaderOrder::Find),
             Step::Reading => Some(LeaderOrder::Read),
-            Step::Killing(_) => Some(LeaderOrder::Kill),
+            Step::Killing(_) | Step::KillingStandby => Some(LeaderOrder::Kill),
             Step::Freeing(holder) => Some(LeaderOrder::Free(holder.clone())),
         })
     }
@@ -154,7 +199,7 @@ impl Leaders {
 
     /// Those that were given up, each with the reason.
     pub fn left_alone(&self) -> Vec<(Component, String)> {
-        let all = Component::VARIANTS.iter().zip(&self.0);
+        let all = Component::VARIANTS.iter().zip(&self.moves);
         all.filter_map(|(component, one)| match &one.step {
             Step::GaveUp(why) => Some((*component, why.clone())),
             _ => None,
@@ -166,6 +211,37 @@ impl Leaders {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_standby_scheduler_is_killed_only_after_the_restart_of_a_drain_and_no_lease_is_freed() {
+        use Probe::{Ready, Refused, ShuttingDown};
+        for (is_drained, probes, is_killed) in [
+            (true, &[ShuttingDown, Refused, Ready][..], true),
+            (true, &[ShuttingDown, Refused], false),
+            (true, &[Ready, Refused, Ready], false),
+            (false, &[Refused, Ready], false),
+        ] {
+            let mut leaders = Leaders::default();
+            leaders.follow(is_drained, false);
+            // The drain may end before the apiserver is back.
+            leaders.follow(false, false);
+            for probe in probes {
+                leaders.see_probe(*probe);
+            }
+            let mut orders = Vec::new();
+            for report in [
+                LeaderReport::Running("cp1".into()),
+                LeaderReport::Holder("cp2_1f".into()),
+                LeaderReport::Exited,
+            ] {
+                leaders.observe(Component::Scheduler, report, "cp1", &["cp2"]);
+                leaders.follow(false, false);
+                orders.extend(leaders.orders().into_iter().flatten());
+            }
+            let kill = [LeaderOrder::Read, LeaderOrder::Kill];
+            assert_eq!(orders, if is_killed { &kill[..] } else { &[] });
+        }
+    }
 
     #[test]
     fn only_a_holder_that_is_surely_on_this_host_is_killed() {

@@ -259,6 +259,7 @@ impl Decision {
                 // The stop that the hook let go ahead is over.
                 self.released &= !self.marks.probe(probe);
                 self.restarts.see_probe(probe);
+                self.leaders.see_probe(probe);
                 if probe == Probe::Refused {
                     self.paths.see_closed_port();
                 }

@@ -38,7 +38,8 @@ impl Decision {
             self.timers.stop(Timer::Outage);
         }
         self.released &= is_marked;
-        self.restarts.follow(is_marked, &self.timers);
+        let is_ready = self.readiness.last == Some(Probe::Ready);
+        self.restarts.follow(is_marked, is_ready, &self.timers);
         if let State::Staying(intent) = self.state
             && is_marked
             && (self.marks.forced() || self.ask_peers(intent))

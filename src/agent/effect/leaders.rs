@@ -74,7 +74,7 @@ async fn read(parts: &Parts, component: Component) -> Result<LeaderReport, Strin
 /// SIGKILL, since after SIGTERM it might work on for a while, and systemd might not restart it.
 async fn kill(component: Component) -> Result<LeaderReport, String> {
     let process = process(component).await?.ok_or("its process has gone")?;
-    tracing::info!("killing {component}, to move its leadership");
+    tracing::info!("killing {component}, so that it does not lead from here");
     let exited = kernel::ask(move || {
         process.check_signallable()?;
         process.kill(EXIT_TIMEOUT)
