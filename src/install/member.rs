@@ -59,12 +59,21 @@ impl<'a> Member<'a> {
         })
     }
 
-    /// Writes the static Pod, and returns when the agent that answers is `program`.
-    pub fn start_agent(&mut self, pod: Option<&str>, program: &[u8]) -> Fallible<()> {
+    /// False if the API cannot say.
+    pub fn lacks_rights(&self) -> bool {
+        right::is_missing(&self.admin, &self.node)
+    }
+
+    pub fn grant_rights(&self) -> Result<(), String> {
         let address = self.manifest()?.advertised();
         wait_for("the API", POD_LIMIT, || {
             right::grant(&self.admin, &self.node, address)
-        })?;
+        })
+    }
+
+    /// Writes the static Pod, and returns when the agent that answers is `program`.
+    pub fn start_agent(&mut self, pod: Option<&str>, program: &[u8]) -> Fallible<()> {
+        self.grant_rights()?;
         // A first agent takes nothing away, so all members may start theirs at once.
         let replaces = self.agent.status().is_some();
         if replaces {

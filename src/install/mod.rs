@@ -155,6 +155,7 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
     host.check_not_a_worker()?;
     let (image, runtime) = (Image::of_this_program()?, Runtime::find(host)?);
     let agent = Agent(&config.state_dir);
+    let mut member = apiserver.map(|_| Member::new(host, config)).transpose()?;
     let running = Running {
         images: runtime.images()?,
         agent_is_current: (agent.process())
@@ -162,9 +163,9 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
         mount_is_stale: (agent.process()).is_some_and(|one| agent::has_stale_mount(&one, config)),
         restart_is_unfinished: apiserver
             .is_some_and(|one| member::restart_is_unfinished(&agent, one)),
+        lacks_rights: member.as_ref().is_some_and(Member::lacks_rights),
     };
     let steps = plan::steps(host, config, &image, apiserver, &running)?;
-    let mut member = apiserver.map(|_| Member::new(host, config)).transpose()?;
     let hazards = look(
         host,
         config,
@@ -195,6 +196,7 @@ pub fn run(args: &InstallArgs, flags: &ArgMatches) -> Outcome {
             (Step::MakeFolder(path), _) => fs::create_dir_all(path)
                 .map_err(|error| format!("cannot make {}: {error}", path.display()))?,
             (Step::RestartAgent, Some(member)) => member.restart_agent()?,
+            (Step::Grant, Some(member)) => member.grant_rights()?,
             (Step::Write(path, content), _) => journal.put(path, content)?,
             (Step::StartAgent { pod, .. }, Some(member)) => {
                 member.start_agent(pod.as_deref(), &image.program)?;

@@ -26,6 +26,8 @@ pub struct Running {
     pub mount_is_stale: bool,
     /// An earlier run was cut off while it restarted the apiserver.
     pub restart_is_unfinished: bool,
+    /// The API does not have this member's rights, as after an install before kubeadm.
+    pub lacks_rights: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,6 +40,7 @@ pub enum Step {
         replaces: bool,
     },
     RestartAgent,
+    Grant,
     MakeFolder(PathBuf),
     PatchApiserver,
     FinishRestart,
@@ -50,6 +53,7 @@ impl fmt::Display for Step {
             Self::RestartAgent => {
                 write!(f, "restart the agent, whose credential has been replaced")
             }
+            Self::Grant => write!(f, "let this member leave the Service, and move the leaders"),
             Self::MakeFolder(path) => write!(f, "make the folder {}", path.display()),
             Self::Write(path, Content::Absent) => write!(f, "remove {}", path.display()),
             Self::Write(path, _) => write!(f, "write {}", path.display()),
@@ -75,7 +79,8 @@ impl fmt::Display for Step {
     }
 }
 
-/// Whether these steps give the member the right to leave the Service.
+/// Whether these steps start an agent with the right to leave the Service. The right alone is not
+/// worth a restart of the apiserver for a shorter delay.
 pub fn grant_the_right(steps: &[Step]) -> bool {
     (steps.iter()).any(|step| matches!(step, Step::StartAgent { .. }))
 }
@@ -83,7 +88,7 @@ pub fn grant_the_right(steps: &[Step]) -> bool {
 /// What this apiserver is to have.
 pub fn additions(config: &Config, apiserver: Option<&Manifest>, is_granted: bool) -> Additions {
     // Before kubeadm there is no API in which to grant the right. The long delay that stands in
-    // for it then stays until a later run grants it.
+    // for it then stays until the agent is next replaced.
     let long = config.service_margin.0;
     let lacks_the_right =
         |one: &Manifest| !is_granted && one.is_patched() && one.value(DELAY_FLAG) == Some(long);
@@ -143,6 +148,9 @@ pub fn steps(
         }
         _ if running.mount_is_stale => steps.push(Step::RestartAgent),
         _ => {}
+    }
+    if running.lacks_rights && !grant_the_right(&steps) {
+        steps.push(Step::Grant);
     }
     // Shadow mode is to have no effects, and could not drain the member for a restart.
     if config.shadow {

@@ -55,6 +55,13 @@ pub fn grant(admin: &Admin, node: &str, address: Option<IpAddr>) -> Result<(), S
     Ok(())
 }
 
+pub fn is_missing(admin: &Admin, node: &str) -> bool {
+    let objects = member_rights(node, &[], None);
+    (objects.iter().map(|object| admin.get(&paths(object).1)))
+        .map_while(Result::ok)
+        .any(|found| found.is_none())
+}
+
 pub fn revoke(admin: &Admin, node: &str) -> Result<(), String> {
     for object in member_rights(node, &[], None) {
         admin.send(&Method::DELETE, &paths(&object).1, &Value::Null)?;

@@ -99,7 +99,11 @@ fn present_before_init_on_a_side_port_it_holds_an_edit_and_a_drain() {
             .init_at(BALANCER_V4, &block("docs/install.md", "patches:"));
         let _second = SecondMember::join(&site.settings);
         site.guard_and_examine();
-        // What kubeadm has made of the patch counts as patched.
+        // What kubeadm has made of the patch counts as patched, so only the rights are left to do.
+        let (apiserver, said) = (site.apiserver(), site.install());
+        assert_has(&said, &["let this member leave the Service"]);
+        site.wait_status("its right", |status| status["service"]["may_leave"] == true);
+        assert_eq!(site.apiserver(), apiserver);
         assert_has(
             &site.install_changes_nothing(),
             &["it checks the agent's port"],
