@@ -87,7 +87,10 @@ impl Path {
     /// Whether Pods may come from its address.
     fn is_on_a_node(&self, now: &PathInputs) -> bool {
         // Only a lasting row is looked up among the Nodes, and a proxy that checks nothing has none.
-        let presumed = now.policy.balancer.node_proxies && !self.is_endpoint();
+        // A row that no drain waits for may be a client of a balancer that keeps its address.
+        let presumed = now.policy.balancer.node_proxies
+            && !self.is_endpoint()
+            && self.checks.on_api_port().is_some();
         self.known.is_node.unwrap_or(presumed)
             && !now.names(self.known.source)
             && self.monitor() != Some(Checked::ApiPortOnly)

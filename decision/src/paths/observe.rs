@@ -316,11 +316,8 @@ impl Path {
     }
 
     fn see_accepted(&mut self, count: u32, within: Duration) {
-        // A second monitor at this address may go unseen, but cannot outlast the longest fall.
-        let is_falling =
-            self.departure.let_go.is_none() && self.departure.failed_checks < LONGEST_FALL;
         let is_no_check = if self.checks_agent() {
-            is_falling && !self.checks.has_api_port_monitor()
+            self.departure.let_go.is_none() && !self.checks.has_api_port_monitor()
         } else {
             self.checks.on_api_port().is_some_and(|one| !one.is_tls())
         };

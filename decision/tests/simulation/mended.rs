@@ -219,4 +219,9 @@ worlds! {
             {"check":"TcpEnded","clients":{"gap":null},"is_endpoint":false,"monitor":{"interval":10},"place":{"Worker":0}},{}],
         "history":[[1000,{"Drain":[0,200]}]],"service":{"has_policy":true,"may_leave":true}
     }"#
+    clients_that_keep_their_addresses_are_not_taken_for_nodes: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"clients":{"are_small":true},"forwarding":"Passthrough"}],
+        "history":[[588,{"Drain":[0,215]}]],"seed":14033,"service":{"has_policy":true,"may_leave":true}
+    }"#
 }
