@@ -34,6 +34,8 @@ pub enum Timer {
     Signal,
     /// The leaders are being moved. At the end, no hold waits for that.
     Elections,
+    /// A joining member has no credential to find its peers with. At the end, it presumes none.
+    Bootstrap,
     /// Idle connections are being reset. At the end, busy ones are too.
     BusyConnections,
     /// The stopping apiserver has closed its port. At the end, its streams are reset.

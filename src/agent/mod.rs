@@ -181,6 +181,7 @@ fn policy(config: &Config, credentials: &Credentials) -> Policy {
         },
         has_node: credentials.objects().node_name(config).is_some(),
         shares_host: config.pod.is_none(),
+        is_bootstrapping: credentials.own().remote().is_some() && !credentials.own().is_complete(),
         hold_timeout: config.hold_timeout.0,
         gate_lease: config.gate.then_some(gate::LEASE),
         shadow: config.shadow,

@@ -2,17 +2,27 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use crate::lab::{self, API_PORT, Lab, Monitor, wait_until};
+use crate::lab::{self, API_PORT, Lab, Member, Monitor, wait_until};
 use crate::support::{accepted, assert_none_failed};
 
 #[test]
 fn a_new_member_gets_no_client_until_it_has_been_ready() {
+    join(|_| {});
+}
+
+#[test]
+fn a_member_whose_kubelet_has_no_certificate_yet_gets_none_either() {
+    join(|new| std::fs::remove_file(new.kubelet_pem()).unwrap());
+}
+
+fn join(prepare: fn(&Member)) {
     lab::isolated(|| {
         let lab = Lab::builder().members(2).stopped("cp2").start();
         let balancer = lab.balancer(Monitor::Tcp).start();
         balancer.wait_pool(&["cp1"]);
         let (old, new) = (lab.member("cp1"), lab.member("cp2"));
         let _old = old.agent().start();
+        prepare(new);
         let agent = new.agent().args(&["--gate"]).start();
         agent.wait_status("a closed gate", |status| status["gate"]["closed"] == true);
 
@@ -20,7 +30,12 @@ fn a_new_member_gets_no_client_until_it_has_been_ready() {
         // host is no checker, and has never been seen.
         let listener = (new.host).enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT)));
         assert!(!accepted(lab.client.connect(new.address(API_PORT))));
-        assert!(accepted(old.host.connect(new.address(API_PORT))));
+        let knows_its_peer = new.kubelet_pem().exists();
+        assert_eq!(
+            accepted(old.host.connect(new.address(API_PORT))),
+            knows_its_peer
+        );
+        assert!(accepted(new.host.connect(new.address(API_PORT))));
         drop(listener.unwrap());
 
         let traffic = lab.traffic(20);

@@ -3,9 +3,15 @@
 //! It listens long before it is ready, and answers 403 until it has loaded its RBAC rules. A TCP
 //! monitor takes it for healthy, and may do so before the gate has learnt any checker.
 
+use std::time::Duration;
+
 use super::Decision;
 use crate::readiness::Health;
+use crate::timers::Timer;
 use crate::{Pool, Probe};
+
+/// Room for an apiserver to start. It bounds the harm of an agent that probes the wrong address.
+const BOOTSTRAP: Duration = Duration::from_mins(1);
 
 impl Decision {
     /// A new agent on a member that has long served has not seen it ready either.
@@ -14,17 +20,25 @@ impl Decision {
         let is_new = readiness.last == Some(Probe::Refused) || is_listed == Some(false);
         readiness.is_joining =
             readiness.health == Health::NeverReady && (readiness.is_joining || is_new);
+        let is_bootstrapping = readiness.is_joining && self.policy.is_bootstrapping;
+        (self.timers).run_while(Timer::Bootstrap, is_bootstrapping, BOOTSTRAP);
+    }
+
+    /// A kubelet may get its certificate from its own apiserver, so the agent cannot look for peers
+    /// until that is ready. But only a node that joins bootstraps, so there is another member.
+    pub(super) fn presumes_a_peer(&self) -> bool {
+        self.timers.is_running(Timer::Bootstrap) && self.peers.all.is_empty()
     }
 
     /// Pods are refused too, so the agent must be able to see the Service list the member.
     pub(super) fn refuses_all_clients(&self) -> bool {
         let is_blind =
             self.peers.problem.is_some() || self.readiness.last == Some(Probe::Untrusted);
+        let has_peer = (self.peers.pools(self.peer_inputs())).any(|pool| pool == Pool::In);
         self.readiness.is_joining
             && self.gate_closed
-            && !(self.service.is_listed || is_blind)
+            && (self.presumes_a_peer() || (has_peer && !(self.service.is_listed || is_blind)))
             // It has just unlisted itself, and kube-proxy may not know.
             && self.readiness.last != Some(Probe::ShuttingDown)
-            && (self.peers.pools(self.peer_inputs())).any(|pool| pool == Pool::In)
     }
 }

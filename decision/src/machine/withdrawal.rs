@@ -281,7 +281,7 @@ impl Decision {
         if self.policy.gate_lease.is_none() || self.is_passing() || self.is_shadow() {
             return false;
         }
-        if self.state.is_withdrawn() {
+        if self.state.is_withdrawn() || self.presumes_a_peer() {
             return true;
         }
         // Even a peer that is silent, or whose /readyz fails, may serve better than one that answers 403.
