@@ -20,8 +20,8 @@ pub struct Policy {
     pub has_node: bool,
     /// The rest of a control plane, such as an etcd, may run on this member's host.
     pub shares_host: bool,
-    /// Its kubelet had yet to get its first certificate when the agent started.
-    pub is_bootstrapping: bool,
+    /// If its kubelet has no certificate yet, how long a member that joins presumes a peer.
+    pub bootstrap: Option<Duration>,
     /// The deadline of a hold that an annotation asks for.
     pub hold_timeout: Duration,
     /// With the gate, how long it stays closed after its agent died.

@@ -125,6 +125,7 @@ impl Node {
                 );
             }
             Step::FinishRestart => self.running.restart_is_unfinished = false,
+            Step::Grant => self.running.lacks_rights = false,
         }
     }
 

@@ -3,15 +3,10 @@
 //! It listens long before it is ready, and answers 403 until it has loaded its RBAC rules. A TCP
 //! monitor takes it for healthy, and may do so before the gate has learnt any checker.
 
-use std::time::Duration;
-
 use super::Decision;
 use crate::readiness::Health;
 use crate::timers::Timer;
 use crate::{Pool, Probe};
-
-/// Room for an apiserver to start. It bounds the harm of an agent that probes the wrong address.
-const BOOTSTRAP: Duration = Duration::from_mins(1);
 
 impl Decision {
     /// A new agent on a member that has long served has not seen it ready either.
@@ -20,8 +15,9 @@ impl Decision {
         let is_new = readiness.last == Some(Probe::Refused) || is_listed == Some(false);
         readiness.is_joining =
             readiness.health == Health::NeverReady && (readiness.is_joining || is_new);
-        let is_bootstrapping = readiness.is_joining && self.policy.is_bootstrapping;
-        (self.timers).run_while(Timer::Bootstrap, is_bootstrapping, BOOTSTRAP);
+        if let Some(time) = self.policy.bootstrap {
+            (self.timers).run_while(Timer::Bootstrap, readiness.is_joining, time);
+        }
     }
 
     /// A kubelet may get its certificate from its own apiserver, so the agent cannot look for peers
