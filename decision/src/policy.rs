@@ -20,7 +20,7 @@ pub struct Policy {
     pub has_node: bool,
     /// The rest of a control plane, such as an etcd, may run on this member's host.
     pub shares_host: bool,
-    /// If its kubelet has no certificate yet, how long a member that joins presumes a peer.
+    /// If its kubelet is new and has no certificate yet, how long the member presumes a peer.
     pub bootstrap: Option<Duration>,
     /// The deadline of a hold that an annotation asks for.
     pub hold_timeout: Duration,

@@ -159,7 +159,6 @@ async fn serve(config: Config) -> Result<(), AgentError> {
 fn policy(config: &Config, credentials: &Credentials) -> Policy {
     /// Room for an apiserver to start. It bounds the harm of an agent that probes the wrong address.
     const BOOTSTRAP: std::time::Duration = std::time::Duration::from_mins(1);
-    let own = credentials.own();
     let pod = config.pod.as_ref().map(|pod| pod.name.clone());
     let name = pod.or_else(|| credentials.objects().node_name(config));
     Policy {
@@ -184,7 +183,7 @@ fn policy(config: &Config, credentials: &Credentials) -> Policy {
         },
         has_node: credentials.objects().node_name(config).is_some(),
         shares_host: config.pod.is_none(),
-        bootstrap: (own.remote().is_some() && !own.is_complete()).then_some(BOOTSTRAP),
+        bootstrap: credentials.is_bootstrapping().then_some(BOOTSTRAP),
         hold_timeout: config.hold_timeout.0,
         gate_lease: config.gate.then_some(gate::LEASE),
         shadow: config.shadow,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::Credential;
 use super::credential_source::CredentialSource;
@@ -89,6 +90,18 @@ impl Credentials {
     /// Those files.
     pub fn files(&self) -> BTreeSet<PathBuf> {
         lock(&self.own.last).0.paths().map(Into::into).collect()
+    }
+
+    /// Whether the kubeconfig has just been written, and its certificate has yet to come. An old one
+    /// with no certificate is a mistake, on a member that may well serve.
+    pub fn is_bootstrapping(&self) -> bool {
+        const NEW: Duration = Duration::from_mins(5);
+        let is_new = |path: &PathBuf| {
+            let written = path.metadata().and_then(|file| file.modified());
+            written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < NEW))
+        };
+        let own = self.own();
+        own.remote().is_some() && !own.is_complete() && self.files().iter().any(is_new)
     }
 
     /// For the apiservers of the member's own cluster.

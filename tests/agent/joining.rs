@@ -1,9 +1,10 @@
 //! A real apiserver joins behind a quick TCP monitor.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::SystemTime;
 
-use crate::lab::{self, API_PORT, Lab, Member, Monitor, wait_until};
-use crate::support::{accepted, assert_none_failed};
+use crate::lab::{self, API_PORT, Lab, Member, Monitor, stays, wait_until};
+use crate::support::{SECOND, accepted, assert_none_failed};
 
 #[test]
 fn a_new_member_gets_no_client_until_it_has_been_ready() {
@@ -13,6 +14,26 @@ fn a_new_member_gets_no_client_until_it_has_been_ready() {
 #[test]
 fn a_member_whose_kubelet_has_no_certificate_yet_gets_none_either() {
     join(|new| std::fs::remove_file(new.kubelet_pem()).unwrap());
+}
+
+#[test]
+fn a_port_that_is_already_open_is_shut_only_for_a_new_kubelet_with_no_certificate() {
+    lab::isolated(|| {
+        let lab = Lab::builder().members(2).stopped("cp2").start();
+        let new = lab.member("cp2");
+        std::fs::remove_file(new.kubelet_pem()).unwrap();
+        // An apiserver listens for seconds before it first answers.
+        let _silent = (new.host).enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT)));
+        let is_open = || accepted(lab.client.connect(new.address(API_PORT)));
+        let file = std::fs::File::open(&new.kubeconfig).unwrap();
+
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let agent = new.agent().args(&["--gate"]).start();
+        stays("the port is open", SECOND, is_open);
+        file.set_modified(SystemTime::now()).unwrap();
+        agent.restart();
+        wait_until("the port to be shut", || !is_open());
+    });
 }
 
 fn join(prepare: fn(&Member)) {

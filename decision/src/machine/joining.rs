@@ -12,7 +12,9 @@ impl Decision {
     /// A new agent on a member that has long served has not seen it ready either.
     pub(super) fn follow_joining(&mut self, is_listed: Option<bool>) {
         let readiness = &mut self.readiness;
-        let is_new = readiness.last == Some(Probe::Refused) || is_listed == Some(false);
+        let is_new = readiness.last == Some(Probe::Refused)
+            || is_listed == Some(false)
+            || self.policy.bootstrap.is_some();
         readiness.is_joining =
             readiness.health == Health::NeverReady && (readiness.is_joining || is_new);
         if let Some(time) = self.policy.bootstrap {
