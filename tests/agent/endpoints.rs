@@ -98,6 +98,32 @@ fn routing_by_name(lab: &Lab) -> String {
     config.replace("default_backend api", &rules)
 }
 
+#[test]
+fn an_endpoint_that_was_forbidden_is_looked_up_again_once_the_apiserver_is_ready() {
+    lab::isolated(|| {
+        const BINDINGS: &str =
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/rolebindings";
+        let lab = Lab::start();
+        let member = lab.member("cp1");
+        member.write_kubeconfig(
+            &format!("https://{}", member.address(API_PORT)),
+            &lab.ca.cert,
+        );
+        let _balancer = lab.balancer(Monitor::Tcp).start();
+        let path = format!("{BINDINGS}/kubeadm:bootstrap-signer-clusterinfo");
+        let mut binding = lab.api.get(&path);
+        lab.api.delete(&path);
+        let agent = member.agent().start();
+        let status = agent.wait_status("its roster", |status| status["peers"] == json!([]));
+        assert_eq!(status["balancer"]["canaries"], false);
+
+        binding["metadata"]["resourceVersion"].take();
+        lab.api.create(BINDINGS, &binding);
+        member.apiserver.restart(&[]);
+        agent.wait_status("canaries", |status| status["balancer"]["canaries"] == true);
+    });
+}
+
 /// Takes `cluster-info` from the anonymous user, and adds `kubeadm-config` as kubeadm does.
 fn publish_only_for_kubelets(lab: &Lab, endpoint: &str) {
     let (api, rbac) = (&lab.api, "/apis/rbac.authorization.k8s.io/v1/namespaces");

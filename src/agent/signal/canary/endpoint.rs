@@ -28,6 +28,8 @@ pub async fn follow(parts: &Parts, report: impl Fn(Vec<SocketAddr>)) {
     let peers = |now: &Snapshot| now.peer_agents().map(|one| one.ip()).collect::<Vec<_>>();
     let (mut endpoint, mut retry) = (None, RETRY[0]);
     loop {
+        let before = decision.snapshot();
+        let known = peers(&before);
         match find(config, parts).await {
             Ok(found) => endpoint = found,
             Err(why) if endpoint.is_none() => {
@@ -39,7 +41,6 @@ pub async fn follow(parts: &Parts, report: impl Fn(Vec<SocketAddr>)) {
             Err(_) => {}
         }
         for _ in 0..RESOLUTIONS {
-            let known = peers(&decision.snapshot());
             if let Some(server) = &endpoint {
                 choose_name(server, parts).await;
                 let addresses = usable_addresses(server, config, parts, &known).await;
@@ -47,7 +48,11 @@ pub async fn follow(parts: &Parts, report: impl Fn(Vec<SocketAddr>)) {
             } else {
                 report(Vec::new());
             }
-            let _ = timeout(RESOLVE_INTERVAL, decision.until(|now| peers(now) != known)).await;
+            // An apiserver that is starting forbids everything, as if nothing were published.
+            let changed = decision.until(|now| peers(now) != known || now.ready != before.ready);
+            if timeout(RESOLVE_INTERVAL, changed).await.is_ok() {
+                break;
+            }
         }
     }
 }
