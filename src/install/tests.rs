@@ -267,10 +267,7 @@ fn other_hosts_and_other_agents_are_refused() {
 #[test]
 fn the_delay_is_short_only_where_the_member_can_leave_the_service_first() {
     for (field, delay) in [
-        (
-            "image: mirror.example:5000/kube-apiserver:v1.34.3",
-            "1500ms",
-        ),
+        ("image: mirror.example:5000/kube-apiserver:v1.34.3", "1s"),
         ("image: kube-apiserver:v1.29.15", "5s"),
         ("image: kube-apiserver@sha256:0", "5s"),
         (

@@ -109,7 +109,7 @@ fn an_endpoint_that_was_forbidden_is_looked_up_again_once_the_apiserver_is_ready
             &format!("https://{}", member.address(API_PORT)),
             &lab.ca.cert,
         );
-        let _balancer = lab.balancer(Monitor::Tcp).start();
+        let balancer = lab.balancer(Monitor::Tcp).start();
         let path = format!("{BINDINGS}/kubeadm:bootstrap-signer-clusterinfo");
         let mut binding = lab.api.get(&path);
         lab.api.delete(&path);
@@ -120,6 +120,9 @@ fn an_endpoint_that_was_forbidden_is_looked_up_again_once_the_apiserver_is_ready
         binding["metadata"]["resourceVersion"].take();
         lab.api.create(BINDINGS, &binding);
         member.apiserver.restart(&[]);
+        balancer.wait_pool(&["cp1"]);
+        // An idle agent sends few.
+        member.api().cordon("cp1");
         agent.wait_status("canaries", |status| status["balancer"]["canaries"] == true);
     });
 }

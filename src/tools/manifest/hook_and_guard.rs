@@ -14,8 +14,8 @@ const RESTART: Duration = Duration::from_mins(1);
 /// its manifest. This leaves 90 s for it to start.
 const MAX_GRACE: Duration = Duration::from_secs(210);
 /// A member that leaves the Service first needs a delay only for a SIGTERM that no hook held. This
-/// covers a kube-proxy that keeps up: it writes its rules once a second.
-const SHORT_DELAY: Duration = Duration::from_millis(1500);
+/// covers a kube-proxy that keeps up: it writes its rules at once, unless it did in the last second.
+const SHORT_DELAY: Duration = Duration::from_secs(1);
 
 fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
