@@ -143,7 +143,10 @@ fn a_peer_without_an_agent_is_judged_by_its_apiserver() {
         agent.wait_phase("drained");
         assert_eq!(
             agent.status()["peers"][0],
-            json!({"address": "192.0.2.12:6440", "member": null, "pool": "in", "stage": "staying"})
+            json!({
+                "address": "192.0.2.12:6440", "member": null, "lacks_agent": true,
+                "pool": "in", "stage": "staying",
+            })
         );
         record.assert_never_empty();
         assert_none_failed(traffic);
