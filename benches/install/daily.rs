@@ -42,6 +42,7 @@ impl Site {
         self.on(member, "touch /var/lib/drainward/shadow").ok();
         self.haproxy.wait_pool(&ALL);
         self.on(member, "rm /var/lib/drainward/shadow").ok();
+        self.haproxy.wait_pool(&["cp1", "cp2"]);
         self.on(member, "drainward drain --wait").ok();
         self.on(member, &format!("mv {STATIC_POD} .")).ok();
         wait_until("the agent to stop", || member.agent_status().is_none());
