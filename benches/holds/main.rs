@@ -125,7 +125,7 @@ fn with_many_watches(targets: &Targets) {
         "some watches were on another member"
     );
     targets.at_most("the hold's growth", many - few, 5.0, " s");
-    targets.at_most("failed probes of the others", unready.into(), 0.0, "");
+    targets.judge("no other member turns unready", unready == 0);
     targets.none_failed("the balancer's clients", &clients.finish());
 }
 
