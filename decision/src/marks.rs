@@ -1,5 +1,7 @@
 //! The set of marks from all sources. Ending one never ends another.
 
+use std::ops::Not;
+
 use serde::{Deserialize, Serialize};
 
 use crate::object::Tracked;
@@ -26,6 +28,9 @@ pub struct Prestop {
     pub listener: Option<u32>,
     /// That apiserver has stopped, so the next one to answer ends the mark.
     pub stopped: bool,
+    /// Another hold had been released before, and that stop is still to come after this one.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub follows_a_release: bool,
 }
 
 /// The operator's files in the state folder.
@@ -78,14 +83,12 @@ impl Marks {
         self.command = Some(drain);
     }
 
-    /// The preStop mark ends when another apiserver answers /readyz. Says whether it has ended now.
-    pub fn probe(&mut self, probe: Probe) -> bool {
-        self.prestop
-            .take_if(|prestop| {
-                prestop.stopped |= probe.shows_stop();
-                prestop.stopped && matches!(probe, Probe::Ready | Probe::Failed)
-            })
-            .is_some()
+    /// The preStop mark ends when another apiserver answers /readyz. Returns it if it has ended now.
+    pub fn probe(&mut self, probe: Probe) -> Option<Prestop> {
+        self.prestop.take_if(|prestop| {
+            prestop.stopped |= probe.shows_stop();
+            prestop.stopped && matches!(probe, Probe::Ready | Probe::Failed)
+        })
     }
 
     /// The id of each hold that an annotation asks for.

@@ -257,7 +257,8 @@ impl Decision {
         match observation {
             Observation::Probe { probe, took } => {
                 // The stop that the hook let go ahead is over.
-                self.released &= !self.marks.probe(probe);
+                let ended = self.marks.probe(probe);
+                self.released &= ended.is_none_or(|hook| hook.follows_a_release);
                 self.restarts.see_probe(probe);
                 self.leaders.see_probe(probe);
                 if probe == Probe::Refused {
@@ -342,9 +343,11 @@ impl Decision {
     fn open_hold(&mut self, id: String, limit: Duration, kind: HoldKind) {
         match kind {
             HoldKind::Prestop { listener } => {
+                let earlier = self.marks.prestop.map(|hook| hook.follows_a_release);
                 self.marks.prestop = Some(Prestop {
                     listener,
                     stopped: false,
+                    follows_a_release: earlier.unwrap_or(self.released),
                 });
             }
             HoldKind::Guard => self.awaits_node = self.policy.has_node,

@@ -182,3 +182,20 @@ fn the_hook_of_a_member_that_may_leave_waits_for_pods_behind_a_quick_balancer() 
     assert_eq!(sigterms(&cluster), 1);
     cluster.assert_unharmed();
 }
+
+#[test]
+fn a_restart_by_the_hook_leaves_a_drained_member_drained_and_a_cordoned_one_undisturbed() {
+    for (mark, phase) in [
+        (Drain(0, 90), Phase::Drained),
+        (Cordon(0), Phase::HandingOff),
+    ] {
+        let mut cluster = start(with_no_flags());
+        for action in [mark, ChangeManifest(0), Relist(0)] {
+            cluster.act(action);
+            cluster.finish_stops();
+            cluster.run(60);
+        }
+        assert_eq!(cluster.agent(0).phase, phase);
+        assert_eq!(cluster.is_listed(0), phase != Phase::Drained);
+    }
+}
