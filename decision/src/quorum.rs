@@ -139,6 +139,15 @@ impl LocalEtcd {
         (self.last, self.is_fresh) = (etcd, true);
     }
 
+    /// Whether a member may be joining or leaving.
+    pub fn may_change(&self, pool_has_all: bool) -> bool {
+        match &self.last {
+            Etcd::Absent => false,
+            Etcd::Unreadable | Etcd::Learner => true,
+            Etcd::Voter { others, .. } => !pool_has_all || others.values().any(|is_up| !is_up),
+        }
+    }
+
     /// Counts on the peers whose prospect is `least` or better.
     pub fn quorum(
         &self,
@@ -170,6 +179,30 @@ impl LocalEtcd {
             Quorum::Kept
         } else {
             Quorum::Lost { members, staying }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_is_followed_from_a_members_first_start_until_the_old_one_has_gone() {
+        let voter = |others: &[(u64, bool)]| Etcd::Voter {
+            id: 1,
+            others: others.iter().copied().collect(),
+        };
+        for (etcd, pool_has_all, may_change) in [
+            (Etcd::Unreadable, true, true),
+            (voter(&[(2, true)]), false, true),
+            (voter(&[(2, true), (3, false)]), true, true),
+            (voter(&[(2, true)]), true, false),
+            (Etcd::Absent, false, false),
+        ] {
+            let mut local = LocalEtcd::new(true);
+            local.observe(etcd);
+            assert_eq!(local.may_change(pool_has_all), may_change, "{local:?}");
         }
     }
 }

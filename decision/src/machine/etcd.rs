@@ -7,7 +7,7 @@ use crate::holds::Refused;
 use crate::peers::Verdict;
 use crate::quorum::Prospect;
 use crate::timers::Timer;
-use crate::{Cause, Deferral, Quorum};
+use crate::{Cause, Deferral, Pool, Quorum};
 
 impl Decision {
     pub(super) fn quorum(&self, least: Prospect) -> Quorum {
@@ -73,9 +73,13 @@ impl Decision {
     }
 
     pub(super) fn etcd_interval(&self) -> Duration {
+        let has_all = (self.peers.pools(self.peer_inputs())).all(|pool| pool == Pool::In);
         Duration::from_secs(match (self.waits_on_etcd(), self.etcd.is_fresh) {
             (true, false) => 0,
             (true, true) => 1,
+            // The next drain of a rollout would otherwise wait for a new member's id, or for a
+            // removed one to be told from a dead one.
+            (false, _) if self.etcd.may_change(has_all) => 2,
             (false, _) if self.marks.any() => 10,
             (false, _) => 60,
         })

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use crate::agent::Parts;
-use crate::decision::{Etcd, Observation, Pool, Snapshot};
+use crate::decision::{Etcd, Observation, Snapshot};
 use crate::etcd::metrics::{self, Metrics, Role};
 
 /// etcd probes each of its members, dead or alive, at least every 30 s.
 const REMOVED_AFTER: Duration = Duration::from_secs(40);
-const IN_A_CHANGE: Duration = Duration::from_secs(2);
 
 pub async fn run(parts: &Parts) {
     let (decision, mut membership) = (&parts.decision, Membership::default());
@@ -21,31 +20,13 @@ pub async fn run(parts: &Parts) {
             Ok(None) => Etcd::Absent,
             Err(_) => Etcd::Unreadable,
         };
-        decision.apply(Observation::Etcd(etcd.clone())).await;
+        decision.apply(Observation::Etcd(etcd)).await;
         let before = decision.snapshot();
-        let interval = |now: &Snapshot| {
-            let has_all = now.peers.iter().flatten().all(|one| one.pool == Pool::In);
-            let usual = now.orders.polls.etcd;
-            if may_change(&etcd, has_all) {
-                usual.min(IN_A_CHANGE)
-            } else {
-                usual
-            }
-        };
+        let interval = |now: &Snapshot| now.orders.polls.etcd;
         // A member that has joined again has another id.
         let is_due =
             |now: &Snapshot| interval(now) < interval(&before) || now.ready != before.ready;
         let _ = timeout(interval(&before), decision.until(is_due)).await;
-    }
-}
-
-/// Whether a member may be joining or leaving. The next drain of a rollout would otherwise wait for
-/// a new member's id, or for a removed one to be told from a dead one.
-fn may_change(etcd: &Etcd, pool_has_all: bool) -> bool {
-    match etcd {
-        Etcd::Absent => false,
-        Etcd::Unreadable | Etcd::Learner => true,
-        Etcd::Voter { others, .. } => !pool_has_all || others.values().any(|is_up| !is_up),
     }
 }
 
@@ -83,18 +64,6 @@ impl Membership {
 mod tests {
     use super::*;
     use crate::etcd::metrics::Other;
-
-    #[test]
-    fn a_change_is_followed_from_a_members_first_start_until_the_old_one_has_gone() {
-        let voter = |others: &[(u64, bool)]| Etcd::Voter {
-            id: 1,
-            others: others.iter().copied().collect(),
-        };
-        assert!(may_change(&Etcd::Unreadable, true));
-        assert!(may_change(&voter(&[(2, true)]), false));
-        assert!(may_change(&voter(&[(2, true), (3, false)]), true));
-        assert!(!may_change(&voter(&[(2, true)]), true) && !may_change(&Etcd::Absent, false));
-    }
 
     #[test]
     fn a_dead_member_counts_and_a_removed_one_does_not() {
