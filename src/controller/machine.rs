@@ -1,15 +1,14 @@
 //! The fields of a Machine that the controller uses, parsed from v1beta1 or v1beta2.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::Resource;
-use kube::core::{DynamicResourceScope, ObjectMeta};
+use kube::core::ObjectMeta;
 use serde::Deserialize;
 
+use super::resource::cluster_api_resource;
 use crate::config::Name;
 use crate::protocol::annotations::HOLD;
 use crate::protocol::holder::OWNER;
@@ -98,14 +97,6 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.metadata.namespace.as_deref().unwrap_or_default()
-    }
-
     pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
@@ -123,40 +114,7 @@ impl Machine {
     }
 }
 
-impl std::fmt::Display for Machine {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace(), self.name())
-    }
-}
-
-impl Resource for Machine {
-    type DynamicType = Version;
-    type Scope = DynamicResourceScope;
-
-    fn kind(_: &Version) -> Cow<'_, str> {
-        "Machine".into()
-    }
-
-    fn group(_: &Version) -> Cow<'_, str> {
-        GROUP.into()
-    }
-
-    fn version(version: &Version) -> Cow<'_, str> {
-        (*version).into()
-    }
-
-    fn plural(_: &Version) -> Cow<'_, str> {
-        "machines".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+cluster_api_resource!(Machine, "machines");
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

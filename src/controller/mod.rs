@@ -22,6 +22,7 @@ mod metrics;
 mod reconcile;
 mod release;
 mod remove_hooks;
+mod resource;
 mod uninstall;
 mod watch;
 mod workload;

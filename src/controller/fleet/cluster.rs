@@ -1,12 +1,11 @@
 //! The fields of a Cluster that the controller uses, and whether it is to be protected.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
-use kube::core::{DynamicResourceScope, ObjectMeta};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::core::ObjectMeta;
+use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 
 use super::condition::{CONDITION, Condition};
@@ -14,8 +13,9 @@ use super::decision::wave::{UPGRADE, Upgrade};
 use crate::api::Failure;
 use crate::base::text::one_line;
 use crate::config::Name;
-use crate::controller::machine::{GROUP, Metadata, Version};
+use crate::controller::machine::Metadata;
 use crate::controller::management::with_timeout;
+use crate::controller::resource::cluster_api_resource;
 
 /// On a Cluster. On a Namespace, it is the default for the Clusters there.
 pub const PROTECT: &str = "drainward.io/protect";
@@ -63,14 +63,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.metadata.namespace.as_deref().unwrap_or_default()
-    }
-
     pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
@@ -89,40 +81,7 @@ impl Cluster {
     }
 }
 
-impl std::fmt::Display for Cluster {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace(), self.name())
-    }
-}
-
-impl Resource for Cluster {
-    type DynamicType = Version;
-    type Scope = DynamicResourceScope;
-
-    fn kind(_: &Version) -> Cow<'_, str> {
-        "Cluster".into()
-    }
-
-    fn group(_: &Version) -> Cow<'_, str> {
-        GROUP.into()
-    }
-
-    fn version(version: &Version) -> Cow<'_, str> {
-        (*version).into()
-    }
-
-    fn plural(_: &Version) -> Cow<'_, str> {
-        "clusters".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+cluster_api_resource!(Cluster, "clusters");
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
