@@ -115,6 +115,9 @@ impl Site {
                 report["not_ready_nodes"],
                 report["errors"]
             );
+            if report["longest_leaderless_seconds"].as_f64() > Some(6.0) {
+                self.miss(format!("{what}: no leader worked for over 6 s"));
+            }
             // An apiserver that lacks the patch cannot end its watches cleanly.
             let kinds = lab::Replacement::KINDS.into_iter();
             let mut kinds = kinds.filter(|kind| !what.starts_with("install") || *kind != "watches");

@@ -11,6 +11,7 @@ mod failure;
 mod kubeconfig;
 pub mod kubectl;
 mod lease;
+pub mod object;
 mod reload;
 pub mod service;
 mod target;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::admin::Admin;
-use crate::tools::manifest::SERVICE_POLICY;
+use crate::tools::manifest::policy_objects;
 
 const NAME: &str = "drainward-install";
 const COLLECTIONS: [&str; 2] = [
@@ -51,7 +51,7 @@ impl Drop for Fence {
 
 /// The policy and its binding, with the request written in, where the original reads a Node's.
 fn objects(ip: IpAddr, until: Timestamp) -> Option<Vec<Value>> {
-    let mut objects: Vec<Value> = serde_saphyr::from_multiple(SERVICE_POLICY).ok()?;
+    let mut objects = policy_objects();
     objects.truncate(COLLECTIONS.len());
     for object in &mut objects {
         object["metadata"]["name"] = NAME.into();

@@ -14,7 +14,7 @@ use super::{Fallible, settings};
 use crate::base::kernel::process::DELAY_FLAG;
 use crate::config::{Config, ConfigError};
 use crate::tools::manifest::additions::Additions;
-use crate::tools::manifest::{IMAGE, static_pod};
+use crate::tools::manifest::{IMAGE, shutdown_delay, static_pod};
 
 /// What runs on the host.
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl fmt::Display for Step {
             }
             Self::StartAgent { .. } => write!(
                 f,
-                "start the agent, with the right to leave the Service: {STATIC_POD}"
+                "start the agent, with the right to leave the Service and move the leaders: {STATIC_POD}"
             ),
             Self::PatchApiserver => {
                 write!(
@@ -89,7 +89,7 @@ pub fn grant_the_right(steps: &[Step]) -> bool {
 pub fn additions(config: &Config, apiserver: Option<&Manifest>, is_granted: bool) -> Additions {
     // Before kubeadm there is no API in which to grant the right. The long delay that stands in
     // for it then stays until the agent is next replaced.
-    let long = config.service_margin.0;
+    let long = shutdown_delay(config, false);
     let lacks_the_right =
         |one: &Manifest| !is_granted && one.is_patched() && one.value(DELAY_FLAG) == Some(long);
     let may_leave = apiserver.is_some_and(|one| one.takes_policies() && !lacks_the_right(one));

@@ -1,4 +1,5 @@
-//! Grants and revokes this member's rights. They have no effect until the cluster has the Service policy.
+//! Grants and revokes this member's rights. The right to leave the Service has no effect until the
+//! cluster has the Service policy.
 
 use std::net::IpAddr;
 
@@ -6,37 +7,24 @@ use http::Method;
 use serde_json::Value;
 
 use super::admin::Admin;
+use crate::api::object::{collection, path};
 use crate::protocol::holder::MANAGED_BY;
-use crate::tools::manifest::{SERVICE_POLICY, member_rights};
+use crate::tools::manifest::{LEADERS, member_rights, policy_objects};
 
-/// The object's collection, and its own path.
-fn paths(object: &Value) -> (String, String) {
-    let text = |pointer| {
-        object
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-    };
-    let scope = match text("/metadata/namespace") {
-        "" => String::new(),
-        namespace => format!("/namespaces/{namespace}"),
-    };
-    let plural = format!("{}s", text("/kind").to_lowercase()).replace("policys", "policies");
-    let collection = format!("/apis/{}{scope}/{plural}", text("/apiVersion"));
-    let path = format!("{collection}/{}", text("/metadata/name"));
-    (collection, path)
-}
-
-/// Adds what a Service policy that the cluster already has may lack, unless that is Helm's. The
-/// apiserver's short delay counts on the right to leave, so Pods would otherwise be worse off.
+/// Adds the parts of the Service policy that this install counts on.
 fn complete_policy(admin: &Admin) -> Result<(), String> {
-    let objects: Vec<Value> = serde_saphyr::from_multiple(SERVICE_POLICY).unwrap_or_default();
-    let policy = objects.first().map(|first| admin.get(&paths(first).1));
-    let is_ours = |policy: Value| policy["metadata"]["labels"][MANAGED_BY].is_null();
-    if policy.transpose()?.flatten().is_some_and(is_ours) {
-        for object in &objects {
-            admin.send(&Method::POST, &paths(object).0, object)?;
-        }
+    let mut objects = policy_objects();
+    let present = objects.first().map(|policy| admin.get(&path(policy)));
+    match present.transpose()?.flatten() {
+        // The first restart moves the leaders already.
+        None => objects.retain(|object| object["metadata"]["name"] == LEADERS),
+        // It is Helm's.
+        Some(policy) if !policy["metadata"]["labels"][MANAGED_BY].is_null() => objects.clear(),
+        // It may be an earlier version's, and the apiserver's short delay counts on the right to leave.
+        Some(_) => {}
+    }
+    for object in &objects {
+        admin.send(&Method::POST, &collection(object), object)?;
     }
     Ok(())
 }
@@ -47,9 +35,9 @@ pub fn grant(admin: &Admin, node: &str, address: Option<IpAddr>) -> Result<(), S
         .get(&format!("/api/v1/nodes/{node}"))?
         .unwrap_or_default();
     for object in member_rights(node, address.as_slice(), owner["metadata"]["uid"].as_str()) {
-        let (collection, path) = paths(&object);
-        if admin.send(&Method::POST, &collection, &object)?.is_none() {
-            admin.send(&Method::PUT, &path, &object)?;
+        let created = admin.send(&Method::POST, &collection(&object), &object)?;
+        if created.is_none() {
+            admin.send(&Method::PUT, &path(&object), &object)?;
         }
     }
     Ok(())
@@ -57,14 +45,14 @@ pub fn grant(admin: &Admin, node: &str, address: Option<IpAddr>) -> Result<(), S
 
 pub fn is_missing(admin: &Admin, node: &str) -> bool {
     let objects = member_rights(node, &[], None);
-    (objects.iter().map(|object| admin.get(&paths(object).1)))
+    (objects.iter().map(|object| admin.get(&path(object))))
         .map_while(Result::ok)
         .any(|found| found.is_none())
 }
 
 pub fn revoke(admin: &Admin, node: &str) -> Result<(), String> {
     for object in member_rights(node, &[], None) {
-        admin.send(&Method::DELETE, &paths(&object).1, &Value::Null)?;
+        admin.send(&Method::DELETE, &path(&object), &Value::Null)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::api::Failure;
 use crate::config::{Config, Name};
 use crate::controller::management::{Management, is_in_a_pod, with_timeout};
 use crate::protocol::holder::{MANAGED_BY, OWNER};
-use crate::tools::manifest::{self, IMAGE, SERVICE_POLICY, daemon_set};
+use crate::tools::manifest::{self, IMAGE, daemon_set, policy_objects};
 
 /// A digest of the object as it was applied. The apiserver's defaults hide that otherwise.
 const REVISION: &str = "drainward.io/revision";
@@ -134,8 +134,7 @@ async fn own_image(management: &Management) -> Result<Option<String>, Failure> {
 
 /// The Service policy's objects, in the order in which to apply them.
 pub fn policy() -> Vec<Value> {
-    let objects: Vec<Value> = serde_saphyr::from_multiple(SERVICE_POLICY).unwrap_or_default();
-    objects.into_iter().map(stamped).collect()
+    policy_objects().into_iter().map(stamped).collect()
 }
 
 /// The copy of the pull secret, with nothing in it.

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::agents::{Agents, digest, is_ours, revision_of, stamped, wanted_revision};
 use super::decision::Plan;
-use super::workload::{Workload, path};
+use super::workload::Workload;
 use crate::api::Failure;
+use crate::api::object::path;
 use crate::controller::management::Management;
 use crate::protocol::problem::Check;
 use crate::tools::manifest::member_rights;

@@ -14,8 +14,9 @@ use super::decision::{Activity, Plan};
 use super::deploy::refused;
 use super::survey::Survey;
 use super::visit::Visit;
-use super::workload::{Workload, path};
+use super::workload::Workload;
 use crate::api::Failure;
+use crate::api::object::path;
 
 /// The longest that the cache may take to show an annotation that the controller wrote.
 const CACHE_LAG: Duration = Duration::from_secs(30);

@@ -11,6 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::api::object::path;
 use crate::api::{Connection, Failure, json_request};
 use crate::controller::kubeconfig::WorkloadAccess;
 use crate::protocol::holder::OWNER;
@@ -24,21 +25,6 @@ pub struct Workload(Connection);
 #[derive(Deserialize)]
 struct List<T> {
     items: Vec<T>,
-}
-
-/// Where the API has an object of one of the kinds that the controller writes.
-pub fn path(object: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
-    let root = if version == "v1" { "api" } else { "apis" };
-    let plural = format!("{}s", kind.to_lowercase()).replace("policys", "policies");
-    let namespace = object["metadata"]["namespace"].as_str();
-    let within = namespace.map(|name| format!("/namespaces/{name}"));
-    let (within, name) = (
-        within.unwrap_or_default(),
-        text(&object["metadata"]["name"]),
-    );
-    format!("/{root}/{version}{within}/{plural}/{name}")
 }
 
 fn unless_absent<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {

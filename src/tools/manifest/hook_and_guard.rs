@@ -16,6 +16,9 @@ const MAX_GRACE: Duration = Duration::from_secs(210);
 /// A member that leaves the Service first needs a delay only for a SIGTERM that no hook held. This
 /// covers a kube-proxy that keeps up: it writes its rules at once, unless it did in the last second.
 const SHORT_DELAY: Duration = Duration::from_secs(1);
+/// The gate refuses the Nodes' proxies once the margin is over, and must do so before the port
+/// closes. A connection that is accepted in that instant gets no GOAWAY, and no answer but "retry".
+const TO_REFUSE_NODES: Duration = Duration::from_secs(1);
 
 fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
@@ -41,6 +44,8 @@ pub fn shutdown_delay(config: &Config, may_leave: bool) -> Duration {
     let margin = config.service_margin.0;
     if may_leave {
         margin.min(SHORT_DELAY)
+    } else if config.node_proxies {
+        margin + TO_REFUSE_NODES
     } else {
         margin
     }

@@ -19,9 +19,10 @@ use clap::{Args, ValueEnum};
 
 use crate::base::terminal::complain;
 use crate::config::{Config, ConfigError};
+pub use hook_and_guard::shutdown_delay;
 pub use needs::{check_state_dir, flags, for_a_node};
 pub use quote::{block, scalar};
-pub use service_policy::{SERVICE_POLICY, member_rights};
+pub use service_policy::{LEADERS, member_rights, policy_objects};
 pub use static_pod::for_host as static_pod;
 
 /// The name that `scripts/image` gives. No public registry is asked for it.

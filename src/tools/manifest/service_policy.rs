@@ -5,13 +5,17 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-/// The objects are to be applied in this order, and deleted in reverse.
-pub const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
+const SERVICE_POLICY: &str = include_str!("../../../deploy/chart/files/service-policy.yaml");
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// The roles in the policy's file. Until that is applied, a binding to them grants nothing.
 const LEAVE: &str = "drainward-leave";
-const LEADERS: &str = "drainward-leaders";
+pub const LEADERS: &str = "drainward-leaders";
+
+/// They are to be applied in this order, and deleted in reverse.
+pub fn policy_objects() -> Vec<Value> {
+    serde_saphyr::from_multiple(SERVICE_POLICY).unwrap_or_default()
+}
 
 /// Lets this Node's kubelet, and so its agent, remove these addresses from the Service, and free
 /// the leaders' Leases. Given the Node's UID, the objects are deleted with the Node.

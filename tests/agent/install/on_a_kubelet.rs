@@ -248,6 +248,13 @@ fn added_later_with_the_gate_it_loses_nothing_and_leaves_nothing() {
         println!("{said}");
         assert_has(&said, &["The balancer needs no change", "manifest cluster"]);
         assert!(site.in_pool("cp1") && !said.contains("start the agent"));
+        // Before `manifest cluster`, so that the first restart could move the leaders.
+        for right in [
+            "impersonate users/drainward:leaders --as system:node:cp1",
+            "patch leases/kube-scheduler -n kube-system --as drainward:leaders",
+        ] {
+            site.attempt(&format!("kubectl auth can-i {right}")).ok();
+        }
         site.install_changes_nothing();
         site.guard_and_examine();
         assert_ne!(ruleset(), rules);
