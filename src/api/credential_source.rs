@@ -54,6 +54,15 @@ impl CredentialSource {
         }
     }
 
+    /// The kubeconfig that it reads, if that exists.
+    pub fn kubeconfig(&self) -> Option<&Path> {
+        match &self.base {
+            Base::Nothing => None,
+            Base::Kubeconfig(path) => Some(path),
+            Base::Default => Some(Path::new(KUBELET_CONF)),
+        }
+    }
+
     pub fn read(&self, sources: &mut Sources) -> CredentialFiles {
         let base = match &self.base {
             Base::Nothing => Ok(CredentialFiles {

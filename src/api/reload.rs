@@ -96,12 +96,11 @@ impl Credentials {
     /// with no certificate is a mistake, on a member that may well serve.
     pub fn is_bootstrapping(&self) -> bool {
         const NEW: Duration = Duration::from_mins(5);
-        let is_new = |path: &PathBuf| {
-            let written = path.metadata().and_then(|file| file.modified());
-            written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < NEW))
-        };
+        let kubeconfig = self.own.source.kubeconfig();
+        let written = kubeconfig.and_then(|path| path.metadata().ok()?.modified().ok());
+        let is_new = written.is_some_and(|at| at.elapsed().is_ok_and(|age| age < NEW));
         let own = self.own();
-        own.remote().is_some() && !own.is_complete() && self.files().iter().any(is_new)
+        is_new && own.remote().is_some() && !own.is_complete()
     }
 
     /// For the apiservers of the member's own cluster.
