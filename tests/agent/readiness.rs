@@ -153,3 +153,20 @@ fn bootstrap_needs_no_balancer_name_node_or_credential_but_a_ca_is_obeyed() {
         keeps_failing(&agent, SECOND);
     });
 }
+
+#[test]
+fn a_restart_between_two_probes_fails_the_check_while_the_new_apiserver_refuses_all() {
+    lab::isolated(|| {
+        let lab = Lab::start();
+        let member = lab.member("cp1");
+        let agent = serving(lone(member));
+        agent.freeze();
+        member.apiserver.kill();
+        // Its own certificate is no CA, so it knows no client, as one that is starting.
+        let flags = ["--anonymous-auth=false", "--client-ca-file=apiserver.crt"];
+        member.apiserver.spawn(&flags);
+        member.apiserver.wait_log("Serving securely");
+        agent.thaw();
+        agent.wait_phase("unready");
+    });
+}

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::Warmup;
 use super::prober::Prober;
+use super::{Warmup, listener};
 use crate::agent::Parts;
 use crate::decision::{Observation, Probe};
 use crate::protocol::problem::{Check, Problem};
@@ -28,7 +28,7 @@ pub async fn run(parts: &Parts, warmup: Warmup) {
     let mut target = parts.local.target();
     let mut prober = Prober::new(target.clone().ignoring_dates());
     let mut restart = OrderlyRestart::default();
-    let mut forbidden_since = None;
+    let (mut forbidden_since, mut last_listener) = (None, None);
     loop {
         if target != parts.local.target() {
             target = parts.local.target();
@@ -43,6 +43,9 @@ pub async fn run(parts: &Parts, warmup: Warmup) {
             .probes
             .with_label_values(&[<&str>::from(probe)])
             .inc();
+        if decision.snapshot().last_probe != Some(probe) {
+            report_a_missed_stop(parts, probe, &mut last_listener).await;
+        }
         let before = decision.snapshot();
         forbidden_since = (probe == Probe::Forbidden).then(|| forbidden_since.unwrap_or(started));
         let is_lasting = forbidden_since.is_some_and(|since| since.elapsed() > STARTING_TIME);
@@ -61,6 +64,21 @@ pub async fn run(parts: &Parts, warmup: Warmup) {
         decision.apply(Observation::Probe { probe, took }).await;
         warmup.take();
         sleep(decision.snapshot().orders.polls.interval).await;
+    }
+}
+
+/// A new apiserver opens its port seconds before it answers, so a quick restart can fall between two
+/// probes. Its new socket shows that the port was closed.
+async fn report_a_missed_stop(parts: &Parts, probe: Probe, last_listener: &mut Option<u32>) {
+    if probe == Probe::Refused {
+        *last_listener = None;
+    } else if let Some(now) = listener::current(&parts.local).await
+        && last_listener.replace(now).is_some_and(|last| last != now)
+    {
+        let (probe, took) = (Probe::Refused, Duration::ZERO);
+        (parts.decision)
+            .apply(Observation::Probe { probe, took })
+            .await;
     }
 }
 
