@@ -13,3 +13,7 @@ pub mod state;
 pub mod status;
 
 pub use open::Open;
+
+/// An agent takes no connection that sent more bytes than this for a TLS check, which is a handshake
+/// and one small request.
+pub const LARGEST_CHECK: usize = 4 << 10;

@@ -13,11 +13,10 @@ use super::connections::own_addresses;
 use crate::agent::Parts;
 use crate::base::kernel::{self, sockets::Endings};
 use crate::decision::CheckKind;
+use crate::protocol::LARGEST_CHECK;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(10);
-/// A handshake and one small request.
-pub const LARGEST_CHECK: u64 = 4 << 10;
 /// With more kinds of connection than this in one poll, the rest are skipped.
 const MOST_REPORTS: usize = 8;
 
@@ -37,7 +36,7 @@ async fn watch(parts: &Parts) -> io::Result<Infallible> {
         let poll = move || {
             let mut ended = endings.take(port)?.0;
             ended.retain(|socket| {
-                socket.bytes_received <= LARGEST_CHECK
+                socket.bytes_received <= LARGEST_CHECK as u64
                     && socket.remote_port() != 0
                     && !socket.remote().is_loopback()
             });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
-use http::{Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
@@ -16,12 +16,15 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::api::{Endpoint, Failure, OBJECT_LIMIT, json_request, read_body, refusal};
+use crate::protocol::LARGEST_CHECK;
 
 /// What a kubelet allows a renewal of its Lease.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRIES: u32 = 10;
+/// HTTP/2 does not compress this letter.
+const PADDING: [u8; LARGEST_CHECK] = [b'X'; LARGEST_CHECK];
 
 /// A method, a path and a JSON body.
 pub struct Call(pub Method, pub String, pub Value);
@@ -30,6 +33,7 @@ pub struct Call(pub Method, pub String, pub Value);
 pub struct Client {
     endpoint: Arc<Endpoint>,
     sender: Mutex<Option<SendRequest<Full<Bytes>>>>,
+    is_padded: bool,
 }
 
 impl Client {
@@ -37,7 +41,15 @@ impl Client {
         Self {
             endpoint,
             sender: Mutex::default(),
+            is_padded: false,
         }
+    }
+
+    /// Makes its requests larger than any check. An agent would otherwise take short connections at
+    /// a steady rate for a monitor's, and measuring would change what it does.
+    pub fn padded(mut self) -> Self {
+        self.is_padded = true;
+        self
     }
 
     /// The body of a successful answer. Each Retry-After is obeyed, and counted in `retried`.
@@ -89,7 +101,12 @@ impl Client {
         Call(method, path, body): &Call,
     ) -> Result<Request<Full<Bytes>>, Failure> {
         let request = json_request(method, &format!("{}{path}", self.endpoint.server), body);
-        let request = request.map_err(|error| Failure::broken(&error))?;
+        let mut request = request.map_err(|error| Failure::broken(&error))?;
+        if self.is_padded {
+            let padding = HeaderValue::from_bytes(&PADDING);
+            let padding = padding.map_err(|error| Failure::broken(&error))?;
+            request.headers_mut().insert("drainward-padding", padding);
+        }
         self.endpoint.sign(request.map(Full::from)).await
     }
 

@@ -11,12 +11,12 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::io::InspectWriter;
 
-use crate::agent::signal::tls_checks::LARGEST_CHECK;
 use crate::api::{Credential, Target};
 use crate::base::kernel::sockets::Socket;
 use crate::base::lock;
 use crate::config::{Name, Server};
 use crate::decision::Route;
+use crate::protocol::LARGEST_CHECK;
 
 /// Short enough to notice a refused client before HAProxy has used up its three retries.
 const TIMEOUT: Duration = Duration::from_millis(1500);
