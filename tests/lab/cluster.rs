@@ -208,7 +208,8 @@ impl LabBuilder {
         self.patched_with(&[may_leave("any", crate::BALANCER_V4.into())])
     }
 
-    fn patched_with(mut self, flags: &[String]) -> Self {
+    /// The same for the settings that these flags give.
+    pub fn patched_with(mut self, flags: &[String]) -> Self {
         let patch = run(drainward().args(["manifest", "kubeadm-patch"]).args(flags));
         let words = patch.split([' ', '"', '\'', ',', '\n', ']']);
         let flags = words.filter(|word| word.starts_with("--shutdown-") && word.contains('='));

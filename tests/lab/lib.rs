@@ -100,4 +100,5 @@ pub use vm::isolated_main_in_a_vm;
 pub use wait::{WAIT_LIMIT, stays, wait_for, wait_until};
 
 pub const API_PORT: u16 = 6443;
+pub const KUBELET_PORT: u16 = 10250;
 pub const AGENT_PORT: u16 = 6440;

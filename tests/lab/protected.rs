@@ -40,7 +40,8 @@ impl Protected {
 
     /// The members leave the Service only at SIGTERM.
     pub fn with_no_member_rights(builder: LabBuilder, flags: &[&str]) -> Self {
-        Self::on(builder.patched().start(), flags)
+        let settings: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        Self::on(builder.patched_with(&settings).start(), flags)
     }
 
     fn on(mut lab: Lab, flags: &[&str]) -> Self {

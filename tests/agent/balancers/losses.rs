@@ -9,8 +9,6 @@ use crate::lab::stand_in::{Requests, StandIns, Startup, Watches, knows_a_checker
 use crate::lab::{self, Balancer, Host, stays, wait_until};
 use crate::support::SECOND;
 
-const KUBELET_PORT: u16 = 10250;
-
 #[test]
 fn the_only_member_that_the_balancer_lists_stays() {
     lab::isolated(|| {
@@ -60,7 +58,7 @@ fn another_clusters_member_at_a_known_address_closes_no_gate() {
 fn a_workers_own_haproxy_does_not_get_its_pods_refused() {
     lab::isolated(|| {
         let (lab, worker) = (StandIns::start(3), Host::add(31));
-        let _kubelet = worker.enter(|| TcpListener::bind((worker.v4, KUBELET_PORT)).unwrap());
+        let _kubelet = worker.enter(|| TcpListener::bind((worker.v4, lab::KUBELET_PORT)).unwrap());
         let config = lab.haproxy(&format!("option redispatch\n{TCP}"));
         let _proxy = worker.enter(|| Balancer::from_config(&config));
         let scene = Scene::with(lab, &["--gate"], &config).settled();

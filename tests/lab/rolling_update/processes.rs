@@ -1,5 +1,6 @@
 //! Members whose programs are plain processes. A thread stands in for each one's kubelet.
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use serde_json::json;
 use super::{Cluster, Machine, Measuring};
 use crate::apiserver::service_ip;
 use crate::{
-    API_PORT, Agent, Cli, Etcd, Family, Host, Lab, LoadBalancer, Member, Process, Restarter, VIP,
-    WAIT_LIMIT, kube_proxy, wait_for, wait_until,
+    API_PORT, Agent, Cli, Etcd, Family, Host, KUBELET_PORT, Lab, LoadBalancer, Member, Process,
+    Restarter, VIP, WAIT_LIMIT, kube_proxy, wait_for, wait_until,
 };
 
 /// Aims `drainward measure` at the `kubernetes` Service.
@@ -93,6 +94,9 @@ impl Processes {
 
 pub fn start_worker(lab: &Lab, kubeconfig: &Path) -> (Host, Process) {
     let host = Host::add(101);
+    // Agents know a Node by its kubelet's port.
+    let kubelet = host.enter(|| TcpListener::bind((host.v4, KUBELET_PORT)).unwrap());
+    std::thread::spawn(move || kubelet.incoming().for_each(drop));
     let addresses = json!([{"type": "InternalIP", "address": host.v4}]);
     let node = json!({"metadata": {"name": "worker"}, "status": {"addresses": addresses}});
     lab.api.create("/api/v1/nodes", &node);
