@@ -18,7 +18,8 @@ use crate::timeline::HOOK;
 
 type Case = fn(&Site, &Targets);
 
-pub const ALL: [(&str, Case); 13] = [
+pub const ALL: [(&str, Case); 14] = [
+    ("by-hand", crate::by_hand::leave_to_a_person),
     ("bad-image", bad_image),
     ("shut-port", shut_port),
     ("label", label),

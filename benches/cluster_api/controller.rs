@@ -56,6 +56,11 @@ pub struct Controller<'a> {
 impl<'a> Controller<'a> {
     pub fn start(site: &'a Site, image: &str) -> Self {
         follow_the_readme(site, "manifest controller", image);
+        Self::run_applied(site, image)
+    }
+
+    /// Does the kubelet's part, once the manifest has been applied.
+    pub fn run_applied(site: &'a Site, image: &str) -> Self {
         let manifest = run(drainward().args(["manifest", "controller", "--image", image]));
         let objects: Vec<Value> = serde_saphyr::from_multiple(&manifest).unwrap();
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment");

@@ -3,13 +3,14 @@
 //!
 //! Arguments pick cases from [`cases::ALL`]. They run in the order given, on one cluster, and each
 //! first brings that into the state which it needs. With `keep`, the lab then stays up, and runs
-//! the cases that are written to the file `next`.
+//! the cases that are written to the file `next`. The case `by-hand` runs only if it is named.
 
 #![allow(
     clippy::unwrap_used,
     reason = "a panic is how the lab reports a failure"
 )]
 
+mod by_hand;
 mod cases;
 mod controller;
 mod load;
@@ -40,6 +41,7 @@ fn main() {
     let mut names: Vec<_> = lab::case_names().collect();
     if names.is_empty() {
         names = all.map(String::from).into();
+        names.retain(|name| name != "by-hand");
     }
     let Some(managers) = env::var_os(MANAGERS).map(PathBuf::from) else {
         eprintln!(
