@@ -57,13 +57,6 @@ fn cpu_seconds(controller: &Controller) -> f64 {
         .unwrap()
 }
 
-fn peak_mebibytes(controller: &Controller) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let peak: f64 = peak.unwrap().trim_end_matches("kB").trim().parse().unwrap();
-    peak / 1024.0
-}
-
 /// Prints the median of nine runs of `drainward fleet`.
 fn time_the_command(lab: &Lab, clusters: usize) {
     let kubeconfig = lab.admin_kubeconfig(lab.members[0].address(API_PORT));
@@ -144,6 +137,6 @@ fn run() {
     );
     let share = (cpu_seconds(&controller) - cpu) / QUIET.as_secs_f64();
     println!("meanwhile it used {:.1} % of a core", 100.0 * share);
-    targets.at_most("peak memory", peak_mebibytes(&controller), 64.0, "MiB");
+    targets.at_most("peak memory", controller.mebibytes("VmHWM"), 64.0, "MiB");
     targets.conclude();
 }

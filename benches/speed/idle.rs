@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::lab::Process;
-use crate::scene::{Scene, cpu_time, memory};
+use crate::scene::{Scene, cpu_time};
 
 const WINDOW: Duration = Duration::from_mins(1);
 
@@ -18,7 +18,7 @@ fn cost(scene: &Scene, agent: &Process, when: &str) {
     sleep(WINDOW);
     for ((name, process), before) in all.into_iter().zip(before) {
         let percent = (cpu_time(process) - before) / start.elapsed().as_secs_f64() * 100.0;
-        let [resident, own] = ["VmRSS", "RssAnon"].map(|field| memory(process, field));
+        let [resident, own] = ["VmRSS", "RssAnon"].map(|field| process.mebibytes(field));
         println!("  {name}: {resident:.1} MiB, {own:.1} of it anonymous; {percent:.3}% of a core");
         if name == "drainward" {
             let targets = &scene.targets;

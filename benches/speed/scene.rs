@@ -111,14 +111,6 @@ fn kube_proxy(lab: &Lab, member: &Member) -> Process {
     lab::kube_proxy(&member.host, WORKER, ("nftables", "30s"), &kubeconfig)
 }
 
-/// A field of its status, such as `VmRSS`, in MiB.
-pub fn memory(process: &Process, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let value = status.split(&format!("{field}:")).nth(1).unwrap();
-    let kibibytes = value.split_whitespace().next().unwrap();
-    kibibytes.parse::<f64>().unwrap() / 1024.0
-}
-
 /// The seconds for which its threads have run.
 pub fn cpu_time(process: &Process) -> f64 {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::lab::{self, AGENT_PORT, API_PORT, program};
-use crate::scene::{KUBE_PROXY_PORT, NGINX_PORT, Scene, memory, quantile};
+use crate::scene::{KUBE_PROXY_PORT, NGINX_PORT, Scene, quantile};
 
 /// The servers take turns, so that a change in the machine's speed reaches all alike.
 const ROUNDS: usize = 7;
@@ -72,7 +72,7 @@ pub fn run(scene: &Scene) {
         quiet > 0.5 && loaded < quiet + 0.5,
     );
 
-    let peak = memory(&scene.agent, "VmHWM");
+    let peak = scene.agent.mebibytes("VmHWM");
     println!("  resident at most: {peak:.1} MiB");
     scene.targets.judge("16 MiB under load", peak <= 16.0);
 }

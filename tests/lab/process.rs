@@ -134,6 +134,14 @@ impl Process {
         self.child.lock().unwrap().as_ref().unwrap().id()
     }
 
+    /// One of the kernel's figures for its memory, such as `VmRSS`.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let value = status.split(&format!("{field}:")).nth(1).unwrap();
+        let kibibytes = value.split_whitespace().next().unwrap();
+        kibibytes.parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn is_running(&self) -> bool {
         let mut child = self.child.lock().unwrap();
         child

@@ -11,6 +11,7 @@ use drainward_decision::{
     LeaderReport, Memory, Mode, Observation, Policy, Pool, Stage, Standing, Stop,
 };
 use stateright::{Checker, Model, Property};
+use strum::{EnumIter, IntoEnumIterator};
 
 use crate::{assert_holds, search};
 
@@ -56,7 +57,7 @@ struct World {
     has_expired: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter)]
 enum Action {
     Obey,
     Report,
@@ -67,10 +68,11 @@ enum Action {
     Expire,
     LateWriteLands,
     Tick,
+    #[strum(disabled)]
     Fault(Fault),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter)]
 enum Fault {
     /// The order fails, or its process does not exit in time.
     Fail,
@@ -272,22 +274,7 @@ impl Model for Flaw {
     }
 
     fn actions(&self, _: &World, actions: &mut Vec<Action>) {
-        use Action::{
-            Exit, Expire, LateWriteLands, LocalTries, Obey, Report, StandbyTries, Start, Tick,
-        };
-        use Fault::{AgentDies, AnotherHold, Crash, Fail, LateWrite};
-        actions.extend([
-            Obey,
-            Report,
-            Exit,
-            Start,
-            LocalTries,
-            StandbyTries,
-            Expire,
-            LateWriteLands,
-            Tick,
-        ]);
-        actions.extend([Fail, LateWrite, AgentDies, Crash, AnotherHold].map(Action::Fault));
+        actions.extend(Action::iter().chain(Fault::iter().map(Action::Fault)));
     }
 
     fn next_state(&self, world: &World, action: Action) -> Option<World> {
