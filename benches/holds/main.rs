@@ -6,6 +6,7 @@
     reason = "a panic is how the lab reports a failure"
 )]
 
+mod unheld;
 mod watches;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +17,7 @@ use lab::{
     Lab, LoadBalancer, Protected, Provider, Targets, Timing, VIP, WAIT_LIMIT, wait_for, wait_until,
 };
 
-const CASES: [&str; 4] = ["haproxy", "amphora", "ovn", "watches"];
+const CASES: [&str; 5] = ["haproxy", "amphora", "ovn", "watches", "unheld"];
 /// The members that are drained, in turn. kube-proxy uses the last one.
 const DRAINS: [usize; 3] = [0, 1, 0];
 
@@ -137,6 +138,10 @@ fn main() {
                 "haproxy" => behind(targets, Provider::Haproxy),
                 "amphora" => behind(targets, Provider::Amphora),
                 "ovn" => behind(targets, Provider::Ovn),
+                "unheld" => {
+                    let (_balancer, site) = start(Provider::Haproxy);
+                    unheld::compare_delays(targets, &site);
+                }
                 _ => with_many_watches(targets),
             }
             targets.conclude();
