@@ -300,6 +300,20 @@ impl Manifest {
             .transpose()
     }
 
+    /// Version 0.2.0 wrote the whole file anew, with no record and no comments, and none has come since.
+    fn was_written_anew(&self) -> bool {
+        self.is_patched() && self.record().is_none() && !self.text.contains('#')
+    }
+
+    /// The operator's own text, if this one has lost it.
+    pub fn with_original_layout(&self, original: Option<&str>) -> Result<Self, String> {
+        if self.was_written_anew() {
+            Self::parse(&self.unpatched(original)?)
+        } else {
+            Ok(self.clone())
+        }
+    }
+
     /// The text with no additions. `original` is the one that they were made to.
     pub fn unpatched(&self, original: Option<&str>) -> Result<String, String> {
         let mut bare = self.without_ours();
@@ -329,7 +343,7 @@ impl Manifest {
         }
         // Only the original has an empty list that we filled, or the comments that 0.2.0 dropped.
         let is_untouched =
-            !has_record || original.meaning(self).is_ok_and(|text| text == self.text);
+            self.was_written_anew() || original.meaning(self).is_ok_and(|text| text == self.text);
         if is_untouched && pruned(&bare.pod) == pruned(&original.pod) {
             return Ok(original.text);
         }

@@ -249,6 +249,7 @@ fn patched(host: &Host, present: &Manifest, additions: &Additions) -> Fallible<S
     if !present.is_patched() && host.has(SETTINGS) {
         Content::private(present.text()).put(&host.path(ORIGINAL))?;
     }
+    let present = present.with_original_layout(host.read(ORIGINAL)?.as_deref())?;
     Ok(present
         .patched(additions)?
         .unwrap_or_else(|| present.text().into()))

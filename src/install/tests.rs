@@ -331,6 +331,24 @@ fn the_strategic_patch_needs_no_restart_and_comes_out() {
 }
 
 #[test]
+fn an_upgrade_brings_back_the_comments_that_the_last_release_dropped_and_keeps_newer_ones() {
+    let node = Node::with(&[(super::ORIGINAL, KUBEADMS)]);
+    let commented = format!(
+        "{STRATEGIC}# Newer.
+"
+    );
+    for (text, comment) in [(STRATEGIC, "# The operator's"), (&commented, "# Newer.")] {
+        let present = Manifest::parse(text).unwrap();
+        let additions = plan::additions(&Config::default(), Some(&present), true);
+        let upgraded = super::patched(&node.host, &present, &additions).unwrap();
+        let removed = Manifest::parse(&upgraded)
+            .unwrap()
+            .unpatched(Some(KUBEADMS));
+        assert!(upgraded.contains(comment) && removed.unwrap().contains(comment));
+    }
+}
+
+#[test]
 fn the_operators_longer_settings_stay_in_the_manifest_and_in_kubeadms_patch() {
     let watches = "--shutdown-watch-termination-grace-period=25s";
     let text = with(&format!(
