@@ -11,6 +11,8 @@ use crate::api::object::{collection, path};
 use crate::protocol::holder::MANAGED_BY;
 use crate::tools::manifest::{LEADERS, member_rights, policy_objects};
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// Adds the parts of the Service policy that this install counts on.
 fn complete_policy(admin: &Admin) -> Result<(), String> {
     let mut objects = policy_objects();
@@ -23,8 +25,10 @@ fn complete_policy(admin: &Admin) -> Result<(), String> {
         // It may be an earlier version's, and the apiserver's short delay counts on the right to leave.
         Some(_) => {}
     }
-    for object in &objects {
-        admin.send(&Method::POST, &collection(object), object)?;
+    for mut object in objects {
+        // Or a later `kubectl apply` would warn that it did not make this object.
+        object["metadata"]["annotations"][LAST_APPLIED] = object.to_string().into();
+        admin.send(&Method::POST, &collection(&object), &object)?;
     }
     Ok(())
 }
