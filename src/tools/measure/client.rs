@@ -23,7 +23,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRIES: u32 = 10;
-/// HTTP/2 does not compress this letter.
+/// Makes each request larger than any check. An agent would otherwise take short connections at a
+/// steady rate for a monitor's. HTTP/2 does not compress this letter.
 const PADDING: [u8; LARGEST_CHECK] = [b'X'; LARGEST_CHECK];
 
 /// A method, a path and a JSON body.
@@ -33,7 +34,6 @@ pub struct Call(pub Method, pub String, pub Value);
 pub struct Client {
     endpoint: Arc<Endpoint>,
     sender: Mutex<Option<SendRequest<Full<Bytes>>>>,
-    is_padded: bool,
 }
 
 impl Client {
@@ -41,15 +41,7 @@ impl Client {
         Self {
             endpoint,
             sender: Mutex::default(),
-            is_padded: false,
         }
-    }
-
-    /// Makes its requests larger than any check. An agent would otherwise take short connections at
-    /// a steady rate for a monitor's, and measuring would change what it does.
-    pub fn padded(mut self) -> Self {
-        self.is_padded = true;
-        self
     }
 
     /// The body of a successful answer. Each Retry-After is obeyed, and counted in `retried`.
@@ -102,11 +94,9 @@ impl Client {
     ) -> Result<Request<Full<Bytes>>, Failure> {
         let request = json_request(method, &format!("{}{path}", self.endpoint.server), body);
         let mut request = request.map_err(|error| Failure::broken(&error))?;
-        if self.is_padded {
-            let padding = HeaderValue::from_bytes(&PADDING);
-            let padding = padding.map_err(|error| Failure::broken(&error))?;
-            request.headers_mut().insert("drainward-padding", padding);
-        }
+        let padding = HeaderValue::from_bytes(&PADDING);
+        let padding = padding.map_err(|error| Failure::broken(&error))?;
+        request.headers_mut().insert("drainward-padding", padding);
         self.endpoint.sign(request.map(Full::from)).await
     }
 

@@ -117,7 +117,7 @@ impl Load {
             let load = self.clone();
             async move {
                 let call = load.call(Method::GET, &format!("/{}", load.lease(0)), Value::Null);
-                load.request(Kind::NewConnection, &load.client().padded(), &call)
+                load.request(Kind::NewConnection, &load.client(), &call)
                     .await
             }
         };
