@@ -15,6 +15,8 @@ use crate::base::pem::Pem;
 use crate::base::text::root_cause;
 use crate::config::Server;
 
+const GIVE_ONE: &str = "give --kubeconfig, which on a member is /etc/kubernetes/admin.conf";
+
 // Not a doc comment, which clap would take for the command's own.
 #[derive(clap::Args)]
 pub struct KubeconfigArgs {
@@ -32,7 +34,7 @@ impl KubeconfigArgs {
         let (path, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
         let mut config = match configure(path, context).await {
             Err(problem) if path.is_none() && context.is_none() && listed().is_empty() => {
-                Config::incluster().map_err(|_| format!("{problem}; give --kubeconfig"))
+                Config::incluster().map_err(|_| format!("{problem}; {GIVE_ONE}"))
             }
             found => found,
         }?;

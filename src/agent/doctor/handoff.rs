@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Check, Problem};
 use crate::base::kernel::process::ApiserverProcess;
-use crate::base::kernel::{self, sockets};
+use crate::base::kernel::{self, listeners, sockets};
 use crate::config::{Config, Handoff};
 
 const CHECK: Check = Check::Capabilities;
@@ -34,7 +34,10 @@ pub async fn examine(config: &Config, is_ready: bool, apiserver: SocketAddr) -> 
         found.push(CHECK.fault(format!("it cannot reset connections {why}"), fix));
     }
     // An apiserver that is away has findings of its own.
-    let signals = config.handoff == Handoff::Restart && is_ready;
+    let is_away = kernel::ask(move || listeners::at(apiserver))
+        .await
+        .is_ok_and(|all| all.is_empty());
+    let signals = config.handoff == Handoff::Restart && is_ready && !is_away;
     if signals && let Err(why) = kernel::ask(move || send_harmless_signals(apiserver)).await {
         found.push(CHECK.fault(
             format!("it cannot restart the apiserver, since {why}"),

@@ -10,7 +10,7 @@ use crate::agent::Parts;
 use crate::api::{Failure, dial};
 use crate::base::kernel::process::{WATCH_GRACE_FLAG, ends_its_watches};
 use crate::config::Config;
-use crate::decision::ServiceView;
+use crate::decision::{ServiceView, Snapshot};
 use crate::protocol::status::Status;
 
 /// The findings when no agent answers.
@@ -79,11 +79,22 @@ pub async fn ports_and_tls(parts: &Parts) -> [Problem; 2] {
             "give the apiserver an ordinary certificate; until then the agent cannot read its Node",
         ),
         Err(failure) => {
-            port = Check::Port.fault(format!("{server}: {failure}"), "start the apiserver, or set --apiserver to where it listens");
+            port = unreachable(format!("{server}: {failure}"), &parts.decision.snapshot());
             Check::TlsName.unknown("the apiserver cannot be reached", "mend the port").caused_by(Check::Port)
         }
     };
     [port, tls]
+}
+
+/// A drain restarts the apiserver, and no client comes meanwhile.
+fn unreachable(detail: String, now: &Snapshot) -> Problem {
+    if now.phase.is_withdrawn() && !now.shadow {
+        let detail = "the member is withdrawn, and its apiserver is restarting or stopped";
+        Check::Port.unknown(detail, "try again once that apiserver is back")
+    } else {
+        let fix = "start the apiserver, or set --apiserver to where it listens";
+        Check::Port.fault(detail, fix)
+    }
 }
 
 pub fn shutdown_flags(

@@ -7,6 +7,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Check, Problem};
+use crate::agent::signal::peers::agent_answers;
 use crate::config::Config;
 use crate::decision::Pool;
 use crate::protocol::status::{PeerStatus, Status};
@@ -20,7 +21,7 @@ enum Silence {
 }
 
 async fn silence(peer: &PeerStatus, api_port: u16) -> Option<Silence> {
-    let agent = peer.member.is_none().then_some(peer.address)?;
+    let agent = peer.address;
     // Whether the port accepts, or `None` if it does not even refuse.
     let accepts = async |port| {
         let connect = TcpStream::connect((agent.ip(), port));
@@ -29,7 +30,13 @@ async fn silence(peer: &PeerStatus, api_port: u16) -> Option<Silence> {
             Err(error) => (error.kind() == std::io::ErrorKind::ConnectionRefused).then_some(false),
         }
     };
-    match (accepts(api_port).await?, accepts(agent.port()).await) {
+    // The decision's last answer may be seconds old, and a firewall may just have been changed.
+    let (answers, api, own) = tokio::join!(
+        agent_answers(agent),
+        accepts(api_port),
+        accepts(agent.port())
+    );
+    match (api.filter(|_| !answers)?, own) {
         (_, None) => Some(Silence::Firewall),
         (true, Some(_)) => Some(Silence::NoAgent),
         (false, Some(_)) => None,

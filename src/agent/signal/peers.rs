@@ -140,6 +140,10 @@ pub async fn poll<F: Future<Output = Answer>>(
     }
 }
 
+pub async fn agent_answers(agent: SocketAddr) -> bool {
+    matches!(timeout(AGENT_TIMEOUT, ask_agent(agent)).await, Ok(Ok(_)))
+}
+
 /// A new connection each time, since only that can be refused.
 async fn ask_agent(agent: SocketAddr) -> Result<Account, Failure> {
     let body = plain_get(agent, ROUTE, LARGEST).await?;

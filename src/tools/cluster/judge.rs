@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use super::survey::{Asked, CONTROL_PLANE, SurveyedNode};
 use super::verdict::{AgentState, Problems, Row, Verdict};
 use crate::base::text::one_line;
 use crate::config::Span;
-use crate::decision::{Phase, Pool};
+use crate::decision::{Drain, Phase, Pool};
 use crate::protocol::Open;
 use crate::protocol::installer::{EACH_MEMBER, Installer};
 use crate::protocol::problem::{APPLY_CLUSTER_OBJECTS, Check, Level};
@@ -28,6 +29,8 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         .filter_map(|node| Some(format!("--may-leave {}={}", node.name, node.address?)));
     let (each_member, count) = (each_member.collect::<Vec<_>>().join(" "), nodes.len());
     let upgrade = nodes.iter().find_map(|node| node.installer.for_an_agent());
+    let names = (nodes.iter()).filter_map(|node| Some((node.address?, node.name.as_str())));
+    let names: BTreeMap<_, _> = names.collect();
     let nodes: Vec<_> = nodes.iter().zip(states).collect();
     let all_are_in = (nodes.iter())
         .all(|(node, state)| believed(node, *state).is_some_and(|one| one.pool == Pool::In));
@@ -65,6 +68,9 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
     for group in problems.0.iter_mut().filter(|_| !each_member.is_empty()) {
         group.fix = group.fix.replace(EACH_MEMBER, &each_member);
     }
+    for symptom in problems.0.iter_mut().flat_map(|group| &mut group.symptoms) {
+        symptom.detail = with_names(&symptom.detail, &names);
+    }
     if members.is_empty() {
         let detail = format!("no Node has the label {CONTROL_PLANE}");
         let fix = "check the context; a hosted control plane has no such Node, so run \
@@ -80,6 +86,19 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
         members,
         problems,
     }
+}
+
+/// An agent knows a peer that does not answer only by its address.
+fn with_names(detail: &str, names: &BTreeMap<IpAddr, &str>) -> String {
+    let name = |word: &str| {
+        let text = word.trim_end_matches(',');
+        let name = names.get(&text.parse::<SocketAddr>().ok()?.ip())?;
+        Some(word.replace(text, &format!("{name} ({text})")))
+    };
+    let words = detail
+        .split(' ')
+        .map(|word| name(word).unwrap_or(word.into()));
+    words.collect::<Vec<_>>().join(" ")
 }
 
 /// Cluster API drains a Node and powers it off, and may then give up on deleting it.
@@ -156,8 +175,11 @@ fn judge_findings(problems: &mut Problems, node: &str, report: &MemberReport, al
             // With no static Pod to hook, only the guard is missing, which is judged apart.
             (Open::Known(Check::Hold), Level::Warning) => true,
             // A milder cause must not make the verdict milder.
-            _ => (findings.iter())
-                .any(|other| finding.follows_from(other) && other.level == Level::Fault),
+            (_, level) => (findings.iter()).any(|other| {
+                let is_as_grave = other.level == Level::Fault
+                    || (other.level == Level::Unknown && level == Level::Unknown);
+                finding.follows_from(other) && is_as_grave
+            }),
         };
         if !is_shown_elsewhere {
             problems.add(Some(node), finding);
@@ -188,8 +210,12 @@ fn judge_phase(
         problems.add(Some(node), &Check::Withdrawn.fault(detail, fix));
     } else if report.phase.or(Phase::Serving).is_withdrawn() {
         let detail = format!("out of the pool, and marked by {}", report.marks.join(", "));
-        let fix = "when the work on it is done, run `kubectl uncordon` or `drainward resume`; \
-                   if an install was cut off, run it again";
+        let is_installs = |mark: &String| mark.contains(Drain::FOR_INSTALL);
+        let fix = if report.marks.iter().any(is_installs) {
+            "wait for the install there, or run it again if it was cut off"
+        } else {
+            "when the work on it is done, run `kubectl uncordon` or `drainward resume`"
+        };
         problems.add(Some(node), &Check::Withdrawn.warning(detail, fix));
     } else if report.phase == Phase::Unready || report.phase == Phase::Starting {
         let (detail, fix) = ("its apiserver is not ready", "see `drainward status` there");

@@ -177,3 +177,14 @@ fn the_fixes_for_the_charts_agent_need_no_root_and_leave_its_objects_to_helm() {
         "{unprotected}"
     );
 }
+
+#[test]
+fn a_member_that_is_known_by_its_address_is_named() {
+    let detail = "192.0.2.11:6440, 192.0.2.99:6440 cannot be reached";
+    let verdict = with_finding(Check::Peers.fault(detail, "open the port"));
+    let named = &verdict.problems.0[0].symptoms[0].detail;
+    assert_eq!(
+        named,
+        "cp1 (192.0.2.11:6440), 192.0.2.99:6440 cannot be reached"
+    );
+}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::scene::Scene;
 use crate::kubelet;
 use crate::lab::{self, Cli, Monitor, drainward, program, run, wait_until};
-use crate::support::assert_has;
+use crate::support::{assert_has, wait_all_in};
 
 fn report(scene: &Scene, node: &str) -> Value {
     let node = scene.lab.api.get(&format!("/api/v1/nodes/{node}"));
@@ -71,6 +71,29 @@ fn a_lost_hook(scene: &Scene) {
     assert_has(&verdict.to_string(), &["`drainward install`", "--patches"]);
     assert_eq!(verdict["members"][1]["held"]["drain"], true);
     kubelet::mirror(lab, member, |_| {});
+}
+
+/// Each verdict is asked for at once, before the agents' own polls could have noticed.
+fn a_shut_port(scene: &Scene) {
+    let host = &scene.lab.member("cp2").host;
+    host.nft("table inet site { chain in { type filter hook input priority 0; ip saddr 192.0.2.11 tcp dport 6440 drop; }; }");
+    let shut = "FAULT    cp1: cp2 (192.0.2.12:6440) cannot be reached";
+    assert_has(&scene.cluster(&[]).stdout, &[shut]);
+    host.nft("delete table inet site");
+    assert!(!scene.cluster(&[]).stdout.contains("6440"));
+    wait_all_in(&scene.agents);
+}
+
+fn a_drained_member_whose_apiserver_is_away(scene: &Scene) {
+    let (agent, apiserver) = (&scene.agents[1], &scene.lab.member("cp2").apiserver);
+    agent.cli(&["drain"]).ok();
+    agent.wait_status("a withdrawal", |status| status["passing"] == false);
+    apiserver.kill();
+    let said = agent.cli(&["doctor"]).stdout;
+    assert_has(&said, &["restarting or stopped"]);
+    assert!(!said.contains("FAULT"), "{said}");
+    apiserver.start();
+    agent.cli(&["resume", "--wait"]).ok();
 }
 
 fn members_cordoned_for_good(scene: &Scene) {
@@ -137,6 +160,8 @@ fn the_cluster_command_names_each_planted_fault_and_none_in_a_good_cluster() {
         as_a_plugin(&scene);
         as_a_user_who_only_reads(&scene);
         a_lost_hook(&scene);
+        a_shut_port(&scene);
+        a_drained_member_whose_apiserver_is_away(&scene);
         members_cordoned_for_good(&scene);
 
         scene.agents[1].freeze();
