@@ -84,7 +84,17 @@ impl Site {
         let drained = &self.members[1];
         self.on(drained, "drainward drain --wait").ok();
         self.measure("upgrade", || {
-            self.on_all(&block("README.md", "chmod +x"));
+            std::thread::scope(|scope| {
+                let installs = scope.spawn(|| {
+                    let lines = block("README.md", "chmod +x");
+                    self.on(drained, &format!("exec <<<y\n{lines}")).ok();
+                    self.on_all(&lines)
+                });
+                wait_for("the installs", 12 * lab::WAIT_LIMIT, || {
+                    assert!(!self.haproxy.has_in_pool(&drained.name), "it came back");
+                    installs.is_finished().then_some(())
+                });
+            });
             // The delay is short from now on, so Pods cannot wait for the next step.
             for member in &self.members {
                 wait_for("the right to leave", 2 * lab::WAIT_LIMIT, || {
@@ -97,7 +107,12 @@ impl Site {
             let status = member.agent_status().unwrap();
             assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
         }
-        assert_eq!(drained.agent_status().unwrap()["phase"], "drained");
+        // The last apiserver to start has listed it in the Service again, along with itself.
+        let began = Instant::now();
+        wait_for("it to be drained by itself", lab::WAIT_LIMIT, || {
+            (drained.agent_status()).filter(|status| status["phase"] == "drained")
+        });
+        println!("it was `drained` after {:.1?} more", began.elapsed());
         self.haproxy.wait_pool(&["cp1", "cp3"]);
         self.on(drained, "drainward resume --wait").ok();
         self.uninstall();
