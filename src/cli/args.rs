@@ -128,7 +128,7 @@ pub enum Cli {
         #[command(flatten)]
         agent: StateDirArg,
     },
-    /// Print a file that installs drainward, for the settings of `run`
+    /// Print a file that installs drainward, with the agent's settings that you give
     Manifest(crate::tools::manifest::ManifestArgs),
     /// Remove the gate's nftables table, once the agent is gone
     RemoveGate {

@@ -122,7 +122,7 @@ fn row(cluster: &Cluster, machines: &[Machine], defaults: &Defaults) -> Row {
         None if labelled => (
             false,
             "NotReported",
-            "The controller has not reported on it yet. If that lasts, see the controller's log.",
+            "The controller has not reported on it yet. If that lasts a minute, see the controller's log.",
         ),
         None => (false, "NotLabelled", ""),
     };

@@ -73,8 +73,8 @@ pub fn judge(nodes: &[SurveyedNode], now: Timestamp, max_withdrawn: Span) -> Ver
     }
     if members.is_empty() {
         let detail = format!("no Node has the label {CONTROL_PLANE}");
-        let fix = "check the context; a hosted control plane has no such Node, so run \
-                   `drainward doctor` in its sidecar";
+        let fix = "check the context; for a management cluster's Clusters run `drainward fleet`, \
+                   and for a hosted control plane `drainward doctor` in its sidecar";
         problems.add(None, &Check::Members.fault(detail, fix));
     }
     problems.0.sort_by_key(|problem| Reverse(problem.level));
