@@ -9,6 +9,8 @@ use crate::support::{all_agents, wait_all_in};
 
 /// The apiservers' certificates cover the first, and not the second.
 const NAMES: [&str; 2] = ["kubernetes.default.svc", "api.test"];
+/// Only canaries then end a wait within the test.
+const NO_TIMER: &str = "--check-timeout=1m";
 
 #[test]
 fn a_drain_ends_whatever_the_endpoint_is() {
@@ -50,11 +52,11 @@ fn a_drain_ends_whatever_the_endpoint_is() {
 
         balancer.reload_with(&routing_by_name(&lab));
         let named = format!("https://{}:6443", NAMES[0]);
-        found["routes by name"] = drain(agents(&["--endpoint", &named]));
+        found["routes by name"] = drain(agents(&["--endpoint", &named, NO_TIMER]));
 
         balancer.reload_with(&lab.balancer(Monitor::Http).config());
         publish_only_for_kubelets(&lab, NAMES[1]);
-        found["no anonymous access"] = drain(agents(&[]));
+        found["no anonymous access"] = drain(agents(&[NO_TIMER]));
 
         let wanted = json!({
             "canaries to a member": false,

@@ -10,7 +10,8 @@ pub fn a_stop_fails_no_request(provider: Provider) {
     let mut update = RollingUpdate::new(balancer, cluster, Timing::FAST);
     // The end of the measurement waits for any request that hangs.
     update.quiet_time = 2 * SECOND;
-    update.install(&["--gate".to_owned()]);
+    // With this timeout no timer ends the wait before the canaries do, however long the trials take.
+    update.install(&["--gate", "--check-timeout=1m"].map(String::from));
 
     let outcome = update.replace_oldest();
     let (requests, hold) = (outcome.through_balancer, outcome.hold.unwrap());
