@@ -15,6 +15,7 @@ use crate::base::kernel::{self, sockets::Endings};
 use crate::decision::CheckKind;
 use crate::protocol::LARGEST_CHECK;
 
+/// The least time between two polls.
 const INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(10);
 /// With more kinds of connection than this in one poll, the rest are skipped.
@@ -33,6 +34,7 @@ async fn watch(parts: &Parts) -> io::Result<Infallible> {
     let (mut endings, port) = (Endings::subscribe()?, parts.config.apiserver.port);
     loop {
         sleep(INTERVAL).await;
+        endings.wait().await?;
         let poll = move || {
             let mut ended = endings.take(port)?.0;
             ended.retain(|socket| {

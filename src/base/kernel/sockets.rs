@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ use netlink_packet_sock_diag::{
 use rustix::io::Errno;
 use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::netlink::{DUMP, HEADER, Netlink, frame, values};
 
@@ -123,6 +125,13 @@ impl Endings {
         let socket = rustix::net::socket_with(family, kind, flags, Some(SOCK_DIAG))?;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, ENDINGS))?;
         Ok(Self(socket))
+    }
+
+    /// Returns when there is something to take. The runtime watches the socket only meanwhile, or
+    /// every connection that ends on a busy host would wake it.
+    pub async fn wait(&self) -> io::Result<()> {
+        let socket = AsyncFd::with_interest(self.0.as_fd(), Interest::READABLE)?;
+        socket.readable().await.map(drop)
     }
 
     /// The port's sockets that closed since the last call, and whether some may have been missed.
