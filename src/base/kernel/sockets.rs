@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +18,7 @@ use netlink_packet_sock_diag::{
 use rustix::io::Errno;
 use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::UdpSocket;
 
 use super::netlink::{DUMP, HEADER, Netlink, frame, values};
 
@@ -130,8 +129,9 @@ impl Endings {
     /// Returns when there is something to take. The runtime watches the socket only meanwhile, or
     /// every connection that ends on a busy host would wake it.
     pub async fn wait(&self) -> io::Result<()> {
-        let socket = AsyncFd::with_interest(self.0.as_fd(), Interest::READABLE)?;
-        socket.readable().await.map(drop)
+        // tokio has no type for netlink, and this one takes any socket of datagrams.
+        let socket = UdpSocket::from_std(self.0.try_clone()?.into())?;
+        socket.readable().await
     }
 
     /// The port's sockets that closed since the last call, and whether some may have been missed.
