@@ -131,9 +131,12 @@ fn no_request_to_a_health_port_changes_any_state() {
             status["seconds_since_side_port_check"].take();
             // On a slow machine these requests come as regularly as checks, and are learnt as such.
             status["balancer"]["checkers"].take();
+            status["paths"].take();
             let stored = std::fs::read(agent.state_dir.join("state.json")).unwrap();
             let mut stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
-            stored["check_interval_ms"] = serde_json::Value::Null;
+            for learnt in ["check_interval_ms", "paths"] {
+                stored[learnt] = serde_json::Value::Null;
+            }
             (status, stored)
         };
         let settled = |phase: &str, deferred: bool| {

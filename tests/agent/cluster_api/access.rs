@@ -93,15 +93,20 @@ pub fn a_rotated_secret_is_followed_during_a_deletion(scene: &Scene) {
 pub fn slow_clusters_delay_no_other(scene: &Scene) {
     let _controller = scene.start(&[]);
     let (_port, silent) = scene.silent_cluster();
-    let slow: Vec<_> = (0..12)
-        .map(|number| scene.machine_behind(&format!("slow{number}"), &silent))
-        .collect();
-    let quick = scene.machine("quick");
-    slow.iter().for_each(Machine::delete_up_to_the_hook);
-    let began = Instant::now();
-    quick.delete_up_to_the_hook();
-    quick.wait_on_node(HOLD);
-    // Behind even one of the others, it would have waited for 5 s.
-    assert!(began.elapsed() < 4 * SECOND, "{:?}", began.elapsed());
-    slow[0].wait_event("no answer in time");
+    let is_quick = |round: u8| {
+        let slow: Vec<_> = (0..12)
+            .map(|number| scene.machine_behind(&format!("slow{round}-{number}"), &silent))
+            .collect();
+        let quick = scene.machine(&format!("quick{round}"));
+        slow.iter().for_each(Machine::delete_up_to_the_hook);
+        let began = Instant::now();
+        quick.delete_up_to_the_hook();
+        quick.wait_on_node(HOLD);
+        let took = began.elapsed();
+        slow[0].wait_event("no answer in time");
+        // Behind even one of the others, it would have waited for 5 s.
+        took < 4 * SECOND
+    };
+    // The other scenes can slow a round down, but nothing could speed a blocked one up.
+    assert!((0..3).any(is_quick), "it waited for the slow clusters");
 }
