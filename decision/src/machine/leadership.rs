@@ -19,7 +19,7 @@ impl Decision {
         let is_wanted = self.policy.shares_host
             && self.policy.handoff.method == Method::Restart
             && self.is_out()
-            && (self.stop_is_near() || self.marks.is_installing())
+            && self.restart_is_near()
             && has_standby();
         (self.leaders).follow(is_wanted, self.timers.ran_out(Timer::Elections));
         (self.timers).run_while(Timer::Elections, self.leaders.are_moving(), ELECTIONS);

@@ -254,12 +254,17 @@ impl Decision {
         self.must_stop() || self.stop_is_coming()
     }
 
+    /// `install` drains with no hold, and then restarts the apiserver itself.
+    pub(super) fn restart_is_near(&self) -> bool {
+        self.stop_is_near() || self.marks.is_installing()
+    }
+
     pub(super) fn gate_need(&self) -> Option<Need> {
         self.gate_closed.then(|| {
             let is_restarting = self.is_out() && self.readiness.last == Some(Probe::Refused);
             if self.readiness.is_starting() || is_restarting {
                 Need::Joining
-            } else if self.stop_is_near() || self.marks.forced() {
+            } else if self.restart_is_near() || self.marks.forced() {
                 Need::Stop
             } else {
                 Need::Mark

@@ -1,6 +1,6 @@
 //! The gate learns every kind of check, and spares the clients that a proxy would not retry.
 
-use drainward_decision::Blocker;
+use drainward_decision::{Blocker, Drain as Command, Observation, Phase};
 
 use super::Action::*;
 use super::{Algorithm, Checks, GATE, PROVIDER, Scenario, Setup};
@@ -41,7 +41,7 @@ fn a_proxy_that_makes_no_checks_and_moves_on_when_refused_is_no_fault() {
     cluster.act(Drain(0, 300));
     cluster.run_until(100, |cluster| {
         assert_eq!(cluster.agent(0).stuck(), None);
-        cluster.agent(0).phase == drainward_decision::Phase::Drained
+        cluster.agent(0).phase == Phase::Drained
     });
     assert_eq!(cluster.lost(), 0);
 }
@@ -129,6 +129,26 @@ fn a_proxy_is_not_blamed_while_trials_tell_nothing() {
         assert_eq!(cluster.agent(0).stuck(), None);
         cluster.agent(0).blockers == [Blocker::AwaitsStop]
     });
+}
+
+#[test]
+fn the_drain_of_an_install_has_no_hold_and_closes_the_gate_as_a_stop_does() {
+    let unreachable = Setup {
+        canaries: false,
+        ..GATE
+    };
+    let quick = Setup {
+        redispatch: false,
+        monitor: (1000, 3, 2),
+        ..GATE
+    };
+    for setup in [unreachable, quick] {
+        let (mut cluster, reason) = (setup.start(), Command::FOR_INSTALL.into());
+        let force = false;
+        cluster.tell(0, Observation::Drain(Command { reason, force }));
+        cluster.run_until(30, |cluster| cluster.agent(0).phase == Phase::HandingOff);
+        assert_eq!(cluster.lost(), 0, "{setup:?}");
+    }
 }
 
 #[test]
