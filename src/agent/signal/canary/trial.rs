@@ -93,9 +93,10 @@ async fn trial(parts: &Parts, source: IpAddr, addresses: &[SocketAddr]) -> Optio
     };
     let sockets = kernel::ask(move || listeners::connections(address).map(flight::fresh));
     let came_here = canary.is_among(&sockets.await.ok()?);
-    if took >= AT_ONCE {
-        return Some(Retry::Later);
+    match (came_here, took >= AT_ONCE) {
+        (true, true) => Some(Retry::Later),
+        (false, false) => Some(Retry::Elsewhere),
+        // It may not have been refused, or another member may only have been slow to answer.
+        _ => None,
     }
-    // One that came here with no pause may not have been refused, and so shows nothing.
-    (!came_here).then_some(Retry::Elsewhere)
 }
