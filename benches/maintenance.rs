@@ -103,8 +103,7 @@ impl Site {
             run(program("kubeadm").args(["version", "-o", "short"])).trim(),
         );
         let running = Cli::spawn(&mut shell);
-        running.wait_exit(10 * WAIT_LIMIT);
-        running.wait()
+        running.wait_within(10 * WAIT_LIMIT)
     }
 
     /// Runs `act` under load, on a member that leads etcd, since that is the one whose stop costs most.

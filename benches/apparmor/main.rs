@@ -72,8 +72,7 @@ impl Scene<'_> {
     fn drainward(&self, args: &[&str]) -> Outcome {
         let mut command = self.member.host.command(lab::drainward().get_program());
         let running = Cli::spawn(command.args(args));
-        running.wait_exit(STEP);
-        running.wait()
+        running.wait_within(STEP)
     }
 
     /// Returns the apiserver and its sandbox.

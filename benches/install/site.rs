@@ -130,6 +130,5 @@ impl Site {
 }
 
 pub fn finish(running: Cli) -> Outcome {
-    running.wait_exit(12 * WAIT_LIMIT);
-    running.wait()
+    running.wait_within(12 * WAIT_LIMIT)
 }

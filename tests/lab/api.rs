@@ -94,7 +94,7 @@ impl Api {
     /// Tries until a server gives an answer other than "come back later".
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Answer {
-        wait_for(&format!("an answer to {method} {path}"), WAIT_LIMIT, || {
+        wait_for(format!("an answer to {method} {path}"), WAIT_LIMIT, || {
             let answer = self.try_request(method, path, body).ok();
             answer.filter(|(code, _)| *code != 429)
         })

@@ -1,11 +1,13 @@
 //! A short-lived command whose exit code and output are under test.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-use super::{Process, WAIT_LIMIT, scratch};
+use super::{Process, WAIT_LIMIT, scratch, wait_for};
 
 /// A running command. The log of its [`Process`] is its standard error.
 pub struct Cli {
@@ -35,8 +37,16 @@ impl Cli {
 
     #[track_caller]
     pub fn wait(self) -> Outcome {
+        self.wait_within(WAIT_LIMIT)
+    }
+
+    /// If it takes longer, the failure shows what it has printed.
+    #[track_caller]
+    pub fn wait_within(self, limit: Duration) -> Outcome {
+        let what = fmt::from_fn(|f| write!(f, "the end of:\n{}{}", self.stdout(), self.log()));
+        wait_for(what, limit, || (!self.is_running()).then_some(()));
         Outcome {
-            code: self.wait_exit(WAIT_LIMIT).code(),
+            code: self.wait_exit(limit).code(),
             stdout: self.stdout(),
             stderr: self.log(),
         }

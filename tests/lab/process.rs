@@ -203,7 +203,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_exit(&self, timeout: Duration) -> ExitStatus {
-        wait_for(&format!("{self} to exit"), timeout, || {
+        wait_for(format!("{self} to exit"), timeout, || {
             self.child.lock().unwrap().as_mut()?.try_wait().unwrap()
         })
     }

@@ -1,5 +1,6 @@
 //! Waiting for conditions instead of for time.
 
+use std::fmt::Display;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,11 @@ fn rest_after(probed: Instant) {
 /// Polls until `probe` gives a value. The last attempt begins after the deadline, so that a stall
 /// of the test itself is not blamed on what it waits for.
 #[track_caller]
-pub fn wait_for<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(
+    what: impl Display,
+    timeout: Duration,
+    mut probe: impl FnMut() -> Option<T>,
+) -> T {
     let deadline = Instant::now() + timeout;
     loop {
         let began = Instant::now();

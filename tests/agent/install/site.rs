@@ -28,8 +28,7 @@ pub fn edit_manifest(label: &str) {
 
 #[track_caller]
 pub fn finish(running: Cli) -> Outcome {
-    running.wait_exit(3 * WAIT_LIMIT);
-    running.wait()
+    running.wait_within(3 * WAIT_LIMIT)
 }
 
 pub struct Site {

@@ -40,8 +40,7 @@ impl Node {
         fs::write(&file, config).unwrap();
         let mut command = self.system.command("kubeadm");
         let kubeadm = Cli::spawn(command.args([verb, "--config"]).arg(file));
-        kubeadm.wait_exit(8 * WAIT_LIMIT);
-        kubeadm.wait().ok();
+        kubeadm.wait_within(8 * WAIT_LIMIT).ok();
     }
 
     pub fn read(&self, path: &str) -> String {

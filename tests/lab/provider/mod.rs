@@ -38,7 +38,7 @@ pub trait LoadBalancer: Sync {
 
     /// Waits until the pool has exactly these members.
     fn wait_pool(&self, names: &[&str]) {
-        wait_for(&format!("the pool to be {names:?}"), 3 * WAIT_LIMIT, || {
+        wait_for(format!("the pool to be {names:?}"), 3 * WAIT_LIMIT, || {
             let pool = self.pool();
             let all_named = pool.iter().all(|name| names.contains(&name.as_str()));
             (all_named && pool.len() == names.len()).then_some(())

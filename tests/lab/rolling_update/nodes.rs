@@ -147,7 +147,7 @@ impl KubeadmNodes {
 
     /// Waits until the objects that `kubectl wait` finds by these words exist and are Ready.
     fn wait_ready(&self, objects: &[&str]) {
-        wait_for(&format!("{objects:?} to be Ready"), 4 * WAIT_LIMIT, || {
+        wait_for(format!("{objects:?} to be Ready"), 4 * WAIT_LIMIT, || {
             let mut kubectl = self.kubectl(self.members.last().unwrap());
             kubectl.args(["wait", "--for=condition=Ready", "--timeout=20s"]);
             let is_ready = kubectl.args(objects).output().unwrap().status.success();

@@ -209,7 +209,7 @@ impl Management {
     /// Returns the condition's message.
     #[track_caller]
     pub fn wait_reason(&self, cluster: &str, reason: &str) -> String {
-        wait_for(&format!("{cluster} to be {reason}"), WAIT_LIMIT, || {
+        wait_for(format!("{cluster} to be {reason}"), WAIT_LIMIT, || {
             let condition = self.condition(cluster);
             let message = condition["message"].as_str().map(str::to_owned);
             message.filter(|_| condition["reason"] == reason)

@@ -194,6 +194,5 @@ impl Hosting {
 /// An apiserver may take long to start on a busy machine.
 #[track_caller]
 fn finish(waiting: Cli) {
-    waiting.wait_exit(3 * WAIT_LIMIT);
-    waiting.wait().ok();
+    waiting.wait_within(3 * WAIT_LIMIT).ok();
 }
