@@ -52,7 +52,7 @@ pub struct Peer {
     pub in_round: bool,
     /// A canary has reached it since this member's latest announcement.
     pub was_reached: bool,
-    /// It has been out of the pool, and is not known to be back.
+    /// It has been out of the pool, and not every monitor is known to have taken it back.
     pub was_out: bool,
     /// What its agent last said of its stop. It outlasts that answer.
     stop: Stop,
@@ -94,14 +94,17 @@ impl Peer {
             let wait = self.conclusion(&answer, inputs).1;
             self.timers.start(PeerTimer::Conclusion, wait);
         }
-        self.answer = Some(answer);
+        let is_first = self.answer.replace(answer).is_none();
         self.in_round = in_round;
         self.timers
             .start(PeerTimer::Answer, inputs.policy.timeouts.answer);
+        let is_rising = self.rising().next().is_some();
         match self.judge(inputs).0 {
             Pool::Out => self.was_out = true,
-            Pool::In => self.was_out = false,
-            Pool::Unproven | Pool::Unknown => {}
+            Pool::In => self.was_out &= is_rising,
+            // It may have joined since the Endpoints were last read.
+            Pool::Unproven => self.was_out |= is_first,
+            Pool::Unknown => {}
         }
     }
 
@@ -185,6 +188,18 @@ impl Peer {
         })
     }
 
+    /// The monitors that have not had the time to admit it.
+    pub fn rising(&self) -> impl Iterator<Item = IpAddr> {
+        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
+        let monitors = paths
+            .into_iter()
+            .flatten()
+            .filter(|path| path.interval.is_some());
+        monitors
+            .filter(|path| !path.is_admitted)
+            .map(|path| path.source)
+    }
+
     /// Whether it says that this source does not check it, or with `None` that nobody does.
     pub fn is_unknown_to(&self, source: Option<IpAddr>) -> bool {
         let paths = self.standing().and_then(|peer| peer.paths.as_ref());
@@ -218,11 +233,7 @@ impl Peer {
 
     /// Whether it is known to fail too, so that clients would gain nothing by going there.
     pub fn is_seen_to_fail(&self, inputs: PeerInputs) -> bool {
-        match self.judge(inputs).0 {
-            Pool::Out => true,
-            Pool::Unproven | Pool::Unknown => self.is_failing() || self.was_out,
-            Pool::In => self.is_failing(),
-        }
+        self.judge(inputs).0 == Pool::Out || self.is_failing() || self.was_out
     }
 
     /// Where it stands. A peer in shadow mode only pretends to withdraw, and only members in

@@ -26,18 +26,17 @@ pub struct Standing {
     pub paths: Option<Vec<PathStanding>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PathStanding {
     pub source: IpAddr,
     /// It has passed this source's check for long enough.
-    #[serde(rename = "admitted")]
     pub is_admitted: bool,
     /// The cluster's endpoint leads through this source, or is this floating address.
-    #[serde(rename = "endpoint")]
     pub is_endpoint: bool,
     /// A member that joins has to refuse this source until it is ready.
-    #[serde(rename = "gated")]
     pub is_gated: bool,
+    /// How often it checks, if it does.
+    pub interval: Option<Duration>,
 }
 
 /// Whether a member must stop: it has a final mark, or a hold whose stop goes ahead at a deadline.

@@ -72,6 +72,10 @@ pub enum PathTimer {
     Active,
     /// The source was seen. At the end, its row is dropped.
     Forget,
+    /// It asked the agent. Until the end, it may turn out to be a monitor.
+    Asked,
+    /// The peers know it, and it has turned up here. Until the end, a drain waits to learn more.
+    Expected,
     /// Something showed that it has the member. Blocks `assumed`, but not `seen`.
     InPool,
     /// It brought a client, or `--quiet-time` runs. Blocks both `assumed` and `seen`.

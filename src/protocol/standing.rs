@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -41,9 +42,10 @@ pub struct Account {
     sheds: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     etcd: Option<u64>,
-    /// For each source, the bits [`ADMITTED`], [`ENDPOINT`] and [`GATED`]. Names would not fit.
+    /// For each source, the bits [`ADMITTED`], [`ENDPOINT`] and [`GATED`], and the milliseconds
+    /// between its checks or 0. Names would not fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    paths: Option<BTreeMap<IpAddr, u8>>,
+    paths: Option<BTreeMap<IpAddr, (u8, u16)>>,
     /// As [`ClusterId::shortened`] gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterId>,
@@ -51,10 +53,12 @@ pub struct Account {
 
 impl Account {
     pub fn new(standing: &Standing, instance: &str) -> Self {
-        let bits = |path: &PathStanding| {
-            ADMITTED * u8::from(path.is_admitted)
+        let entry = |path: &PathStanding| {
+            let bits = ADMITTED * u8::from(path.is_admitted)
                 + ENDPOINT * u8::from(path.is_endpoint)
-                + GATED * u8::from(path.is_gated)
+                + GATED * u8::from(path.is_gated);
+            let millis = path.interval.unwrap_or_default().as_millis();
+            (path.source, (bits, millis.try_into().unwrap_or(u16::MAX)))
         };
         Self {
             member: standing.member.clone(),
@@ -71,19 +75,19 @@ impl Account {
             failing: standing.failing,
             sheds: standing.sheds,
             etcd: standing.etcd,
-            paths: (standing.paths.as_ref())
-                .map(|all| all.iter().map(|path| (path.source, bits(path))).collect()),
+            paths: (standing.paths.as_ref()).map(|all| all.iter().map(entry).collect()),
             cluster: None,
         }
     }
 
     /// A peer in a state that this version does not know is neither counted on nor taken to fail.
     pub fn standing(&self) -> Standing {
-        let path = |(source, bits): (IpAddr, u8)| PathStanding {
+        let path = |(source, (bits, millis)): (IpAddr, (u8, u16))| PathStanding {
             source,
             is_admitted: bits & ADMITTED != 0,
             is_endpoint: bits & ENDPOINT != 0,
             is_gated: bits & GATED != 0,
+            interval: (millis > 0).then(|| Duration::from_millis(millis.into())),
         };
         let is_known = matches!(self.stage, Open::Known(_));
         Standing {
@@ -127,6 +131,7 @@ mod tests {
             is_admitted: last % 2 == 0,
             is_endpoint: last % 3 == 0,
             is_gated: last % 5 == 0,
+            interval: (last != 0xff00).then_some(Duration::from_secs(65)),
         };
         let standing = Standing {
             member: "m".repeat(253),

@@ -114,8 +114,6 @@ impl Decision {
                 is_final_count: false,
             },
             Some(Phase::HandingOff) => {
-                // The last agent may have sent its SIGTERM a moment ago.
-                timers.start(Timer::ServiceMargin, policy.handoff.service_margin);
                 // Some connections are taken to remain until they are counted.
                 State::HandingOff {
                     how,
@@ -126,6 +124,13 @@ impl Decision {
             Some(Phase::Drained) => State::Drained(how),
             _ => State::Staying(Intent::None),
         };
+        // The last agent may have taken the member out of the Service a moment ago.
+        let is_leaving = matches!(state, State::Withdrawing { .. } | State::HandingOff { .. });
+        timers.run_while(
+            Timer::ServiceMargin,
+            is_leaving,
+            policy.handoff.service_margin,
+        );
         // The last agent's verdict stands, so that a restart during a stall ejects nobody.
         let health = match (memory.health.ready, memory.health.unready) {
             (true, _) => Health::Ready,

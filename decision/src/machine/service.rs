@@ -62,7 +62,9 @@ impl Decision {
     pub(super) fn can_leave_service(&self) -> bool {
         let takes_pods = |peer: &Peer| {
             let (pool, stage) = peer.judge(self.peer_inputs());
-            peer.listing == Listing::Listed && pool != Pool::Out && stage == Stage::Staying
+            // One that has only announced goes if yet another takes the Pods, and else stays.
+            let stays = matches!(stage, Stage::Staying | Stage::Announced);
+            peer.listing == Listing::Listed && pool != Pool::Out && stays
         };
         self.service.leave.is_some()
             && self.can_be_kept_out_of_service()

@@ -93,13 +93,14 @@ impl Decision {
     }
 
     pub(super) fn standing(&self) -> Standing {
-        let mut paths = self.paths.standing();
+        let mut paths = self.paths.standing(&path_inputs!(self));
         if let Address::Here(address) = self.address {
             paths.push(PathStanding {
                 source: address.ip(),
                 is_admitted: true,
                 is_endpoint: true,
                 is_gated: false,
+                interval: None,
             });
         }
         Standing {

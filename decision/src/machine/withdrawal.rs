@@ -143,7 +143,7 @@ impl Decision {
         rows.chain([None]).map(move |path| {
             move |peer: &Peer| match path {
                 Some(path) => peer.is_in(Some(path.source)) || (peer.was_reached && path.is_sole),
-                None => self.endpoint_has(peer) && self.service_has(peer),
+                None => self.endpoint_has(peer) && self.service_has(peer) && self.has_risen(peer),
             }
         })
     }
@@ -159,6 +159,23 @@ impl Decision {
             || (canaries.passthrough && !self.paths.is_checked());
         let needs_canary = self.timers.is_running(Timer::Outage) || (canaries.work && is_in_doubt);
         peer.was_reached || (!needs_canary && (!self.paths.may_be_checked() || peer.is_in(None)))
+    }
+
+    /// A checker that seems to be a prober may be a balancer that keeps its clients' addresses. So
+    /// it gets its time to admit a peer, unless a stop cannot wait for that.
+    fn has_risen(&self, peer: &Peer) -> bool {
+        let is_covered = |source| {
+            let mut covers = self.paths.needing_cover(&self.peers, &self.policy, true);
+            covers.any(|path| path.source == source)
+        };
+        self.is_hurried() || peer.rising().all(is_covered)
+    }
+
+    fn is_hurried(&self) -> bool {
+        let is_late = |left| left <= self.last_turn();
+        self.holds
+            .next_stop()
+            .map_or(self.marks.any_final(), is_late)
     }
 
     fn service_has(&self, peer: &Peer) -> bool {
@@ -196,7 +213,7 @@ impl Decision {
     fn verdict(&self) -> Verdict {
         let has_final_mark = self.marks.any_final();
         let is_late = |left: Duration| left <= self.last_turn();
-        let is_hurried = self.holds.next_stop().map_or(has_final_mark, is_late);
+        let is_hurried = self.is_hurried();
         let applicant = Applicant {
             standing: &self.standing(),
             min_peers: self.policy.min_peers,

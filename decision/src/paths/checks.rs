@@ -17,7 +17,7 @@ pub const LONGEST_GAP: Duration = Duration::from_secs(65);
 /// A TLS check's size depends on whether its closing alert arrives in time, which has 24 bytes.
 const SAME_SIZE: u64 = 32;
 /// TLS connections are checks from this score on. It is kept within four times that, either way.
-const REGULAR: i8 = 4;
+const REGULAR: i8 = 8;
 
 /// The checks of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,11 +81,12 @@ impl Series {
     fn grade(&mut self, gap: Duration, period: Duration) {
         let fits = gap.abs_diff(period) <= period / 40 + Duration::from_millis(110);
         let change = match fits {
-            true if period > Duration::from_millis(1500) => 2,
+            true if period > Duration::from_millis(1500) => 4,
+            true if period > Duration::from_millis(750) => 2,
             true => 1,
             // A closed port has refused some.
             false if gap > period * 7 / 4 => 0,
-            false => -4,
+            false => -REGULAR,
         };
         self.score = (self.score + change).clamp(-4 * REGULAR, 4 * REGULAR);
     }
@@ -198,10 +199,6 @@ impl Checks {
     pub fn tls_period(&self) -> Option<Duration> {
         let is_regular = |one: &&Series| one.is_tls() && one.score >= REGULAR && one.is_current();
         self.0.iter().find(is_regular)?.period
-    }
-
-    pub fn has_any_on_api_port(&self) -> bool {
-        self.0.iter().any(|one| !one.is_answered())
     }
 
     pub fn has_api_port_monitor(&self) -> bool {

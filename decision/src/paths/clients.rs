@@ -18,14 +18,12 @@ pub struct Cover {
 impl Paths {
     /// Whether all that comes from this source is a balancer's, rather than a prober's or a Pod's.
     pub(super) fn is_balancer(&self, source: IpAddr, now: &PathInputs) -> bool {
-        let mut proxies = self.rows.iter().filter(|path| path.is_endpoint());
-        let mut hearsay = now.peers_paths().filter(|path| path.is_endpoint);
         // OVN gives the endpoint's address only to a member's own canaries, and is no proxy.
         let is_endpoint = self.canaries.endpoint.contains(&source) && !self.canaries.passthrough;
         now.names(source)
             || is_endpoint
-            || proxies.any(|path| path.known.source == source)
-            || hearsay.any(|path| path.source == source)
+            || self.proxies().any(|path| path.known.source == source)
+            || now.is_peers_proxy(source)
     }
 
     /// Whether canaries speak for this row. A balancer that keeps its clients' addresses shows only
@@ -38,8 +36,10 @@ impl Paths {
 
     /// A client that makes one small request at a steady pace looks like a TLS check. That is
     /// likelier if a plainer checker can be the balancer that keeps its clients' addresses.
-    pub(super) fn may_be_a_client(&self, path: &Path) -> bool {
-        let is_plainer = |other: &Path| !other.checks_over_tls() && !other.is_endpoint();
+    pub(super) fn may_be_a_client(&self, path: &Path, peers: &Peers) -> bool {
+        let is_plainer = |other: &Path| {
+            !(other.checks_over_tls() || other.is_endpoint() || peers.is_member(other.known.source))
+        };
         path.checks_over_tls() && self.checkers().any(is_plainer)
     }
 
@@ -73,12 +73,11 @@ impl Paths {
             (Role::Checker, _) => {
                 (in_doubt && !self.has_looked())
                     || (self.canaries.passthrough
-                        && !(self.canaries.rotates && self.may_be_a_client(path)))
+                        && !(self.canaries.rotates && self.may_be_a_client(path, peers)))
                     || peers.is_member(path.known.source)
             }
         };
-        let proxies = self.rows.iter().filter(|path| path.is_endpoint()).count();
-        let has_one_balancer = proxies + usize::from(self.canaries.passthrough) == 1;
+        let has_one_balancer = self.proxies().count() + usize::from(self.canaries.passthrough) == 1;
         let rows = self.lasting().filter(brings_clients);
         rows.map(move |path| Cover {
             source: path.known.source,
@@ -101,14 +100,19 @@ impl Paths {
     }
 
     /// What this member tells its peers.
-    pub fn standing(&self) -> Vec<PathStanding> {
-        let rows = self.lasting().filter(|path| !path.has_stopped_checking());
+    pub fn standing(&self, now: &PathInputs) -> Vec<PathStanding> {
+        let rows = self.notable().filter(|path| !path.has_stopped_checking());
         let rows = rows.filter(|path| !path.known.source.is_loopback());
+        let expected = |path: &Path| {
+            now.peers_interval(path.known.source)
+                .filter(|_| path.is_stray())
+        };
         rows.map(|path| PathStanding {
             source: path.known.source,
             is_admitted: path.rising.is_none(),
             is_endpoint: path.is_endpoint(),
             is_gated: path.is_for_the_gate(),
+            interval: path.interval().or(expected(path)),
         })
         .collect()
     }

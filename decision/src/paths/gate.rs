@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::pulse::Pulse;
 use super::{Checked, Need, Path, PathInputs, Paths, Pods, Retry, Role, Stuck};
 use crate::peer::Peer;
-use crate::timers::TableTimer;
+use crate::timers::{PeerTimer, TableTimer};
 use crate::{Pool, Stage};
 
 /// A trial can delay one client by a second, so there are only a few.
@@ -60,6 +60,8 @@ impl Path {
             Means::None(Stuck::OnAMember)
         } else if !now.may_refuse(source) {
             Means::None(Stuck::NotChecked)
+        } else if self.has_no_other_member(now) {
+            Means::None(Stuck::OnlyMember)
         } else if self.is_on_a_node(now) && now.pods != Pods::HaveStopped {
             // Canaries prove that the endpoint has the member, so that is never overlooked.
             match now.pods {
@@ -77,6 +79,20 @@ impl Path {
         } else {
             Means::None(Stuck::NotChecked)
         }
+    }
+
+    /// A member may withdraw before it knows that this source checks it, or that it brings clients.
+    fn has_no_other_member(&self, now: &PathInputs) -> bool {
+        let is_unchecked = |peer: &Peer| {
+            let sees_checks = peer.standing().is_some_and(|peer| peer.mode.gate);
+            sees_checks && !peer.was_reached && peer.is_unknown_to(Some(self.known.source))
+        };
+        now.state.is_withdrawn()
+            && self.has_monitor()
+            && self.known.role != Role::Checker
+            && self.departure.let_go.is_none()
+            && !now.peers.all.is_empty()
+            && now.peers.each(is_unchecked)
     }
 
     /// Whether a client that the gate refuses is known to be sent to another member.
@@ -146,7 +162,7 @@ impl Paths {
         let only_checks = path.known.role == Role::Checker
             && path.known.is_node != Some(true)
             && self.has_looked()
-            && !(self.may_be_a_client(path) || self.is_balancer(path.known.source, now));
+            && !(self.may_be_a_client(path, now.peers) || self.is_balancer(path.known.source, now));
         // One that has only fallen silent may come back with clients.
         let is_cut_off =
             now.need == Some(Need::Mark) && !path.departure.has_failed() && !path.is_active();
@@ -168,7 +184,11 @@ impl Paths {
         if now.need == Some(Need::Joining) {
             return peers.any(|peer| !peer.is_unknown_to(source));
         }
-        let is_leaving = |peer: &Peer| peer.judge(now.peer_inputs).1 == Stage::Leaving;
+        let is_leaving = |peer: &Peer| {
+            let is_ahead = (peer.standing()).is_some_and(|one| one.member < now.policy.member);
+            peer.judge(now.peer_inputs).1 == Stage::Leaving
+                || (is_ahead && peer.timers.is_running(PeerTimer::Falling))
+        };
         let must_wait =
             self.timers.is_running(TableTimer::HeadStart) || peers.clone().any(is_leaving);
         let is_in = |peer: &Peer| peer.judge(now.peer_inputs).0 == Pool::In && peer.is_in(source);

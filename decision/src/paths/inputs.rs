@@ -1,6 +1,7 @@
 //! What the rest of the decision tells the table about the member.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::PATHS;
 use crate::peer::{Peer, PeerInputs};
@@ -71,5 +72,15 @@ impl PathInputs<'_> {
         let standings = self.peers.all.values().filter_map(Peer::standing);
         let paths = standings.flat_map(|peer| peer.paths.iter().flatten());
         paths.take(PATHS)
+    }
+
+    pub(super) fn is_peers_proxy(&self, source: IpAddr) -> bool {
+        (self.peers_paths()).any(|path| path.is_endpoint && path.source == source)
+    }
+
+    /// How often this source checks the peers.
+    pub(super) fn peers_interval(&self, source: IpAddr) -> Option<Duration> {
+        let paths = self.peers_paths().filter(|path| path.source == source);
+        paths.filter_map(|path| path.interval).max()
     }
 }

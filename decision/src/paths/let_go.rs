@@ -1,10 +1,9 @@
 //! Judges whether each path has let go of a member that fails its check, and whether all have.
 
 use super::gate::Closure;
-use super::pulse::Pulse;
 use super::{LetGo, Means, Path, PathInputs, Paths, Pods, Role};
+use crate::Blocker;
 use crate::timers::{PathTimer, TableTimer};
-use crate::{Blocker, PathStanding};
 
 /// Octavia allows a fall of 10. Clients that outlast it do not come through that source's checks.
 pub const LONGEST_FALL: u32 = 11;
@@ -16,6 +15,8 @@ pub enum Stuck {
     NotChecked,
     /// The same, and it runs on a member, which the gate never refuses.
     OnAMember,
+    /// It checks no other member, so the gate does not refuse it.
+    OnlyMember,
     /// It sends clients after far more failed checks than any monitor needs.
     ChecksIgnored,
     /// It is an address that floats between the members, and it stays on this one.
@@ -37,6 +38,10 @@ impl Stuck {
             (Self::OnAMember, _) => (
                 "the balancer still sends clients, because it runs on a member, which the gate never refuses",
                 "point its monitor at the agent's port",
+            ),
+            (Self::OnlyMember, _) => (
+                "the balancer still sends clients, because it checks no other member",
+                "add the other members to its pool",
             ),
             (Self::ChecksIgnored, _) => (
                 "the balancer still sends clients, although its checks have long been failing",
@@ -108,7 +113,6 @@ impl Paths {
             && path.means(now).use_gate()
             && self.closure(path, now) != Closure::Solid;
         let is_met = self.is_behind_endpoint(path)
-            || (path.is_stray() && self.is_balancer(path.known.source, now))
             || (self.canaries.passthrough && now.names(path.known.source));
         let is_missed = departure.is_missed && is_met && !may_rest;
         // Refusals make no proxy let go that has no monitor, and does not move on.
@@ -156,8 +160,8 @@ impl Paths {
     ) -> Option<LetGo> {
         let is_pulsed = self.closure(&self.rows[index], now) == Closure::Pulse;
         let departure = &mut self.rows[index].departure;
+        (departure.pulse.iter_mut()).for_each(|pulse| pulse.follow(is_pulsed));
         let Some(pulse) = departure.pulse.as_ref().filter(|_| is_pulsed) else {
-            departure.pulse.iter_mut().for_each(Pulse::rest);
             departure.timers.stop(PathTimer::Retries);
             return verdict;
         };
@@ -177,10 +181,19 @@ impl Paths {
     }
 
     pub(super) fn can_fail_a_check(&self, now: &PathInputs) -> bool {
-        let has_failed = |one: &Path| one.departure.has_failed() && !one.known.source.is_loopback();
-        now.policy.balancer.may_miss_checks
-            || self.lasting().any(|path| path.means(now).exist())
-            || self.rows.iter().any(has_failed)
+        let can_fail = |path: &Path| {
+            let source = path.known.source;
+            let has_failed = path.departure.has_failed() && !source.is_loopback();
+            // A proxy does not explain the canaries that keep their address.
+            if self.canaries.passthrough && (path.is_endpoint() || now.is_peers_proxy(source)) {
+                false
+            } else if path.is_stray() {
+                has_failed && path.may_have_monitor()
+            } else {
+                has_failed || path.means(now).exist()
+            }
+        };
+        now.policy.balancer.may_miss_checks || self.rows.iter().any(can_fail)
     }
 
     /// Whether a drain waits for this row.
@@ -194,23 +207,18 @@ impl Paths {
             // A checker that turns up later reopens the drain only by bringing clients.
             let is_in_time = now.state.let_go().is_none() && path.means(now).exist();
             has_member || path.known.role != Role::Checker || is_in_time
-        } else if self.is_being_learnt(path, now) {
+        } else if path.is_being_learnt() {
             true
         } else if self.is_balancer(path.known.source, now) {
-            has_member || (path.is_active() && !now.policy.balancer.may_miss_checks)
+            // One that checks the peers and not this member cannot reach it, or has dropped it.
+            let has_gone =
+                now.peers_interval(path.known.source).is_some() && !path.departure.has_failed();
+            has_member || (path.is_active() && !has_gone && !now.policy.balancer.may_miss_checks)
         } else {
             // A person's request looks like a check, but makes no handshake without data.
             let says_up = path.departure.timers.is_running(PathTimer::SaysUp);
             says_up || (has_member && path.checks.on_api_port().is_some())
         }
-    }
-
-    /// Peers say that this source checks the API port, and this new agent has begun to see that.
-    fn is_being_learnt(&self, path: &Path, now: &PathInputs) -> bool {
-        let is_it = |one: &PathStanding| one.is_gated && one.source == path.known.source;
-        self.timers.is_running(TableTimer::Learning)
-            && path.checks.has_any_on_api_port()
-            && now.peers_paths().any(is_it)
     }
 
     fn counted(&self, now: &PathInputs) -> impl Iterator<Item = &Path> {
@@ -272,11 +280,8 @@ impl Paths {
         if self.closure(path, now) == Closure::AwaitsStop && !self.needs_trial(path, now) {
             return Blocker::AwaitsStop;
         }
-        let may_have_monitor = path.departure.has_failed()
-            || path.checks.on_api_port().is_some()
-            || self.is_being_learnt(path, now);
         let lack = match path.means(now) {
-            Means::None(stuck) if path.has_monitor() || !may_have_monitor => Some(stuck),
+            Means::None(stuck) if path.has_monitor() || !path.may_have_monitor() => Some(stuck),
             _ => None,
         };
         self.blame(path, path.departure.is_contradicted(), lack, now)

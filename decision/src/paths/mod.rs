@@ -118,9 +118,19 @@ impl Paths {
         self.rows.iter().filter(|path| !path.is_stray())
     }
 
+    /// The same, and those that are expected to last.
+    fn notable(&self) -> impl Iterator<Item = &Path> {
+        (self.rows.iter()).filter(|path| !path.is_stray() || path.is_being_learnt())
+    }
+
     /// The sources that check regularly, or did when they could last be seen.
     fn checkers(&self) -> impl Iterator<Item = &Path> {
         self.rows.iter().filter(|path| path.has_monitor())
+    }
+
+    /// The sources that a canary came through.
+    fn proxies(&self) -> impl Iterator<Item = &Path> {
+        self.rows.iter().filter(|path| path.is_endpoint())
     }
 
     /// The member fails its check, or pretends to in shadow mode.
@@ -170,7 +180,7 @@ impl Paths {
     fn odds(&self, now: &PathInputs) -> usize {
         let others = now.peers.pools(now.peer_inputs);
         let others = others.filter(|pool| *pool != Pool::Out).count();
-        let proxies = self.rows.iter().filter(|path| path.is_endpoint()).count();
+        let proxies = self.proxies().count();
         (1 + others.max(1)) * self.canaries.endpoint.len().max(proxies).max(1)
     }
 
@@ -223,7 +233,9 @@ impl Paths {
         }
         let standings = now.peers.all.values().filter_map(Peer::standing);
         let ahead = standings.filter(|peer| peer.failing && peer.member < now.policy.member);
-        let wait: Duration = ahead.map(|_| self.timing.detection_time()).sum();
+        // Each may have to try its proxy first.
+        let turn = now.policy.timeouts.round + self.timing.detection_time();
+        let wait: Duration = ahead.map(|_| turn).sum();
         (self.timers).run_while(
             TableTimer::HeadStart,
             self.is_failing && !wait.is_zero(),

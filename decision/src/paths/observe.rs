@@ -18,18 +18,21 @@ use crate::timers::{PathTimer, TableTimer};
 const LAST_CONNECTIONS: Duration = Duration::from_millis(250);
 /// Clients must have stayed away this long before even proof ends the wait.
 const CLIENT_PAUSE: Duration = Duration::from_millis(750);
-/// The pause after a trial that told nothing. It doubles, since nginx rests a member for 10 s.
+/// nginx sends nothing to a member that has refused it, for a little less than this.
+const REST: Duration = Duration::from_secs(11);
+/// The pause after a trial that told nothing. It doubles, to outlast [`REST`].
 const TRIAL_PAUSE: Duration = Duration::from_millis(250);
 
 impl Paths {
     pub fn observe(&mut self, evidence: &Evidence, now: &PathInputs) {
         let (progress, is_checked) = (self.progress(), self.is_checked());
+        let is_beside_checker = |source| is_checked && !now.is_peers_proxy(source);
         match *evidence {
             Evidence::Check(check) => self.see_check(check, now),
             Evidence::Canaries(ref results) => self.see_canaries(results, now),
             Evidence::Connected(source) => self.update(source, now, |path| {
                 path.known.role = path.known.role.max(Role::Clients);
-                path.see_use(is_checked);
+                path.see_use(is_beside_checker(source));
             }),
             Evidence::Accepted {
                 source,
@@ -40,7 +43,7 @@ impl Paths {
                 if let Some(source) = source {
                     self.update(source, now, |path| {
                         let role = path.known.role;
-                        path.see_use(is_checked);
+                        path.see_use(is_beside_checker(source));
                         path.see_accepted(count, within);
                         is_first_client = path.known.role != role;
                     });
@@ -48,7 +51,12 @@ impl Paths {
                 self.see_stranger(source, is_first_client, now);
             }
             Evidence::Refused { source, count } => {
-                self.update(source, now, |path| path.see_refusals(count));
+                self.update(source, now, |path| {
+                    path.see_refusals(count);
+                    if path.is_stray() && now.is_peers_proxy(source) {
+                        path.timers.extend(PathTimer::Expected, REST);
+                    }
+                });
             }
             Evidence::AnyConnection { quiet } => {
                 if self.is_leaving() && now.state.let_go().is_none() {
@@ -133,10 +141,18 @@ impl Paths {
         // A client that connects at a steady rate must not shorten what the last agent measured.
         let is_new = self.timers.is_running(TableTimer::Watch);
         let least = self.measured.filter(|_| is_new).unwrap_or_default() * 9 / 10;
+        let learning = self.timers.left(TableTimer::Learning).unwrap_or_default();
         let Some(path) = self.row(check.source, now) else {
             return;
         };
-        path.learn(check, least);
+        if let Some(interval) = now.peers_interval(check.source) {
+            path.timers
+                .extend(PathTimer::Expected, learning.min(interval * 7 / 2));
+        }
+        if matches!(check.kind, CheckKind::Answered(_)) {
+            path.timers.start(PathTimer::Asked, LONGEST_GAP);
+        }
+        let is_monitors = path.learn(check, least);
         match check.kind {
             _ if now.is_passing => {
                 if path.is_trusted(now.policy) && check.reported == Some(ServerState::Up) {
@@ -145,7 +161,8 @@ impl Paths {
                 }
             }
             CheckKind::Answered(_) => path.see_failed_check(check.reported, now.policy),
-            _ => path.see_passed_check(check.age),
+            _ if is_monitors => path.see_passed_check(check.age),
+            _ => {}
         }
     }
 
@@ -221,8 +238,9 @@ impl Paths {
 }
 
 impl Path {
-    /// `least` is the shortest interval that TLS connections may show.
-    fn learn(&mut self, check: Check, least: Duration) {
+    /// Says whether the check may be a monitor's. `least` is the shortest interval that TLS
+    /// connections may show.
+    fn learn(&mut self, check: Check, least: Duration) -> bool {
         let is_monitors = self.checks.record(check);
         match self.checks.monitor() {
             Some((Checked::ApiPortOverTls(1..), period)) if period < least => {}
@@ -243,6 +261,7 @@ impl Path {
         if is_monitors || self.is_stray() {
             self.renew();
         }
+        is_monitors
     }
 
     fn see_failed_check(&mut self, reported: Option<ServerState>, policy: &Policy) {

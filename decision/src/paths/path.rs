@@ -117,6 +117,16 @@ impl Path {
         self.known.monitor.is_some()
     }
 
+    pub fn is_being_learnt(&self) -> bool {
+        self.timers.is_running(PathTimer::Expected)
+    }
+
+    pub fn may_have_monitor(&self) -> bool {
+        self.timers.is_running(PathTimer::Asked)
+            || self.is_being_learnt()
+            || self.checks.on_api_port().is_some()
+    }
+
     /// It is neither a monitor nor a proxy, as far as is known yet.
     pub fn is_stray(&self) -> bool {
         !self.has_monitor() && !self.is_endpoint()

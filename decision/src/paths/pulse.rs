@@ -29,7 +29,8 @@ pub struct Pulse {
     /// The time since the last check that passed.
     since: Duration,
     /// A window that had begun by then is skipped, since its check may have passed unseen.
-    begun_at: Duration,
+    /// `None` while the gate is not pulsing.
+    begun_at: Option<Duration>,
     widenings: u32,
     /// The gate has refused something since the last check passed.
     has_refused: bool,
@@ -47,7 +48,7 @@ impl Pulse {
             other_pace: None,
             lag: TLS_LAG.min(period / 4) * u32::from(is_seen_late),
             since: series.since_last()?,
-            begun_at: series.since_last()?,
+            begun_at: None,
             widenings: 0,
             has_refused: false,
             setbacks: 0,
@@ -111,13 +112,13 @@ impl Pulse {
         } else {
             start
         };
-        let is_closed = is_within && start >= self.begun_at && !self.is_left_open(beat);
+        let is_closed =
+            is_within && start >= self.begun_at.unwrap_or(self.since) && !self.is_left_open(beat);
         (is_closed, next.saturating_sub(self.since))
     }
 
-    /// The gate is not pulsing.
-    pub fn rest(&mut self) {
-        self.begun_at = self.since;
+    pub fn follow(&mut self, is_pulsing: bool) {
+        self.begun_at = is_pulsing.then(|| self.begun_at.unwrap_or(self.since));
     }
 
     pub fn see_refusal(&mut self) {
@@ -150,7 +151,7 @@ impl Pulse {
             self.widenings = WIDENINGS.min(self.widenings + 1);
         }
         self.setbacks += u32::from(self.has_refused);
-        (self.since, self.begun_at, self.has_refused) = (age, Duration::ZERO, false);
+        (self.since, self.begun_at, self.has_refused) = (age, Some(Duration::ZERO), false);
         !is_down
     }
 

@@ -79,7 +79,7 @@ impl Paths {
                 && now.may_refuse(known.source)
                 && !now.names(known.source)
         };
-        let unidentified = self.lasting().map(|path| path.known).find(is_unidentified);
+        let unidentified = self.notable().map(|path| path.known).find(is_unidentified);
         let watches = now.concern != Concern::None && !now.peer_inputs.shadow;
         let shown = (self.rows.iter()).filter(|path| !path.is_stray() || self.counts(path, now));
         PathsView {

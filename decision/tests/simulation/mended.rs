@@ -224,4 +224,119 @@ worlds! {
         "balancers":[{"clients":{"are_small":true},"forwarding":"Passthrough"}],
         "history":[[588,{"Drain":[0,215]}]],"seed":14033,"service":{"has_policy":true,"may_leave":true}
     }"#
+    a_new_member_waits_for_the_monitor_that_a_node_has_for_its_peers: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp"},{"check":"Readyz","is_endpoint":false,"monitor":{"interval":5000},"place":{"Worker":1}}],
+        "history":[[4413,{"PowerOff":0}],[4711,{"PowerOn":0}],[923,{"Drain":[0,261]}]],"seed":17680,
+        "service":{"has_policy":true}
+    }"#
+    a_new_member_finds_out_early_that_a_monitor_is_on_no_node: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"check":"Tcp","is_reachable":false,"monitor":{"interval":10000}},{"clients":{"gap":null},"is_endpoint":false}],
+        "history":[[4263,{"Replace":0}],[690,"AwaitStops"],[2134,{"PowerOn":0}],[3826,{"Drain":[0,473]}]],
+        "seed":61861
+    }"#
+    a_new_member_tells_its_peers_of_a_monitor_that_it_is_still_learning: r#"{
+        "absent":[2],
+        "balancers":[{"clients":{"watches":6}},{"forwarding":"Passthrough","is_endpoint":false,"monitor":{"down":4000,"fall":1}}],
+        "history":[[638,{"Replace":1}],[50,"AwaitStops"],[3055,{"PowerOn":1}],[937,{"Drain":[0,62]}]],
+        "seed":83067
+    }"#
+    a_new_member_waits_for_a_proxy_that_rests_it: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"monitor":{"interval":500}},{"check":"None","forwarding":"Nginx"}],
+        "history":[[13534,{"Replace":2}],[81,"AwaitStops"],[2811,{"PowerOn":2}],[8627,{"ChangeManifest":2}]],
+        "seed":68977,"service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_checker_that_may_be_a_balancer_gets_its_time_to_admit_a_peer: r#"{
+        "balancers":[{},{"forwarding":"Passthrough","is_endpoint":false,"monitor":{"interval":5000,"rise":5}}],
+        "history":[[18286,{"ChangeManifest":0}],[2579,{"ChangeManifest":1}]],"members":2,"seed":58387
+    }"#
+    a_sick_member_passes_until_every_monitor_has_taken_its_peer_back: r#"{
+        "balancers":[{"is_endpoint":false,"monitor":{"fall":2,"interval":5000}},{"monitor":{"rise":1}}],
+        "history":[[2563,{"FailReadyz":[0,true]}],[348,{"Replace":1}]],"members":2,"seed":69725
+    }"#
+    a_sick_member_passes_until_a_peer_that_has_just_joined_is_admitted: r#"{
+        "absent":[1],"balancers":[{"monitor":{"rise":5,"timeout":5000}}],
+        "history":[[10958,{"PowerOn":1}],[521,{"FailReadyz":[0,true]}]],"members":2,"seed":1072415
+    }"#
+    a_balancer_that_cannot_reach_the_member_is_not_blamed_for_old_connections: r#"{
+        "balancers":[{"clients":{"watches":6},"monitor":{"interval":500}}],
+        "history":[[184,{"Sever":[2,true]}],[13887,{"Drain":[2,197]}]],"seed":86629
+    }"#
+    a_few_clients_of_a_proxy_that_the_peers_know_end_drained: r#"{
+        "balancers":[{"check":"None","forwarding":"Nginx"},{"monitor":{"interval":1000}}],
+        "history":[[4037,{"Sever":[0,true]}],[14526,{"Drain":[0,111]}],[4923,{"Sever":[0,false]}]],
+        "members":5,"seed":53596
+    }"#
+    a_proxy_does_not_explain_canaries_that_keep_their_address: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"None","forwarding":"Passthrough"},{"check":"None"}],
+        "history":[[17258,{"Replace":1}]],"seed":52947
+    }"#
+    a_client_that_was_refused_does_not_pass_for_a_failed_check: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","forwarding":"Passthrough","place":"Appliance"}],
+        "history":[[5124,{"PowerOff":1}],[13260,{"PowerOn":1}],[172,{"Replace":1}]],"seed":92960,
+        "service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_checker_on_a_member_does_not_make_a_tls_monitor_pass_for_a_client: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","forwarding":"Passthrough","omits":[0,1]},{"place":"Members"}],
+        "history":[[18265,{"Drain":[2,132]}]],"seed":1073013
+    }"#
+    canaries_do_not_speak_for_a_proxy_that_none_came_through: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"algorithm":"SourceHash","check":"None"},{}],
+        "history":[[2990,{"Drain":[1,217]}],[29396,{"CutOff":[1,false]}]],"seed":1032625,
+        "service":{"has_policy":true,"may_leave":true}
+    }"#
+    the_gate_does_not_refuse_a_balancer_that_has_no_other_member: r#"{
+        "absent":[2],"agents":{"gate":true},
+        "balancers":[{"check":"Tcp","is_endpoint":false,"monitor":{"interval":500},"omits":[0]}],
+        "history":[[635,{"Replace":1}],[58,"AwaitStops"],[3388,{"PowerOn":1}],[23,{"Replace":1}]],
+        "seed":1086670
+    }"#
+    a_sick_member_waits_for_the_gate_of_one_that_fell_sick_later: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tls"}],
+        "history":[[723,{"FailReadyz":[2,true]}],[5068,{"FailReadyz":[0,true]}]],"seed":1027866
+    }"#
+    a_sick_member_waits_for_the_trial_of_one_that_is_ahead: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tls","monitor":{"interval":1000}}],
+        "history":[[1783,{"FailEveryReadyz":true}],[8726,{"FailReadyz":[1,false]}]],"seed":1078759
+    }"#
+    a_restarted_agent_gives_kube_proxy_its_time_before_it_refuses_a_node: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tcp","place":{"Worker":0}}],
+        "history":[[7956,{"ChangeManifest":2}],[1361,{"StartAgent":2}]],"seed":1001141,
+        "service":{"has_policy":true,"lag":4000,"may_leave":true,"pods":{"gap":250}}
+    }"#
+    a_peer_that_has_only_announced_takes_the_pods: r#"{
+        "apiservers":{"ends_watches":false,"shutdown_delay":0},"balancers":[{}],"has_dead_address":true,
+        "history":[[87,{"Replace":0}],[6191,{"Drain":[1,197]}]],"members":2,"seed":1010489,
+        "service":{"has_cilium":true,"has_policy":true,"may_leave":true,"pods":{"gap":100}}
+    }"#
+    many_small_clients_do_not_pass_for_a_quick_tls_monitor: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","clients":{"are_small":true},"is_reachable":false,"place":"Appliance"}],
+        "history":[[1806,{"Drain":[2,197]}]],"members":4,"seed":51985
+    }"#
+    a_small_client_is_no_check_that_slipped_past_a_pulse: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"TcpEnded","clients":{"are_small":true},"forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"changing":1000}}],
+        "history":[[888,{"Replace":0}],[15244,{"ChangeManifest":2}]],"seed":1026008
+    }"#
+    pulses_that_begin_amid_a_window_skip_it: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"clients":{"gap":250}},{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"is_endpoint":false,"monitor":{"interval":1000},"place":{"Worker":0}}],
+        "history":[[1285,{"Replace":1}]],"seed":1021696,
+        "service":{"has_policy":true,"may_leave":true,"pods":{"gap":100}}
+    }"#
+    a_monitor_that_has_just_been_mended_is_not_blamed: r#"{
+        "balancers":[{"check":"None"}],
+        "history":[[32014,{"SetCheck":{"balancer":0,"check":"SidePort"}}],[4994,{"Drain":[2,197]}]],
+        "seed":1057529,"service":{"pods":{"gap":100}}
+    }"#
+    a_proxy_that_was_refused_in_a_join_and_makes_no_check_is_named: r#"{
+        "agents":{"gate":true},"balancers":[{"algorithm":"SourceHash","check":"None"}],
+        "history":[[1007,{"PowerOff":2}],[232,{"PowerOn":2}],[2667,{"Drain":[2,197]}]],"seed":1098187
+    }"#
 }

@@ -412,7 +412,10 @@ impl Cluster {
             return None;
         }
         balancer.see_failure(member, now);
-        let is_served = |one: usize| one != member && self.members[one].apiserver.serves();
+        let is_served = |one: usize| {
+            let other = &self.members[one];
+            one != member && other.apiserver.serves() && !other.gate.refuses(source, now)
+        };
         if balancer.spec.check == crate::Check::None && !balancer.listed.iter().any(is_served) {
             return None;
         }
