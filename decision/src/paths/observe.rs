@@ -149,20 +149,20 @@ impl Paths {
             path.timers
                 .extend(PathTimer::Expected, learning.min(interval * 7 / 2));
         }
-        if matches!(check.kind, CheckKind::Answered(_)) {
+        let is_answered = matches!(check.kind, CheckKind::Answered(_));
+        if is_answered {
             path.timers.start(PathTimer::Asked, LONGEST_GAP);
         }
         let is_monitors = path.learn(check, least);
-        match check.kind {
-            _ if now.is_passing => {
-                if path.is_trusted(now.policy) && check.reported == Some(ServerState::Up) {
-                    path.rising = None;
-                    self.endpoint.rising = None;
-                }
+        if now.is_passing {
+            if path.is_trusted(now.policy) && check.reported == Some(ServerState::Up) {
+                path.rising = None;
+                self.endpoint.rising = None;
             }
-            CheckKind::Answered(_) => path.see_failed_check(check.reported, now.policy),
-            _ if is_monitors => path.see_passed_check(check.age),
-            _ => {}
+        } else if is_answered {
+            path.see_failed_check(check.reported, now.policy);
+        } else if is_monitors {
+            path.see_passed_check(check.age);
         }
     }
 
