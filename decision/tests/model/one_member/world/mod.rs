@@ -1,21 +1,22 @@
 //! One member's apiserver, kubelet, Endpoints, clients and floating address, and an agent that
 //! does as it is told.
 
+mod faults;
+mod promises;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drainward_decision::{
-    Answer, BalancerPolicy, Blocker, Cause, Content, Decision, Drain, Files, HandoffPolicy,
-    HoldKind, Inspection, Leave, Memory, Monitor, Object, Observation, ObservationKind, Phase,
-    Policy, Probe, ProcessOrder, Reading, Release, Reset, Revision, Roster, Runs, Snapshot, Target,
-    Timeouts,
+    BalancerPolicy, Blocker, Cause, Content, Decision, Files, HandoffPolicy, HoldKind, Inspection,
+    Memory, Monitor, Object, Observation, ObservationKind, Phase, Policy, Probe, ProcessOrder,
+    Reading, Release, Revision, Roster, Runs, Snapshot, Target, Timeouts,
 };
 
-use super::{
-    BARE_MARK_IS_HARMLESS, ENDS_IN_TIME, FALLS_BACK, LEAVES_IT_TO_THE_KUBELET, NO_CLIENT_LEFT,
-    NOT_ITS_OWN_PEER, NOT_LISTED, ONE_SIGTERM, OneMember, SHADOW_IS_HARMLESS,
-};
+pub use faults::Fault;
+
+use super::{FALLS_BACK, LEAVES_IT_TO_THE_KUBELET, NOT_ITS_OWN_PEER, ONE_SIGTERM, OneMember};
 
 const OWN: SocketAddr = host(11);
 const PEER: SocketAddr = host(12);
@@ -67,49 +68,6 @@ impl Job {
         Self::Process,
         Self::Reset,
     ];
-}
-
-/// Those with no comment only send the observation of that name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// The next agent has only the last one's memory.
-    RestartAgent,
-    /// The job is done now, and reported at any later time.
-    Late(Job),
-    /// The job reports an error, once.
-    Fail(Job),
-    /// The mark ends. It may come again, and so may the hold.
-    Uncordon,
-    /// The Node is being deleted, so a stop is coming without a hold.
-    Delete,
-    /// The hold's client goes away.
-    GiveUp,
-    /// The operator turns shadow mode on or off.
-    Shadow,
-    /// The kubelet runs the preStop hook, and will send SIGTERM.
-    Prestop,
-    /// The kubelet stops the agent's Pod, and will send SIGTERM.
-    PodStops,
-    /// Another apiserver's write lists this one, in spite of the policy.
-    Relist,
-    MayLeave,
-    /// The peer's address leaves the Endpoints, and turns out to lead to this member.
-    Alias,
-    /// The agent is frozen for as long as a hold lasts.
-    Stall,
-    /// The floating address moves here.
-    AddressComes,
-    Blind,
-    Drain,
-    Resume,
-    AnotherCluster,
-    NewApiserver,
-    Logind,
-    NewConnection,
-    WellPeers,
-    PeerAnswers,
-    GateLapsed,
-    GateLeaked,
 }
 
 /// A deaf or hung apiserver ignores SIGTERM. A deaf one is still ready.
@@ -490,156 +448,10 @@ impl<'a> Step<'a> {
             && self.now.phase == Phase::HandingOff
     }
 
-    fn suffer(&mut self, fault: Fault) -> Option<()> {
-        let world = &mut self.world;
-        match fault {
-            Fault::RestartAgent => self.restart_agent(),
-            Fault::Late(job) if world.late.is_none() => {
-                self.world.late = Some((job, self.work(job)?));
-            }
-            Fault::Delete if world.mark.is_none() => self.mark(Some(Cause::NodeDeleting)),
-            Fault::Uncordon if world.mark == Some(Cause::Cordon) => {
-                self.close_hold(Stop::NotAsked);
-                self.mark(None);
-            }
-            Fault::GiveUp if matches!(world.stop, Stop::Waiting(_)) => {
-                self.close_hold(Stop::GivenUp);
-            }
-            Fault::Relist
-                if (world.listing, world.apiserver.life) == (Listing::Unlisted, Life::Running) =>
-            {
-                world.listing = Listing::JustListed;
-            }
-            Fault::Alias => world.peer_is_alias = true,
-            Fault::AddressComes => world.holds_address = true,
-            _ => {
-                let (before, observation) = (self.world.clone(), self.report_of(fault)?);
-                self.tell(observation);
-                // Whatever could follow a fault that changes nothing, follows without it too.
-                return (self.world != before).then_some(());
-            }
-        }
-        Some(())
-    }
-
-    fn report_of(&mut self, fault: Fault) -> Option<Observation> {
-        let (world, orders) = (&mut self.world, &self.now.orders);
-        world.apiserver.kubelet_will_signal |= matches!(fault, Fault::Prestop | Fault::PodStops);
-        Some(match fault {
-            Fault::Fail(Job::Count) if orders.count.is_some() => Observation::Connections(None),
-            Fault::Fail(Job::Endpoints) => Observation::Roster(Roster::Unreadable),
-            Fault::Fail(Job::Process) => match orders.process? {
-                ProcessOrder::Inspect => Observation::Inspected(Err(String::new())),
-                ProcessOrder::Signal(target) => Observation::Signalled(target, Err(String::new())),
-            },
-            Fault::Shadow => {
-                world.shadow ^= true;
-                Observation::Files(self.files())
-            }
-            Fault::Prestop => Observation::HoldOpened {
-                id: "hook".into(),
-                limit: HOLD,
-                kind: HoldKind::Prestop { listener: None },
-            },
-            Fault::PodStops => Observation::Sigterm,
-            Fault::Stall => {
-                self.pass(HOLD);
-                Observation::Stalled(HOLD)
-            }
-            Fault::Blind => Observation::Blind(Object::Node),
-            Fault::Drain => Observation::Drain(Drain::default()),
-            Fault::Resume => Observation::Resume { force: false },
-            Fault::AnotherCluster => Observation::AnotherCluster,
-            Fault::NewApiserver => Observation::NewApiserver,
-            Fault::Logind => Observation::Logind(true),
-            Fault::NewConnection => crate::agents::new_connection(),
-            Fault::WellPeers => Observation::WellPeers([PEER].into()),
-            Fault::PeerAnswers => Observation::Answer {
-                peer: PEER,
-                round: 0,
-                answer: Answer::Silent(Probe::Ready),
-            },
-            Fault::GateLapsed => Observation::GateLapsed,
-            Fault::GateLeaked => Observation::GateLeaked,
-            Fault::MayLeave => Observation::RightToLeave(Some(Leave::First)),
-            _ => return None,
-        })
-    }
-
-    fn files(&self) -> Files {
-        Files {
-            drain: None,
-            shadow: self.world.shadow.then_some(true),
-        }
-    }
-
-    fn restart_agent(&mut self) {
-        self.world.decision =
-            Decision::new(policy(), self.world.decision.memory(), self.files(), false);
-        (self.world.late, self.world.ignored_for) = (None, Duration::ZERO);
-        match self.world.stop {
-            Stop::Waiting(left) => self.hold(left),
-            _ => self.look(),
-        }
-    }
-
     fn tell(&mut self, observation: Observation) {
         let bit = 1 << ObservationKind::from(&observation) as u8;
         self.model.sent.fetch_or(bit, Ordering::Relaxed);
         self.world.decision.observe(observation);
         self.look();
-    }
-
-    fn check(&mut self, property: &'static str, holds: bool) {
-        if !holds {
-            self.world.broken.get_or_insert(property);
-        }
-    }
-
-    /// Takes the next snapshot, and checks what it orders and releases.
-    fn look(&mut self) {
-        self.world.decision.reset_ids();
-        let before = std::mem::replace(&mut self.now, self.world.decision.snapshot());
-        if !self.is_ignored() {
-            self.world.ignored_for = Duration::ZERO;
-        }
-        let (world, now) = (&mut self.world, &self.now);
-        if before.orders.count != now.orders.count {
-            // The agent drops a count whose order has changed.
-            world.late.take_if(|(job, _)| *job == Job::Count);
-        }
-        let mut releases = now.holds.values().filter_map(|hold| hold.release);
-        world.stop_goes_ahead |=
-            releases.any(|why| !matches!(why, Release::Shadow | Release::Unmarked));
-        world.stop_goes_ahead &= !now.marks.is_empty();
-        world.restart_was_given_up |= now.no_restart.is_some();
-
-        let is_held = now.holds.values().any(|hold| hold.release.is_none());
-        let has_stop = is_held || world.stop_goes_ahead || world.mark == Some(Cause::NodeDeleting);
-        let signals = matches!(now.orders.process, Some(ProcessOrder::Signal(_)));
-        let hands_off = signals || matches!(now.orders.reset, Some(Reset::Counted { .. }));
-        let is_harmless = !world.shadow || !(signals || now.orders.reset.is_some());
-        self.check(SHADOW_IS_HARMLESS, is_harmless);
-        self.check(BARE_MARK_IS_HARMLESS, has_stop || !hands_off);
-        self.check_release();
-    }
-
-    fn check_release(&mut self) {
-        let Stop::Waiting(left) = self.world.stop else {
-            return;
-        };
-        let Some(release) = self.now.holds[""].release else {
-            return self.check(ENDS_IN_TIME, !left.is_zero());
-        };
-        self.world.stop = Stop::Released(release);
-        if release == Release::Drained {
-            let must_be_unlisted =
-                self.model.scenario.has_service_policy && !self.world.restart_was_given_up;
-            self.check(NO_CLIENT_LEFT, !self.world.has_client);
-            self.check(
-                NOT_LISTED,
-                !must_be_unlisted || self.world.listing != Listing::Listed,
-            );
-        }
     }
 }
