@@ -118,3 +118,30 @@ impl Credentials {
         self.host.is_some()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn only_a_new_kubeconfig_with_no_certificate_shows_a_bootstrap() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kubelet.conf");
+        let text = "current-context: a
+contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: 'https://192.0.2.1:6443'}}]
+users: [{name: a, user: {client-certificate: to-come.pem, client-key: to-come.pem}}]";
+        fs::write(&path, text).unwrap();
+        let config = Config {
+            kubeconfig: Some(path.clone()),
+            ..Config::default()
+        };
+        assert!(Credentials::new(&config).is_bootstrapping());
+        let long_ago = SystemTime::now() - Duration::from_mins(6);
+        File::open(path).unwrap().set_modified(long_ago).unwrap();
+        assert!(!Credentials::new(&config).is_bootstrapping());
+    }
+}

@@ -172,7 +172,7 @@ proptest! {
     }
 
     #[test]
-    fn no_damage_makes_the_editor_panic_or_lie(text in test_inputs::text(&[super::KUBEADMS, super::STRATEGIC])) {
+    fn no_damage_makes_the_editor_panic_or_lie(text in test_inputs::text(&[super::KUBEADMS, super::patching::STRATEGIC])) {
         if let Ok(new) = patched(&text) {
             let after = Manifest::parse(&new).unwrap();
             prop_assert!(after.additions().hook.is_some());

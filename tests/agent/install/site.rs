@@ -186,7 +186,10 @@ impl Site {
     pub fn guard_and_examine(&self) {
         self.wait_whole();
         let lines = block("README.md", "manifest cluster") + "kubectl drainward";
-        println!("{}", finish(self.answering("", &lines)).ok());
+        let outcome = finish(self.answering("", &lines));
+        // kubectl warns of an object that `install` made, unless that looks applied.
+        assert!(!outcome.stderr.contains("last-applied"), "{outcome:?}");
+        println!("{}", outcome.ok());
         wait_until("the doctor to find nothing", || {
             let outcome = self.attempt("drainward doctor --strict");
             outcome.success() && outcome.stdout.contains("the preStop hook and the guard")
