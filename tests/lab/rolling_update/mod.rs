@@ -41,7 +41,7 @@ pub use processes::{Processes, SERVICE_SERVER, start_worker};
 
 /// From the member's removal from the balancer to the end of its server.
 const SERVER_DELETION: Duration = Duration::from_secs(2);
-/// Keeps a change of etcd's leader in seconds of its own in the timeline.
+/// The timeline counts by the second, so this keeps each step's losses apart from the next one's.
 const PAUSE: Duration = Duration::from_secs(2);
 /// Longer than the guard's grace period.
 const LONGEST_DRAIN: Duration = Duration::from_mins(6);
@@ -135,6 +135,7 @@ impl RollingUpdate {
 
         let steps = &mut Vec::new();
         self.bring_up(&new);
+        sleep(PAUSE);
         let moved_leader = self.forward_leadership(old, &new, steps);
         steps.push((Timestamp::now(), Step::Stop));
         // A broken watch is counted when it last had an event, which must not be in the step before.
@@ -184,7 +185,6 @@ impl RollingUpdate {
     ) -> bool {
         let is_leader = self.etcd(old).is_leader();
         if is_leader {
-            sleep(PAUSE);
             steps.push((Timestamp::now(), Step::LeaderChange));
             self.etcd(old).pass_leadership_to(&self.etcd(new));
             sleep(PAUSE);
