@@ -72,7 +72,7 @@ fn belies_the_flag(cluster: &Cluster, spec: &Balancer) -> bool {
         && !spec.moves_on()
 }
 
-/// A monitor's first three checks look like a person's requests. Over TLS it takes twice as many.
+/// A monitor's first three checks look like a person's requests, and over TLS its first seven.
 pub fn is_new(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     let spec = &balancer.spec;
     let is_tls = matches!(spec.check, Check::Tls | Check::TlsVarying | Check::Readyz);
