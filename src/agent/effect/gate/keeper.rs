@@ -77,7 +77,8 @@ impl Keeper {
             if !self.parts.decision.is_live() {
                 continue;
             }
-            if self.renewed.take_if(|at| at.elapsed() >= LEASE).is_some() {
+            if self.has_lapsed() {
+                self.renewed = None;
                 tracing::warn!("the gate's lease ran out");
                 self.parts.decision.apply_blocking(Observation::GateLapsed);
             }
@@ -90,6 +91,10 @@ impl Keeper {
             }
             self.report(&now, outcome.and(learnt).err());
         }
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.renewed.is_some_and(|at| at.elapsed() >= LEASE)
     }
 
     fn report_sightings(&mut self, now: &Snapshot) -> io::Result<()> {
@@ -137,6 +142,10 @@ impl Keeper {
             Some(built) => !self.table.has_rules(built)? || self.table.is_closed()? != closed,
             None => false,
         };
+        // The agent was frozen in mid-tick, so `now` is stale. The next tick reports the lapse.
+        if self.has_lapsed() {
+            return Ok(());
+        }
         let is_due = self.renewed.is_some_and(|at| at.elapsed() >= RENEW_AFTER);
         if !(damaged || is_due || close != closed || self.built.as_ref() != Some(&layout)) {
             return Ok(());
