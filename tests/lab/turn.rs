@@ -18,7 +18,7 @@ pub fn to_start() -> File {
 
 /// Waits for a turn to run an ordinary test. These mostly wait, so there are more turns than cores.
 pub fn to_test() -> File {
-    take("test", cores() + 2)
+    take("test", cores() + 1)
 }
 
 /// Waits for the one turn to run a test of [`super::isolated_ahead`].
