@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::lab::http::Connection;
@@ -78,12 +79,12 @@ fn checkers_are_learnt_from_their_interval_kept_while_closed_and_followed_when_t
             connect_and_reset(&member.host, api);
         });
         assert!(!quitter.nft("list ruleset").contains("packets 0 "));
-        assert_eq!(agent.status()["gate"]["checkers"], serde_json::json!([]));
+        assert_eq!(agent.status()["gate"]["checkers"], json!([]));
 
         let ovn = Host::add(103);
         lab::wait_until("OVN's checker to be learnt", || {
             at_intervals(|| bare_syn(&ovn, member.host.v4, 40_000));
-            agent.status()["gate"]["checkers"] == serde_json::json!(["192.0.2.103/32"])
+            agent.status()["gate"]["checkers"] == json!(["192.0.2.103/32"])
         });
 
         let balancer = lab.balancer(Monitor::Tcp).start();
@@ -108,6 +109,27 @@ fn checkers_are_learnt_from_their_interval_kept_while_closed_and_followed_when_t
         wait_checkers(&agent, &["192.0.2.2/32"]);
         agent.cli(&["drain", "--wait"]).ok();
         balancer.wait_pool(&[]);
+    });
+}
+
+#[test]
+fn with_no_canary_to_show_it_ovn_is_taken_to_let_go_once_its_checks_have_been_refused_long_enough()
+{
+    lab::isolated(|| {
+        let lab = Lab::start();
+        let (member, ovn) = (lab.member("cp1"), Host::add(103));
+        let agent = lone(member).args(&["--gate"]).start();
+        let check_until = |what: &str, holds: &dyn Fn(Value) -> bool| {
+            lab::wait_until(what, || {
+                at_intervals(|| bare_syn(&ovn, member.host.v4, 40_000));
+                holds(agent.status())
+            });
+        };
+        check_until("OVN's checker to be learnt", &|status| {
+            status["gate"]["checkers"] == json!(["192.0.2.103/32"])
+        });
+        agent.cli(&["drain"]).ok();
+        check_until("OVN to let go", &|status| status["let_go"] == "assumed");
     });
 }
 
@@ -321,7 +343,7 @@ fn a_trial_shows_what_the_proxy_does_with_a_refused_connection_and_costs_no_clie
             let path = &status["paths"][0];
             assert_eq!(path["retry"], retry, "{status}");
             assert_eq!(path["path"], "192.0.2.1");
-            assert_eq!(path["others"], serde_json::json!(["cp2", "cp3"]));
+            assert_eq!(path["others"], json!(["cp2", "cp3"]));
             if retry == "elsewhere" {
                 balancer.wait_pool(&["cp2", "cp3"]);
             }

@@ -102,6 +102,16 @@ impl Table {
         ];
         let members = layout.members.iter();
         rules.extend(members.map(|member| rule().source_in((*member).into()).accept()));
+        let closed = syn().port_in(LEASE_SET.0);
+        for range in &layout.refused {
+            let (refused, v6) = (closed.clone().source_in(*range), range.addr().is_ipv6());
+            // Two rules, since a full set ends the rule that adds to it.
+            rules.extend([
+                refused.clone().note_source(v6, REFUSED[usize::from(v6)]),
+                refused.reset(),
+            ]);
+        }
+        // These come after the refusals, since what they note counts as a check that passed.
         // A check is reset in place of the handshake's last step. A dial that was abandoned
         // is reset too, but by a socket that no longer exists, and so without ACK.
         let check = rule().tcp_flags(RST | ACK, RST | ACK);
@@ -111,15 +121,6 @@ impl Table {
             rules.extend(
                 [false, true].map(|v6| check.clone().note_source(v6, sets[usize::from(v6)])),
             );
-        }
-        let closed = syn().port_in(LEASE_SET.0);
-        for range in &layout.refused {
-            let (refused, v6) = (closed.clone().source_in(*range), range.addr().is_ipv6());
-            // Two rules, since a full set ends the rule that adds to it.
-            rules.extend([
-                refused.clone().note_source(v6, REFUSED[usize::from(v6)]),
-                refused.reset(),
-            ]);
         }
         // These are not counted, since a node's proxy goes on trying for ever.
         rules.extend(layout.refuses_nodes.then(|| closed.reset()));
