@@ -73,6 +73,7 @@ impl RunningBalancer {
                 Place::Appliance => Host::BalancerSource.address(index),
                 Place::Worker(worker) => Host::Worker.address(worker),
                 Place::Members => Host::Member.address(0),
+                Place::Client => Host::Client.address(0),
             },
             former_host: None,
             last_change: 0,

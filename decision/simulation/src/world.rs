@@ -108,6 +108,8 @@ pub enum Place {
     Worker(usize),
     /// On every member, as in kubeadm's guide. Each copy checks, and one has the clients.
     Members,
+    /// On a host that also has clients of a balancer which keeps their addresses. It is not drawn.
+    Client,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -146,6 +146,7 @@ impl Paths {
             Need::Joining if path.is_for_the_gate() || path.means(now).use_gate() => Closure::Solid,
             Need::Joining => Closure::Open,
             _ if path.means(now) != Means::Gate => Closure::Open,
+            _ if self.may_use_endpoint(path, now) && !is_named => Closure::Open,
             _ if self.refusal_is_free(path, now) => Closure::Solid,
             // It does not let go, so refusing it any longer could only cost clients.
             _ if is_overdue && !is_named => Closure::Open,
@@ -154,6 +155,15 @@ impl Paths {
             Need::Mark if pulses_fail || !pulses_are_harmless => Closure::AwaitsStop,
             Need::Stop | Need::Mark => Closure::Pulse,
         }
+    }
+
+    /// Whether a balancer that keeps its clients' addresses may still bring this host's here. That
+    /// ends with the balancer's time, since this source may be its monitor after all.
+    fn may_use_endpoint(&self, path: &Path, now: &PathInputs) -> bool {
+        (now.policy.balancer.passthrough || self.canaries.passthrough)
+            && self.may_be_a_client(path, now.peers)
+            && self.endpoint.departure.let_go.is_none()
+            && !self.endpoint.has_had_time()
     }
 
     /// Whether it sends no client from its address, or takes a refused one elsewhere.

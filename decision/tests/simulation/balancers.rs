@@ -428,6 +428,33 @@ fn a_steady_tls_client_of_one_member_neither_keeps_it_nor_is_refused_for_a_cordo
 }
 
 #[test]
+fn a_host_with_a_steady_tls_client_is_not_refused_while_ovn_still_brings_its_other_clients() {
+    let stops_polling = SetCheck {
+        balancer: 1,
+        check: Check::None,
+    };
+    let slow_ovn = Balancer {
+        monitor: Monitor::default(),
+        ..ovn()
+    };
+    let after_polls = [(0, stops_polling), DRAIN];
+    for (omits, history) in [
+        (vec![], &[DRAIN][..]),
+        (vec![], &after_polls),
+        (vec![1, 2], &after_polls),
+    ] {
+        let poller = Balancer {
+            place: Place::Client,
+            is_endpoint: false,
+            omits: omits.into(),
+            clients: Clients::default(),
+            ..haproxy(Check::Tls)
+        };
+        assert_served(&gated(&[slow_ovn, poller], history), drains(1));
+    }
+}
+
+#[test]
 fn backups_count_soon_after_their_agents_have_started() {
     let balancer = Balancer {
         backups: vec![1, 2].into(),
