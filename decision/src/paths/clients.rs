@@ -88,6 +88,11 @@ impl Paths {
         })
     }
 
+    /// Whether the endpoint keeps its clients' addresses, as `--passthrough` or a canary says.
+    pub(super) fn is_passthrough(&self, now: &PathInputs) -> bool {
+        now.policy.balancer.passthrough || self.canaries.passthrough
+    }
+
     /// Whether another host checks this member.
     pub fn is_checked(&self) -> bool {
         self.checkers().any(|path| !path.known.source.is_loopback())

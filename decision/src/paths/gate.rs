@@ -160,7 +160,7 @@ impl Paths {
     /// Whether a balancer that keeps its clients' addresses may still bring this host's here. That
     /// ends with the balancer's time, since this source may be its monitor after all.
     fn may_use_endpoint(&self, path: &Path, now: &PathInputs) -> bool {
-        (now.policy.balancer.passthrough || self.canaries.passthrough)
+        self.is_passthrough(now)
             && self.may_be_a_client(path, now.peers)
             && self.endpoint.departure.let_go.is_none()
             && !self.endpoint.has_had_time()
@@ -168,7 +168,6 @@ impl Paths {
 
     /// Whether it sends no client from its address, or takes a refused one elsewhere.
     fn refusal_is_free(&self, path: &Path, now: &PathInputs) -> bool {
-        let is_passthrough = now.policy.balancer.passthrough || self.canaries.passthrough;
         let only_checks = path.known.role == Role::Checker
             && path.known.is_node != Some(true)
             && self.has_looked()
@@ -180,7 +179,7 @@ impl Paths {
             || path.moves_on()
             // Only the operator's word gives the gate a source with no monitor.
             || matches!(path.monitor(), None | Some(Checked::ApiPortOnly))
-            || (is_passthrough && (only_checks || now.names(path.known.source)))
+            || (self.is_passthrough(now) && (only_checks || now.names(path.known.source)))
     }
 
     /// A withdrawn member has asked its peers. An unready one refuses a path only while that has

@@ -87,7 +87,7 @@ impl Paths {
             rows: shown.map(|one| self.row_view(one, now)).collect(),
             endpoint: self.canaries.endpoint.clone(),
             endpoint_let_go: self.endpoint.departure.let_go,
-            passthrough: now.policy.balancer.passthrough || self.canaries.passthrough,
+            passthrough: self.is_passthrough(now),
             canaries_work: self.canaries.work,
             canary_order: self.canaries.order,
             trial: self.rows.iter().find(is_due).map(|path| path.known.source),
