@@ -58,9 +58,8 @@ fn a_command_runs_while_the_member_is_out_and_only_its_success_brings_it_back() 
         );
         assert_eq!(balancer.pool(), ["cp1", "cp2"]);
 
-        // A command outlives its `drain`, and keeps the lock. A daemon that one leaves behind does not.
-        // KILL stands for a hangup, which is ignored when the tests run under `nohup`.
-        let survivor = "kill -KILL $PPID; until [ -e end ]; do sleep 0.1; done";
+        // A command outlives a hangup, and keeps the lock. A daemon that one leaves behind does not.
+        let survivor = "kill -HUP $PPID; until [ -e end ]; do sleep 0.1; done";
         assert_eq!(
             spawn(&["drain", "--", "sh", "-c", survivor]).wait().code,
             None

@@ -160,8 +160,11 @@ fn isolate(user: &[&str], args: Vec<OsString>, limit: Duration, body: impl FnOnc
 #[track_caller]
 fn run_again(user: &[&str], args: Vec<OsString>) {
     let (output, writer) = io::pipe().unwrap();
-    let mut command = program("unshare");
+    // A signal that the caller ignores, as `nohup` does, would be ignored by every program in the lab.
+    let mut command = program("env");
     command
+        .arg("--default-signal")
+        .arg(program("unshare").get_program())
         .args(user)
         .args(NAMESPACES)
         .arg(env::current_exe().unwrap());
