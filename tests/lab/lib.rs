@@ -30,6 +30,7 @@ mod cli;
 mod cluster;
 pub mod cluster_api;
 mod cluster_info;
+mod crds;
 mod etcd;
 mod etcd_leader;
 mod floating;

@@ -26,15 +26,7 @@ fn serve_the_operators_kinds(lab: &Lab) {
             "metadata": {"name": format!("{plural}.{group}")},
             "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
         });
-        lab.api.create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            &crd,
-        );
-        wait_until(kind, || {
-            lab.api
-                .find(&format!("/apis/{group}/v1/{plural}"))
-                .is_some()
-        });
+        lab.api.define(&crd);
     }
 }
 

@@ -65,17 +65,8 @@ fn the_shipped_controller_waits_for_cluster_api_and_follows_it_from_v1beta1_to_v
         assert_has(&controller.get("/metrics").unwrap().1, &names);
 
         // Not being able to read the Cluster neither wedges a deletion nor hurries it.
-        let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
         let machine = scene.machine("unserved");
-        let mut clusters = lab.api.get(&format!("{crds}/clusters.cluster.x-k8s.io"));
-        clusters["spec"]["versions"][1]["served"] = false.into();
-        lab.api
-            .patch(&format!("{crds}/clusters.cluster.x-k8s.io"), &clusters);
-        lab::wait_until("Clusters to be unserved", || {
-            lab.api
-                .find(&scene.management.cluster_path("unserved"))
-                .is_none()
-        });
+        lab.api.serve_only("clusters.cluster.x-k8s.io", "v1beta1");
         is_held_until_drained(&machine);
         machine.wait_event("cannot read the Cluster");
 
@@ -87,18 +78,7 @@ fn the_shipped_controller_waits_for_cluster_api_and_follows_it_from_v1beta1_to_v
 
 fn hooks_go_from_a_control_plane_whose_version_is_not_the_machines(scene: &Scene) {
     let (api, group) = (&scene.management.api, "controlplane.cluster.x-k8s.io");
-    let crd = format!(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/kubeadmcontrolplanes.{group}"
-    );
-    let mut versions = api.get(&crd)["spec"]["versions"].take();
-    for version in versions.as_array_mut().unwrap() {
-        version["served"] = (version["name"] == "v1beta1").into();
-    }
-    api.patch(&crd, &json!({"spec": {"versions": versions}}));
-    lab::wait_until("only v1beta1 to be served", || {
-        api.find(&format!("/apis/{group}/v1beta1")).is_some()
-            && api.find(&format!("/apis/{group}/v1beta2")).is_none()
-    });
+    api.serve_only(&format!("kubeadmcontrolplanes.{group}"), "v1beta1");
     let hooks = json!({"annotations": {PRE_DRAIN: "", "other": ""}});
     scene.management.create(&json!({
         "apiVersion": format!("{group}/v1beta1"),

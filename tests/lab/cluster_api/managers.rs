@@ -8,9 +8,8 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
 
 use super::Management;
-use crate::{Lab, Process, http, run, scratch, wait_until};
+use crate::{Lab, Process, http, scratch, wait_until};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// Each with the ports of its webhooks and of its health.
 const MANAGERS: [(&str, u16, u16); 3] = [
     ("core", 9441, 9451),
@@ -35,9 +34,6 @@ pub fn start(lab: &Lab, management: &Management, programs: &Path, logs: &Path) -
     for kind in ["LabCluster", "LabMachine", "LabMachineTemplate"] {
         define(management, without_schema(kind));
     }
-    run(management
-        .kubectl()
-        .args(["wait", "--for=condition=Established", "crd", "--all"]));
 
     let managers = MANAGERS.map(|(name, webhooks, health)| {
         // A session of its own gets it a share of the cores, as a container would have.
@@ -73,7 +69,7 @@ fn define(management: &Management, mut crd: Value) {
     let versions = crd["spec"]["versions"].as_array_mut().unwrap();
     versions.retain(|version| version["storage"] == true);
     crd["metadata"]["labels"] = json!({"cluster.x-k8s.io/v1beta2": "v1beta2"});
-    management.api.create(CRDS, &crd);
+    management.api.define(&crd);
 }
 
 fn without_schema(kind: &str) -> Value {

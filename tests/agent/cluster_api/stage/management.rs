@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::{Machine, PHASE, PROTECT};
 use crate::lab::{API_PORT, Api, Ca, Identity, Lab, WAIT_LIMIT, wait_for, wait_until};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 #[derive(Clone)]
@@ -133,17 +132,7 @@ impl Management {
                 version["served"] = versions.contains(&name.as_str()).into();
                 version["storage"] = (versions.last() == Some(&name.as_str())).into();
             }
-            let name = crd["metadata"]["name"].as_str().unwrap();
-            let path = format!("{CRDS}/{name}");
-            match self.api.find(&path) {
-                Some(_) => self.api.patch(&path, &json!({"spec": crd["spec"]})),
-                None => self.api.create(CRDS, &crd),
-            };
-            let (plural, group) = name.split_once('.').unwrap();
-            let all = format!("/apis/{group}/{}/{plural}", versions.last().unwrap());
-            wait_until(&all, || {
-                self.api.request("GET", &all, &Value::Null).0 == 200
-            });
+            self.api.define(&crd);
         }
     }
 
