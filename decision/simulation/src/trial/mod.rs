@@ -81,6 +81,7 @@ pub struct Trial {
     losses: Losses,
     drains: Drains,
     events_seen: usize,
+    losses_seen: usize,
     next_sample: Time,
 }
 
@@ -126,6 +127,7 @@ impl Trial {
             losses: Losses::new(world),
             drains: Drains::new(world),
             events_seen: 0,
+            losses_seen: 0,
             next_sample: 0,
             with,
             without,
@@ -172,6 +174,11 @@ impl Trial {
             self.drains.see(&event, &self.with);
         }
         self.drains.check_drained(&self.with, &mut self.faults);
+        // What is left out may last for less than a sample, as a pulse does.
+        let losses = self.with.risk.losses.len();
+        if std::mem::replace(&mut self.losses_seen, losses) != losses {
+            self.losses.sample(&self.with);
+        }
         if self.next_sample <= self.with.now {
             self.next_sample = self.with.now + SAMPLE;
             self.losses.sample(&self.with);
