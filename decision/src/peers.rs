@@ -139,12 +139,12 @@ impl Peers {
 
     /// Whether the others are in the same trouble as this member, whose /readyz fails.
     ///
-    /// A silent peer may be well, behind a partition. But where most members are seen to fail, the
-    /// silent ones have no quorum of their own.
+    /// A silent peer may be well, behind a partition. But where half the members are seen to fail,
+    /// the silent ones have no quorum of their own.
     pub fn share_trouble(&self, inputs: PeerInputs) -> bool {
         let failing = 1 + self.all.values().filter(|peer| peer.is_failing()).count();
-        let most_fail = 2 * failing > 1 + self.all.len();
-        self.each(|peer| peer.is_seen_to_fail(inputs) || (most_fail && peer.is_silent()))
+        let half_fail = 2 * failing > self.all.len();
+        self.each(|peer| peer.is_seen_to_fail(inputs) || (half_fail && peer.is_silent()))
     }
 
     pub fn pools(&self, inputs: PeerInputs) -> impl Iterator<Item = Pool> {

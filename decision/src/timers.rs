@@ -80,6 +80,8 @@ pub enum PathTimer {
     InPool,
     /// It brought a client, or `--quiet-time` runs. Blocks both `assumed` and `seen`.
     Clients,
+    /// It brought a client. One that comes after the end shows that they are sparse.
+    Flow,
     /// Its last check said that the member is up. Blocks both `assumed` and `seen`.
     SaysUp,
     /// It may be a prober. After the end, its connections no longer count as a balancer's.

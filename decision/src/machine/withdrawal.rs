@@ -142,6 +142,7 @@ impl Decision {
             .map(Some);
         rows.chain([None]).map(move |path| {
             move |peer: &Peer| match path {
+                _ if self.released && self.stops_soon(peer) => false,
                 Some(path) => peer.is_in(Some(path.source)) || (peer.was_reached && path.is_sole),
                 None => self.endpoint_has(peer) && self.service_has(peer) && self.has_risen(peer),
             }
@@ -179,8 +180,7 @@ impl Decision {
     }
 
     fn service_has(&self, peer: &Peer) -> bool {
-        let is_listed = !self.service.is_listed || peer.listing != Listing::Delisted;
-        is_listed && !(self.released && self.stops_soon(peer))
+        !self.service.is_listed || peer.listing != Listing::Delisted
     }
 
     /// Announces, then asks the peers and sends canaries. Says whether the member may go.

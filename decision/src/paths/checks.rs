@@ -60,9 +60,12 @@ impl Series {
         (self.period).is_some_and(|period| self.silence < period * 7 / 2)
     }
 
-    fn record(&mut self, age: Duration) {
+    fn record(&mut self, age: Duration, keeps_pace: bool) {
+        // A client that has only just passed for a monitor must still be found out.
+        let is_settled = !keeps_pace && self.score >= 2 * REGULAR;
         if let Some((period, before)) = self.period.zip(self.since_last())
             && self.is_tls()
+            && !is_settled
         {
             self.grade(before.saturating_sub(age), period);
         }
@@ -73,7 +76,10 @@ impl Series {
         let is_no_longer = |new: &Duration| self.period.is_none_or(|old| *new < old * 3 / 2);
         let among_strays = self.find_period(if self.is_tls() { 0 } else { KEPT });
         let found = among_strays.filter(is_no_longer);
-        self.period = found.or_else(|| self.find_period(0)).or(self.period);
+        let found = found.or_else(|| self.find_period(0));
+        // Checks that time out come more slowly.
+        let found = found.filter(|new| !is_settled || Some(*new) < self.period);
+        self.period = found.or(self.period);
     }
 
     /// Clients make short TLS connections too, and a few of those in a row may look regular. The
@@ -124,8 +130,9 @@ impl Checks {
         Self(vec![Series::new(kind, period, 4 * REGULAR)])
     }
 
-    /// Says whether the check may be a monitor's.
-    pub fn record(&mut self, check: Check) -> bool {
+    /// Says whether the check may be a monitor's. Unless a monitor `keeps_pace`, as it does for a
+    /// member in its pool, uneven checks are not held against it.
+    pub fn record(&mut self, check: Check, keeps_pace: bool) -> bool {
         let is_alike = |series: &Series| match (series.kind, check.kind) {
             (CheckKind::Tls { bytes }, CheckKind::Tls { bytes: now }) => {
                 bytes.abs_diff(now) <= SAME_SIZE
@@ -140,7 +147,7 @@ impl Checks {
         }
         let mut alike = self.0.iter_mut().filter(|series| is_alike(series));
         alike.next().is_some_and(|series| {
-            series.record(check.age);
+            series.record(check.age, keeps_pace);
             !series.is_tls() || series.score >= REGULAR
         })
     }
@@ -227,12 +234,13 @@ mod tests {
             all.advance(Duration::from_secs(second - now));
             now = second;
             let (source, age) = ([192, 0, 2, 1].into(), Duration::ZERO);
-            all.record(Check {
+            let check = Check {
                 source,
                 kind,
                 age,
                 reported: None,
-            });
+            };
+            all.record(check, true);
         }
         Some(all.monitor()?.1.as_secs())
     }

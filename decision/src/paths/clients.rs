@@ -38,7 +38,8 @@ impl Paths {
     /// likelier if a plainer checker can be the balancer that keeps its clients' addresses.
     pub(super) fn may_be_a_client(&self, path: &Path, peers: &Peers) -> bool {
         let is_plainer = |other: &Path| {
-            !(other.checks_over_tls() || other.is_endpoint() || peers.is_member(other.known.source))
+            other.known.role == Role::Checker
+                && !(other.checks_over_tls() || peers.is_member(other.known.source))
         };
         path.checks_over_tls() && self.checkers().any(is_plainer)
     }

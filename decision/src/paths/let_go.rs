@@ -114,7 +114,9 @@ impl Paths {
             && self.closure(path, now) != Closure::Solid;
         let is_met = self.is_behind_endpoint(path)
             || (self.canaries.passthrough && now.names(path.known.source));
-        let is_missed = departure.is_missed && is_met && !may_rest;
+        // Least connections avoids a busy member too, but no monitor drops one that passes.
+        let is_passing = path.has_monitor() && !departure.has_failed();
+        let is_missed = departure.is_missed && is_met && !may_rest && !is_passing;
         // Refusals make no proxy let go that has no monitor, and does not move on.
         let stays = !path.has_monitor() && path.known.retry.is_some() && !path.means(now).exist();
         let has_gone_quiet = path.has_stopped_checking()
@@ -233,7 +235,8 @@ impl Paths {
     pub fn only_nodes_remain(&self, now: &PathInputs, with_checkers: bool) -> bool {
         let may_remain = |path: &Path| {
             // What checks the agent from there may be a prober beside the proxy.
-            let is_unmoved = !path.has_monitor() || (path.checks_agent() && path.has_had_time());
+            let is_probed = path.checks_agent() && path.has_had_time() && !path.is_endpoint();
+            let is_unmoved = !path.has_monitor() || is_probed;
             path.known.is_node == Some(true) && (with_checkers || is_unmoved)
         };
         self.endpoint.departure.let_go.is_some() && self.waiting(now).all(may_remain)
@@ -296,7 +299,8 @@ impl Paths {
         now: &PathInputs,
     ) -> Blocker {
         // Fresh canaries may show that the trouble has been mended.
-        let may_blame = !self.canaries.is_awaited() && !now.peer_inputs.shadow;
+        let is_unsure = self.canaries.is_awaited() || (path.is_stray() && path.is_being_learnt());
+        let may_blame = !is_unsure && !now.peer_inputs.shadow;
         let ignores_checks = has_member && self.timers.ran_out(TableTimer::Overdue);
         let is_sure = has_member || self.endpoint.has_had_time();
         let stuck = lack.filter(|_| is_sure && self.timers.ran_out(TableTimer::Watch));

@@ -216,6 +216,11 @@ impl Paths {
             path.rising = None;
         } else {
             let departure = &mut path.departure;
+            // No trial could tell anything while canaries were not coming this way.
+            if departure.misses_due == 0 {
+                departure.trials = 0;
+                departure.timers.stop(PathTimer::Trial);
+            }
             departure.contradict(now.policy.timeouts.canary_evidence);
             departure.misses_due = self.misses.needed.max(1);
         }
@@ -241,17 +246,17 @@ impl Path {
     /// Says whether the check may be a monitor's. `least` is the shortest interval that TLS
     /// connections may show.
     fn learn(&mut self, check: Check, least: Duration) -> bool {
-        let is_monitors = self.checks.record(check);
+        // A monitor may check at another pace from the first failure until it admits the member.
+        let keeps_pace = self.rising.is_none();
+        let is_monitors = self.checks.record(check, keeps_pace);
         match self.checks.monitor() {
             Some((Checked::ApiPortOverTls(1..), period)) if period < least => {}
             Some((checked, period)) => {
                 // Rounded, and kept through jitter, since each change is stored.
                 let new = in_millis(period).saturating_add(25) / 50 * 50;
                 let old = self.known.monitor.map(|(_, old)| old);
-                // A failing member may be checked faster for a while.
-                let is_failing = self.departure.has_failed() && self.monitor() == Some(checked);
-                let old =
-                    old.filter(|old| old.abs_diff(new) <= new / 10 || (is_failing && *old > new));
+                let is_rushed = !keeps_pace && self.monitor() == Some(checked) && old > Some(new);
+                let old = old.filter(|old| old.abs_diff(new) <= new / 10 || is_rushed);
                 self.known.monitor = Some((checked, old.unwrap_or(new)));
             }
             // They were a client's after all.
@@ -381,7 +386,7 @@ impl Path {
         if !departure.timers.ran_out(PathTimer::Doubt) {
             // A short pause is likely to be chance where they come one by one, and more so where
             // they have outlasted any fall.
-            let are_sparse = count < 3 && departure.timers.ran_out(PathTimer::Clients);
+            let are_sparse = count < 3 && departure.timers.ran_out(PathTimer::Flow);
             let intervals = if are_sparse { 8 } else { 1 };
             let quiet = if departure.failed_checks == LONGEST_FALL && departure.is_contradicted() {
                 CLIENT_PAUSE * 24
@@ -389,6 +394,8 @@ impl Path {
                 (self.timing.interval * intervals).clamp(CLIENT_PAUSE * 4, CLIENT_PAUSE * 12)
             };
             departure.timers.start(PathTimer::Clients, CLIENT_PAUSE);
+            // A client that a pulse refused comes again after a second, and makes no flow sparse.
+            departure.timers.start(PathTimer::Flow, CLIENT_PAUSE * 2);
             departure.contradict(self.timing.interval.max(quiet));
         }
     }

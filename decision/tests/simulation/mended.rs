@@ -6,8 +6,8 @@ macro_rules! worlds {
     ($($name:ident: $json:literal)*) => {$(
         #[test]
         fn $name() {
-            let trial = Trial::trace(&$json.parse().expect("a world"));
-            assert!(trial.faults().is_empty(), "{trial}");
+            let world = $json.parse().expect("a world");
+            assert!(Trial::run(&world).faults().is_empty(), "{}", Trial::trace(&world));
         }
     )*};
 }
@@ -338,5 +338,68 @@ worlds! {
     a_proxy_that_was_refused_in_a_join_and_makes_no_check_is_named: r#"{
         "agents":{"gate":true},"balancers":[{"algorithm":"SourceHash","check":"None"}],
         "history":[[1007,{"PowerOff":2}],[232,{"PowerOn":2}],[2667,{"Drain":[2,197]}]],"seed":1098187
+    }"#
+    a_member_that_returns_for_one_path_does_not_leave_again: r#"{
+        "balancers":[{"omits":[1]},{"clients":{"gap":null},"is_endpoint":false}],
+        "history":[[12613,{"Drain":[0,111]}],[14906,{"Replace":2}],[142,"AwaitStops"],[1291,{"Neighbour":2}]],
+        "seed":2051895
+    }"#
+    a_proxy_is_not_taken_for_the_balancer_that_keeps_addresses: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","forwarding":"Passthrough","omits":[0,2]},{},{"is_endpoint":false}],
+        "history":[[7399,{"Drain":[1,343]}]],"seed":2015503
+    }"#
+    two_sick_members_that_are_cut_off_from_each_other_keep_the_pool: r#"{
+        "balancers":[{}],"history":[[263,{"CutOff":[1,true]}],[6481,{"FailEveryReadyz":true}]],
+        "members":2,"seed":2039112
+    }"#
+    a_busy_member_is_not_let_go_before_a_check_has_failed: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"LeastConnections","check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"fall":1,"interval":10000}}],
+        "history":[[10896,{"Cordon":1}],[942,{"Load":[1,300]}]],"seed":2029252
+    }"#
+    the_faster_checks_of_a_member_that_is_down_do_not_shorten_its_rise: r#"{
+        "balancers":[{"is_endpoint":false,"monitor":{"down":2500,"fall":1,"interval":5000,"rise":5}}],
+        "history":[[7010,{"ChangeManifest":0}],[530,{"ChangeManifest":1}],[31,{"ChangeManifest":2}]],
+        "seed":2096043
+    }"#
+    trials_begin_again_once_nginx_has_rested_the_member: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"None","forwarding":"Nginx"}],
+        "history":[[485,{"Drain":[1,197]}],[182,"AwaitStops"],[180,{"Resume":1}],[923,{"Drain":[1,197]}]],
+        "members":2,"seed":2029961
+    }"#
+    pulses_keep_the_pace_from_before_a_hang: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"SourceHash","check":"Readyz","monitor":{"interval":10000}}],
+        "history":[[516,{"Hang":[2,true]}],[41882,{"Hang":[2,false]}],[10414,{"Drain":[2,260]}]],
+        "seed":2071516
+    }"#
+    a_slow_monitor_that_a_new_agent_is_learning_is_not_blamed: r#"{
+        "agents":{"gate":true},
+        "balancers":[{},{"check":"Tls","is_endpoint":false,"monitor":{"interval":15000}}],
+        "history":[[522,{"Replace":2}],[159,"AwaitStops"],[2297,{"PowerOn":2}],[201,{"Drain":[2,343]}]],
+        "seed":2046382
+    }"#
+    a_tls_monitor_that_changes_its_pace_is_not_forgotten: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","is_reachable":false,"monitor":{"changing":2500,"interval":5000,"rise":5}}],
+        "history":[[2596,{"Drain":[0,197]}],[490,"AwaitStops"],[4834,{"Resume":0}],[760,{"Drain":[0,197]}]],
+        "seed":2029245
+    }"#
+    a_refused_clients_retry_does_not_make_the_clients_sparse: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"clients":{"watches":1},"forwarding":"Passthrough"},{"check":"Readyz","clients":{"lifetime":20000,"watches":1},"is_endpoint":false}],
+        "history":[[129,{"Drain":[0,197]}]],"seed":56719,"service":{"has_policy":true}
+    }"#
+    a_pulse_just_after_a_restart_is_left_out_however_short: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","clients":{"gap":250},"forwarding":{"Haproxy":{"redispatch":false}}}],
+        "history":[[521,{"Crash":2}]],"seed":2040355
+    }"#
+    a_nodes_proxy_that_is_the_endpoint_is_not_refused_on_the_flags_word: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"check":"SidePortAnyStatus","forwarding":{"Haproxy":{"redispatch":false}},"place":{"Worker":0}}],
+        "history":[[3946,{"Drain":[0,124]}]],"seed":2061567,
+        "service":{"has_policy":true,"may_leave":true}
     }"#
 }
