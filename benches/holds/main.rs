@@ -9,7 +9,7 @@
 mod unheld;
 mod watches;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use drainward_lab as lab;
@@ -98,23 +98,20 @@ fn with_many_watches(targets: &Targets) {
     let few = beyond_balancer(1);
     site.uncordon(1);
     site.wait_back(1);
-    let (counts, is_over) = (watches::start(&site), AtomicBool::new(false));
-    let (many, unready) = std::thread::scope(|scope| {
-        let unready = scope.spawn(|| {
-            let mut count = 0_u32;
-            while !is_over.load(Relaxed) {
-                let others = site.members[1..].iter();
-                count += others
-                    .map(|one| u32::from(!one.apiserver.is_ready()))
-                    .sum::<u32>();
-                std::thread::sleep(Duration::from_millis(250));
-            }
-            count
+    let counts = watches::start(&site);
+    let mut unready = 0;
+    let many = std::thread::scope(|scope| {
+        let draining = scope.spawn(|| {
+            let many = beyond_balancer(0);
+            counts.wait_until_all_run();
+            many
         });
-        let many = beyond_balancer(0);
-        counts.wait_until_all_run();
-        is_over.store(true, Relaxed);
-        (many, unready.join().unwrap())
+        while !draining.is_finished() {
+            let others = site.members[1..].iter();
+            unready += others.filter(|one| !one.apiserver.is_ready()).count();
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        draining.join().unwrap()
     });
     let (resumed, relists) = (counts.resumed.load(Relaxed), counts.relists.load(Relaxed));
     println!(
@@ -126,6 +123,8 @@ fn with_many_watches(targets: &Targets) {
         "some watches were on another member"
     );
     targets.at_most("the hold's growth", many - few, 5.0, " s");
+    let failed_dials = counts.failed_dials.load(Relaxed);
+    targets.judge("no watch fails to connect", failed_dials == 0);
     targets.judge("no other member turns unready", unready == 0);
     targets.none_failed("the balancer's clients", &clients.finish());
 }

@@ -1,8 +1,10 @@
 //! Many watches on one member, over HTTP/2 connections that they share as client-go's do.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use drainward_lab::{API_PORT, Host, Protected, VIP, WAIT_LIMIT, wait_for};
@@ -21,6 +23,8 @@ pub struct Counts {
     pub resumed: AtomicUsize,
     /// Watches that were refused, or ended with an error status. client-go lists again after those.
     pub relists: AtomicUsize,
+    /// Connections that could not be made. client-go dials again.
+    pub failed_dials: AtomicUsize,
 }
 
 struct Client {
@@ -39,13 +43,25 @@ impl Client {
         {
             return sender;
         }
-        let tcp = self.host.connect(address).unwrap();
-        tcp.set_nonblocking(true).unwrap();
-        let tcp = tokio::net::TcpStream::from_std(tcp).unwrap();
+        loop {
+            match self.dial(address).await {
+                Ok(sender) => return kept.insert(sender).clone(),
+                Err(error) => println!("  a dial of {address} failed: {error}"),
+            }
+            self.counts.failed_dials.fetch_add(1, Relaxed);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn dial(&self, address: SocketAddr) -> io::Result<SendRequest<Bytes>> {
+        let tcp = self.host.connect(address)?;
+        tcp.set_nonblocking(true)?;
+        let tcp = tokio::net::TcpStream::from_std(tcp)?;
         let tls = self.tls.connect("kubernetes".try_into().unwrap(), tcp);
-        let (sender, connection) = h2::client::handshake(tls.await.unwrap()).await.unwrap();
+        let handshake = h2::client::handshake(tls.await?).await;
+        let (sender, connection) = handshake.map_err(io::Error::other)?;
         tokio::spawn(connection);
-        kept.insert(sender).clone()
+        Ok(sender)
     }
 
     /// Returns when the watch ends, and says whether client-go would list again.
