@@ -86,6 +86,8 @@ pub enum NoRestart {
 enum Signalled {
     #[default]
     No,
+    /// The agent has yet to report it as sent. An order that ends first may never be obeyed.
+    Ordered,
     Yes,
     /// By an earlier agent, so its stop may have gone unseen, as in a reboot.
     Earlier,
@@ -132,6 +134,10 @@ impl Restarts {
 
     pub fn has_signalled(&self) -> bool {
         self.signalled != Signalled::No
+    }
+
+    pub fn awaits_report(&self) -> bool {
+        self.signalled == Signalled::Ordered
     }
 
     pub fn has_restarted(&self) -> bool {
@@ -183,10 +189,16 @@ impl Restarts {
         timers.start(Timer::KubeletMemory, KUBELETS_MEMORY);
         self.recent = self.recent.saturating_add(1);
         self.in_this_drain += 1;
-        (self.signalled, self.failure) = (Signalled::Yes, None);
+        (self.signalled, self.failure) = (Signalled::Ordered, None);
     }
 
-    /// The signal that was ordered could not be sent, so no kubelet counts a restart.
+    pub fn see_sent_signal(&mut self) {
+        if self.awaits_report() {
+            self.signalled = Signalled::Yes;
+        }
+    }
+
+    /// The signal that was ordered was not sent, so no kubelet counts a restart.
     pub fn take_back_signal(&mut self, timers: &mut Timers<Timer>) {
         timers.stop(Timer::BackOff);
         self.recent = self.recent.saturating_sub(1);
@@ -199,7 +211,9 @@ impl Restarts {
         self.signalled = match self.signalled {
             Signalled::No => Signalled::No,
             _ if probe == Probe::Refused => Signalled::Gone,
-            Signalled::Yes | Signalled::Earlier if probe == Probe::ShuttingDown => {
+            Signalled::Ordered | Signalled::Yes | Signalled::Earlier
+                if probe == Probe::ShuttingDown =>
+            {
                 Signalled::Stopping
             }
             Signalled::Stopping | Signalled::Gone if probe == Probe::Ready => Signalled::No,

@@ -39,6 +39,7 @@ pub struct Count {
     pub interval: Duration,
 }
 
+/// Each is reported, if it was obeyed, before the next is begun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProcessOrder {
     /// Find the apiserver's process, and report how it runs.

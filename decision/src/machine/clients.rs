@@ -82,6 +82,7 @@ impl Decision {
         Ok(match step {
             Waiting if self.policy.handoff.method == Method::Reset => Resetting,
             Waiting | Inspecting | Inspected(_) if self.readiness.is_stopping() => Waiting,
+            Waiting if self.restarts.awaits_report() => Inspecting,
             Waiting if self.timers.ran_out(Timer::Signal) => return Err(NoRestart::SignalIgnored),
             // Only Pods of a brief relisting are left, and an operator may be at work on the host.
             Waiting
@@ -124,6 +125,11 @@ impl Decision {
     pub(super) fn see_inspection(&mut self, outcome: Result<Inspection, String>) {
         match outcome {
             _ if self.due_step() != Some(HandoffStep::Inspecting) => {}
+            // The agent obeys these orders one at a time, so it would have reported a signal first.
+            _ if self.restarts.awaits_report() => {
+                self.restarts.take_back_signal(&mut self.timers);
+                self.set_step(HandoffStep::Waiting);
+            }
             Ok(apiserver) => self.set_step(HandoffStep::Inspected(apiserver)),
             Err(why) => self.give_up_restart(NoRestart::CannotSignal(why)),
         }
@@ -133,6 +139,7 @@ impl Decision {
         match (target, outcome) {
             (Target::KubeVip, _) => self.timers.start(Timer::KubeVip, KUBE_VIP_PAUSE),
             (_, Ok(())) => {
+                self.restarts.see_sent_signal();
                 self.set_step(HandoffStep::Waiting);
                 // The apiserver unlists itself at SIGTERM. A later read corrects this if it did not.
                 self.see_listing(false);

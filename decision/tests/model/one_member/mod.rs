@@ -18,6 +18,7 @@ const BARE_MARK_IS_HARMLESS: &str = "no signal or handoff is ordered unless a st
 const NO_CLIENT_LEFT: &str = "a hold that is released as drained leaves no client";
 const NOT_LISTED: &str = "a hold that is released as drained leaves the member unlisted";
 const FALLS_BACK: &str = "the clients of an apiserver that ignores its SIGTERM are reset";
+const BLAMES_A_SENT_SIGNAL: &str = "a restart is not given up for a signal that was never sent";
 const ENDS_IN_TIME: &str = "a hold ends by its deadline";
 const NOT_ITS_OWN_PEER: &str = "the member is not its own peer";
 
@@ -73,6 +74,7 @@ impl Model for OneMember {
             NO_CLIENT_LEFT,
             NOT_LISTED,
             FALLS_BACK,
+            BLAMES_A_SENT_SIGNAL,
             ENDS_IN_TIME,
             NOT_ITS_OWN_PEER
         ];

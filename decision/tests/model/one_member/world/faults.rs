@@ -137,6 +137,7 @@ impl Step<'_> {
     }
 
     fn restart_agent(&mut self) {
+        self.world.may_have_signalled |= self.world.decision.memory().restarts.signalled;
         self.world.decision =
             Decision::new(policy(), self.world.decision.memory(), self.files(), false);
         (self.world.late, self.world.ignored_for) = (None, Duration::ZERO);

@@ -148,6 +148,8 @@ pub struct World {
     /// A hold has let a stop go ahead since the member was marked.
     stop_goes_ahead: bool,
     restart_was_given_up: bool,
+    /// The agent has sent a signal, or cannot know whether the last agent did.
+    may_have_signalled: bool,
     /// How long a stop has waited, with no break, for the clients of a signalled apiserver.
     ignored_for: Duration,
     pub faults_left: u8,
@@ -214,6 +216,7 @@ impl<'a> Step<'a> {
             late: None,
             stop_goes_ahead: false,
             restart_was_given_up: false,
+            may_have_signalled: false,
             ignored_for: Duration::ZERO,
             faults_left: scenario.budget,
             broken: None,
@@ -397,6 +400,7 @@ impl<'a> Step<'a> {
                 let is_known = causes.any(|cause| matches!(cause, Cause::Prestop | Cause::Sigterm));
                 self.check(LEAVES_IT_TO_THE_KUBELET, !is_known);
                 self.world.apiserver.sigterms += u8::from(outcome.is_ok());
+                self.world.may_have_signalled = true;
                 self.check(ONE_SIGTERM, self.world.apiserver.sigterms <= 1);
                 self.terminate();
                 Observation::Signalled(target, outcome)

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use drainward_decision::{Cause, ProcessOrder, Release, Reset};
+use drainward_decision::{Cause, NoRestart, ProcessOrder, Release, Reset};
 
 use super::super::{
-    BARE_MARK_IS_HARMLESS, ENDS_IN_TIME, NO_CLIENT_LEFT, NOT_LISTED, SHADOW_IS_HARMLESS,
+    BARE_MARK_IS_HARMLESS, BLAMES_A_SENT_SIGNAL, ENDS_IN_TIME, NO_CLIENT_LEFT, NOT_LISTED,
+    SHADOW_IS_HARMLESS,
 };
 use super::{Job, Listing, Step, Stop};
 
@@ -39,6 +40,8 @@ impl Step<'_> {
         let signals = matches!(now.orders.process, Some(ProcessOrder::Signal(_)));
         let hands_off = signals || matches!(now.orders.reset, Some(Reset::Counted { .. }));
         let is_harmless = !world.shadow || !(signals || now.orders.reset.is_some());
+        let is_just = world.may_have_signalled || now.no_restart != Some(NoRestart::SignalIgnored);
+        self.check(BLAMES_A_SENT_SIGNAL, is_just);
         self.check(SHADOW_IS_HARMLESS, is_harmless);
         self.check(BARE_MARK_IS_HARMLESS, has_stop || !hands_off);
         self.check_release();
