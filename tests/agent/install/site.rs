@@ -41,6 +41,15 @@ pub struct Site {
     home: PathBuf,
 }
 
+impl Drop for Site {
+    /// The agent's log does not show its table of paths.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("the last status: {}", self.status().unwrap_or_default());
+        }
+    }
+}
+
 impl Site {
     pub fn prepare(has_gate: bool, more: &[(&'static str, &'static str)]) -> Self {
         let mut settings = vec![
