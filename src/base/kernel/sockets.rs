@@ -46,6 +46,8 @@ pub struct Socket {
     /// Its peer has sent data, which a TCP check never does.
     pub is_used: bool,
     pub bytes_received: u64,
+    /// What this end has sent, as far as its peer has acknowledged it.
+    pub bytes_acked: u64,
 }
 
 fn request(socket_id: SocketId, states: StateFlags) -> Vec<u8> {
@@ -90,6 +92,7 @@ fn parse(body: &[u8], links: &mut HashSet<Link>) -> Option<Socket> {
         answered: info.last_data_sent <= info.last_data_recv,
         is_used: reported.is_none() || info.data_segs_in > 0,
         bytes_received: info.bytes_received,
+        bytes_acked: info.bytes_acked,
     })
 }
 

@@ -1,5 +1,6 @@
 //! A drain that can work begins and ends. Of one that cannot, the doctor warns beforehand.
 
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::thread::sleep;
 
@@ -40,6 +41,30 @@ fn the_only_active_member_drains_twice_onto_backups() {
         let requests = scene.requests(20);
         drain_twice(&scene);
         requests.assert_none_failed();
+    });
+}
+
+/// With one certificate, only the member's own sockets tell where a canary landed.
+#[test]
+fn a_direct_client_that_has_sent_as_much_as_a_canary_is_not_taken_for_a_proxy() {
+    lab::isolated(|| {
+        let lab = StandIns::with_one_certificate(3);
+        let config = lab.haproxy(SIDE_PORT);
+        let scene = Scene::with(lab, &["--handoff=reset"], &config).settled();
+        let (direct, cp1) = (Host::add(21), scene.lab.members[0].address());
+        let connect = |size: usize| {
+            let mut tcp = direct.connect(cp1).unwrap();
+            // Each line is answered.
+            tcp.write_all(&b"x\n".repeat(size)[..size]).unwrap();
+            tcp
+        };
+        let _clients: Vec<_> = (4200..5200).step_by(8).map(connect).collect();
+        drain(&scene.agents[0]);
+        let paths = scene.agents[0].status()["paths"].to_string();
+        assert!(
+            paths.contains("192.0.2.1\"") && !paths.contains("192.0.2.21"),
+            "{paths}"
+        );
     });
 }
 

@@ -56,9 +56,19 @@ impl StandIns {
         Self::on((11..11 + members).map(Host::add), endpoint)
     }
 
+    /// As [`Self::start`], but all serve with the first member's certificate.
+    pub fn with_one_certificate(members: u8) -> Self {
+        Self::build((11..11 + members).map(Host::add), &[BALANCER_V4], true)
+    }
+
     /// A cluster with an authority of its own, on these hosts.
     pub fn on(hosts: impl IntoIterator<Item = Host>, endpoint: &[Ipv4Addr]) -> Self {
+        Self::build(hosts, endpoint, false)
+    }
+
+    fn build(hosts: impl IntoIterator<Item = Host>, endpoint: &[Ipv4Addr], shares: bool) -> Self {
         let (ca, endpoint) = (Ca::new("kubernetes"), name_for(endpoint));
+        let mut first = None;
         let server = format!("https://{endpoint}:{API_PORT}");
         let objects = Arc::new(Objects::new(&server));
         let member = |(host, number): (Host, u8)| {
@@ -69,10 +79,15 @@ impl StandIns {
             let kubeconfig = kubelet_conf(&name, &server, &ca.cert, &pem);
             fs::write(dir.join("kubelet.conf"), kubeconfig).unwrap();
             let names = ["kubernetes", &name, &endpoint, &host.v4.to_string()];
-            let identity = ca.server("kube-apiserver", &names);
+            let own = ca.server("kube-apiserver", &names);
+            let identity = if shares {
+                first.get_or_insert(own)
+            } else {
+                &own
+            };
             objects.create_node(&name);
             StandIn {
-                apiserver: StandInApiserver::start(&name, &host, &identity, &objects),
+                apiserver: StandInApiserver::start(&name, &host, identity, &objects),
                 objects: objects.clone(),
                 name,
                 host,

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_util::io::InspectWriter;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::api::{Credential, Target};
 use crate::base::kernel::sockets::Socket;
@@ -20,6 +20,8 @@ use crate::protocol::LARGEST_CHECK;
 
 /// Short enough to notice a refused client before HAProxy has used up its three retries.
 const TIMEOUT: Duration = Duration::from_millis(1500);
+/// After the handshake, a server sends a canary only session tickets, which are far smaller than this.
+const TICKETS: u64 = 1 << 10;
 
 /// A finished handshake. Dropping it closes the connection.
 pub struct Canary {
@@ -27,6 +29,7 @@ pub struct Canary {
     port: u16,
     /// The bytes that had been sent after each write. The last may still be under way.
     sent: Vec<u64>,
+    received: u64,
     _connection: TcpStream,
 }
 
@@ -60,7 +63,7 @@ impl Canary {
         tls.alpn_protocols
             .extend((0..LARGEST_CHECK / 256).map(|_| vec![b'x'; 255]));
 
-        let writes = Mutex::new(Vec::new());
+        let (writes, received) = (Mutex::new(Vec::new()), Mutex::new(0));
         let handshake = async {
             let tcp = TcpStream::connect(address).await.ok()?;
             let port = tcp
@@ -73,23 +76,29 @@ impl Canary {
                 let total = writes.last().unwrap_or(&0) + bytes.len() as u64;
                 writes.push(total);
             });
+            let counted = InspectReader::new(counted, |bytes: &[u8]| {
+                *lock(&received) += bytes.len() as u64;
+            });
             let name = ServerName::try_from(target.tls_name).ok()?;
             let connector = TlsConnector::from(Arc::new(tls));
             let (counted, session) = connector.connect(name, counted).await.ok()?.into_inner();
             Some(Self {
                 certificate: session.peer_certificates()?.first()?.clone().into_owned(),
                 port,
-                _connection: counted.into_inner(),
+                _connection: counted.into_inner().into_inner(),
+                received: *lock(&received),
                 sent: lock(&writes).clone(),
             })
         };
         handshake.await
     }
 
+    /// A client's socket passes through a canary's size too, but it has had answers by then.
     fn matches<'a>(&self, sockets: &'a [Socket]) -> impl Iterator<Item = &'a Socket> {
         sockets
             .iter()
             .filter(|socket| self.sent.contains(&socket.bytes_received))
+            .filter(|socket| socket.bytes_acked < self.received + TICKETS)
     }
 
     pub fn is_among(&self, sockets: &[Socket]) -> bool {
