@@ -38,7 +38,7 @@ async fn watch(parts: &Parts) -> io::Result<Infallible> {
         let poll = move || {
             let mut ended = endings.take(port)?.0;
             ended.retain(|socket| {
-                socket.bytes_received <= LARGEST_CHECK as u64
+                socket.bytes_received as usize <= LARGEST_CHECK
                     && socket.remote_port() != 0
                     && !socket.remote().is_loopback()
             });
@@ -57,7 +57,7 @@ async fn watch(parts: &Parts) -> io::Result<Infallible> {
             // The kubelet probes the apiserver, and so do the peers.
             if !own.contains(&source) && now.peer_agents().all(|agent| agent.ip() != source) {
                 // The kernel counts a FIN as a byte.
-                let bytes = socket.bytes_received * u64::from(socket.is_used);
+                let bytes = u64::from(socket.bytes_received) * u64::from(socket.is_used);
                 *sizes.entry((bytes, source)).or_default() += 1;
             }
         }

@@ -45,9 +45,10 @@ pub struct Socket {
     pub answered: bool,
     /// Its peer has sent data, which a TCP check never does.
     pub is_used: bool,
-    pub bytes_received: u64,
+    /// Both counts stop at 4 GiB.
+    pub bytes_received: u32,
     /// What this end has sent, as far as its peer has acknowledged it.
-    pub bytes_acked: u64,
+    pub bytes_acked: u32,
 }
 
 fn request(socket_id: SocketId, states: StateFlags) -> Vec<u8> {
@@ -91,8 +92,8 @@ fn parse(body: &[u8], links: &mut HashSet<Link>) -> Option<Socket> {
         },
         answered: info.last_data_sent <= info.last_data_recv,
         is_used: reported.is_none() || info.data_segs_in > 0,
-        bytes_received: info.bytes_received,
-        bytes_acked: info.bytes_acked,
+        bytes_received: info.bytes_received.try_into().unwrap_or(u32::MAX),
+        bytes_acked: info.bytes_acked.try_into().unwrap_or(u32::MAX),
     })
 }
 
@@ -222,7 +223,7 @@ mod tests {
     fn the_tcp_info_of_older_and_newer_kernels_is_read() {
         for length in [224, 232, 280] {
             let socket = parse(&reply(length), &mut HashSet::new()).unwrap();
-            assert_eq!(socket.bytes_received, u64::from_ne_bytes([1; 8]));
+            assert_eq!([socket.bytes_received, socket.bytes_acked], [u32::MAX; 2]);
         }
     }
 

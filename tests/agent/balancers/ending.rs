@@ -1,6 +1,6 @@
 //! A drain that can work begins and ends. Of one that cannot, the doctor warns beforehand.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 use std::thread::sleep;
 
@@ -54,8 +54,9 @@ fn a_direct_client_that_has_sent_as_much_as_a_canary_is_not_taken_for_a_proxy() 
         let (direct, cp1) = (Host::add(21), scene.lab.members[0].address());
         let connect = |size: usize| {
             let mut tcp = direct.connect(cp1).unwrap();
-            // Each line is answered.
             tcp.write_all(&b"x\n".repeat(size)[..size]).unwrap();
+            // Each line is answered with `cp1` and a newline.
+            tcp.read_exact(&mut vec![0; size / 2 * 4]).unwrap();
             tcp
         };
         let _clients: Vec<_> = (4200..5200).step_by(8).map(connect).collect();

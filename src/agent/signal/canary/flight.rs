@@ -97,8 +97,8 @@ impl Canary {
     fn matches<'a>(&self, sockets: &'a [Socket]) -> impl Iterator<Item = &'a Socket> {
         sockets
             .iter()
-            .filter(|socket| self.sent.contains(&socket.bytes_received))
-            .filter(|socket| socket.bytes_acked < self.received + TICKETS)
+            .filter(|socket| self.sent.contains(&socket.bytes_received.into()))
+            .filter(|socket| u64::from(socket.bytes_acked) < self.received + TICKETS)
     }
 
     pub fn is_among(&self, sockets: &[Socket]) -> bool {
