@@ -224,6 +224,12 @@ mod tests {
         for length in [224, 232, 280] {
             let socket = parse(&reply(length), &mut HashSet::new()).unwrap();
             assert_eq!([socket.bytes_received, socket.bytes_acked], [u32::MAX; 2]);
+
+            // `tcp_info` begins at byte 76, and has the two counts from its byte 120 on.
+            let mut small = reply(length);
+            small[196..212].copy_from_slice(&[900_u64, 4500].map(u64::to_ne_bytes).concat());
+            let socket = parse(&small, &mut HashSet::new()).unwrap();
+            assert_eq!([socket.bytes_acked, socket.bytes_received], [900, 4500]);
         }
     }
 
