@@ -248,9 +248,10 @@ impl Cluster {
                 (self.balancers.iter_mut()).for_each(|one| one.fail_over(now, &mut self.random));
             }
             Action::SetCheck { balancer, check } => {
-                self.balancers[balancer].spec.check = check;
-                self.balancers[balancer].last_change = now;
-                self.balancers[balancer].reload(now, &mut self.random);
+                let balancer = &mut self.balancers[balancer];
+                balancer.former_check = std::mem::replace(&mut balancer.spec.check, check);
+                balancer.last_change = now;
+                balancer.reload(now, &mut self.random);
             }
             Action::MoveSource { balancer } => self.move_source(balancer),
             Action::Reach(can) => {
@@ -263,8 +264,9 @@ impl Cluster {
     fn move_source(&mut self, balancer: usize) {
         let action = Event::Action(Action::MoveSource { balancer });
         let moves = self.record.count(|event| *event == action);
-        self.balancers[balancer].source = Host::BalancerSource.address(balancer + 10 * moves);
-        self.balancers[balancer].last_change = self.now;
+        let proxy = &mut self.balancers[balancer];
+        proxy.source = Host::BalancerSource.address(balancer + 10 * moves);
+        (proxy.last_change, proxy.former_check) = (self.now, proxy.spec.check);
     }
 
     fn is_being_replaced(&self, member: usize) -> bool {

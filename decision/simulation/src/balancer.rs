@@ -48,6 +48,8 @@ pub struct RunningBalancer {
     pub former_host: Option<usize>,
     /// When its check or its source was last changed.
     pub last_change: Time,
+    /// Its check before that.
+    pub former_check: Check,
     pub last_failover: Time,
     /// When a reload last wiped out a count of failed checks.
     pub reloaded_amid_fall: Option<Time>,
@@ -77,6 +79,7 @@ impl RunningBalancer {
             },
             former_host: None,
             last_change: 0,
+            former_check: spec.check,
             last_failover: 0,
             reloaded_amid_fall: None,
             due: 0,
@@ -166,11 +169,9 @@ impl RunningBalancer {
         let mut among = self.candidates(attempt);
         if self.spec.forwarding == Forwarding::Nginx {
             let is_rested = |one: &usize| self.servers[*one].rests_until <= now;
-            among = among
-                .iter()
-                .filter(is_rested)
-                .collect::<Members>()
-                .or(among);
+            let rested = |all: Members| all.iter().filter(is_rested).collect::<Members>();
+            let backups = self.usable().less(attempt.tried);
+            among = rested(among).or(rested(backups)).or(among);
         }
         let wait = |member: usize| (member + MOST_MEMBERS - self.turn) % MOST_MEMBERS;
         let (count, mut among) = (among.len().max(1), among.iter());

@@ -147,6 +147,7 @@ impl Dice {
                 ) = (0, false);
             }
         }
+        world.apiservers.look_alike = self.percent(10);
         world
     }
 

@@ -54,6 +54,8 @@ pub struct Apiservers {
     pub shutdown_delay: Time,
     /// It has a grace period for watches.
     pub ends_watches: bool,
+    /// They have one certificate, so a canary cannot tell which of the others it reached.
+    pub look_alike: bool,
 }
 
 /// The `kubernetes` Service.
@@ -234,6 +236,7 @@ impl Default for Apiservers {
             forbids: 0,
             shutdown_delay: 5000,
             ends_watches: true,
+            look_alike: false,
         }
     }
 }
@@ -297,6 +300,10 @@ impl Clients {
 }
 
 impl Check {
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::Tls | Self::TlsVarying | Self::Readyz)
+    }
+
     pub fn asks_the_agent(self) -> bool {
         matches!(
             self,

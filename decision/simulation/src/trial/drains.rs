@@ -3,7 +3,7 @@
 //! `drained` is never said while a path still has the member, unless `assumed`, on a check that did
 //! fail. A drain that the world allows ends in time, and one that it does not fails with the cause.
 
-use drainward_decision::{LetGo, Phase, Snapshot};
+use drainward_decision::{Deferral, LetGo, Phase, Snapshot};
 
 use super::oracle::{Outlook, WATCH};
 use super::{FaultKind, Faults, left_out};
@@ -30,6 +30,8 @@ struct Drain {
     grips: Vec<(Path, Grip)>,
     was_drained: bool,
     last_cause: Time,
+    /// Its present hold cannot end well, and it has said why. `drain --wait` ends at that.
+    gave_cause: bool,
     /// How long its present hold may take.
     allowance: Time,
     /// The outlook of its hold, and since when it has been so.
@@ -74,7 +76,7 @@ impl Cluster {
         let is_assumed = says.let_go == Some(LetGo::Assumed)
             && balancer.servers[member].last_check_failed
             && balancer.pool.has(member);
-        is_assumed || self.hides(path)
+        is_assumed || self.hides(path) || left_out::is_fullest(self, balancer, member)
     }
 
     fn hides(&self, path: Path) -> bool {
@@ -91,6 +93,7 @@ impl Drains {
             grips: (world.paths().map(|(path, _)| (path, Grip::Unbroken))).collect(),
             was_drained: false,
             last_cause: 0,
+            gave_cause: false,
             allowance: 0,
             outlook: None,
         };
@@ -112,6 +115,7 @@ impl Drains {
             Event::HoldEnded(member, ..) => {
                 self.last_change = cluster.now;
                 self.members[*member].allowance = 0;
+                self.members[*member].gave_cause = false;
                 let outlook = self.members[*member].outlook.take();
                 let is_judged =
                     matches!(outlook, Some((Outlook::Possible | Outlook::Impossible, _)));
@@ -185,11 +189,14 @@ impl Drains {
                 .sum();
             drain.allowance = drain.allowance.max(turns);
             let is_late = now > settled + drain.allowance + back_off && stop.release.is_none();
+            let deferral = says.deferral().filter(|why| *why != Deferral::AwaitingTurn);
+            drain.gave_cause = outlook == Outlook::Impossible
+                && (drain.gave_cause || says.stuck().is_some() || deferral.is_some());
             if says.stuck().is_some() || says.deferral().is_some() {
                 drain.last_cause = now;
             }
             // A deferred member asks its peers again from time to time.
-            let has_cause = now < drain.last_cause + TO_NOTICE;
+            let has_cause = drain.gave_cause || now < drain.last_cause + TO_NOTICE;
             let could_know = now > self.last_change + world.fall_time() + TO_NOTICE && now >= since;
             let kind = match outlook {
                 Outlook::Possible if says.stuck().is_some() && could_know => {

@@ -16,6 +16,8 @@ use crate::{Algorithm, Balancer, Check, Cluster, Forwarding, Members, Path, Plac
 
 /// How long HAProxy goes on trying a member that does not answer.
 const RETRIES: Time = 15_000;
+/// The most canaries that are sent at once.
+const BATCH: usize = 32;
 
 /// Whether canaries can show that it has a member.
 pub fn meets_canaries(spec: &Balancer) -> bool {
@@ -64,18 +66,18 @@ pub fn is_hidden(cluster: &Cluster, spec: &Balancer) -> bool {
 }
 
 /// `--node-proxies` says that a Node's proxy goes on to another member when it is refused. Nothing
-/// can test that of one which makes no check, without the loss that the test would show.
+/// can test that of one which ignores or makes no check, without the loss that the test would show.
 fn belies_the_flag(cluster: &Cluster, spec: &Balancer) -> bool {
     World::shares_address(spec)
         && cluster.world.agents.is_some_and(|all| all.node_proxies)
-        && spec.check == Check::None
+        && matches!(spec.check, Check::None | Check::SidePortAnyStatus)
         && !spec.moves_on()
 }
 
 /// A monitor's first three checks look like a person's requests, and over TLS its first seven.
 pub fn is_new(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     let spec = &balancer.spec;
-    let is_tls = matches!(spec.check, Check::Tls | Check::TlsVarying | Check::Readyz);
+    let is_tls = spec.check.is_tls();
     let learnt_at = balancer.last_change + spec.monitor.interval * if is_tls { 8 } else { 4 };
     !meets_canaries(spec) && cluster.now < learnt_at
 }
@@ -122,6 +124,15 @@ fn lingers(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool
     spec.is_proxy()
         && !cluster.world.shows_checks(spec)
         && sockets.any(|(_, session, one)| is_old(session.path, one.source))
+}
+
+/// Least connections sends nothing to a member that has far more than another. With no visible
+/// check, it looks as if it had let go, and no canary comes for a trial.
+pub fn is_fullest(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool {
+    let load = |one: usize| balancer.servers[one].load;
+    balancer.spec.algorithm == Algorithm::LeastConnections
+        && !cluster.world.shows_checks(&balancer.spec)
+        && (balancer.pool.iter()).any(|one| load(member) > load(one) + BATCH)
 }
 
 /// A balancer that keeps its clients' addresses, and that no canary meets, looks like a prober. And
@@ -251,7 +262,8 @@ fn is_first(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
             .is_some_and(|says| says.phase == Phase::Starting)
     };
     let serves = |one: usize| cluster.members[one].apiserver.serves();
-    balancer.spec.check.asks_the_agent()
+    let is_gated = cluster.world.has_gate() && (0..cluster.members.len()).any(serves);
+    (balancer.spec.check.asks_the_agent() || is_gated)
         && !balancer.reachable().iter().any(serves)
         && balancer.listed.iter().any(is_new)
 }
@@ -307,8 +319,13 @@ fn keeps_a_dead_member(cluster: &Cluster, spec: &Balancer) -> bool {
 
 // What each judgement leaves out.
 
-fn defeats_pulses(cluster: &Cluster, spec: &Balancer) -> bool {
-    never_retries(cluster, spec) || outpaces_pulses(cluster, spec)
+/// A monitor that has just left the API port looks like one whose check the gate is about to refuse.
+fn defeats_pulses(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let mut spec = balancer.spec;
+    if cluster.now < balancer.last_change + spec.monitor.interval * 3 / 2 {
+        spec.check = balancer.former_check;
+    }
+    never_retries(cluster, &spec) || outpaces_pulses(cluster, &spec)
 }
 
 /// Whether a sick member may shed this path's clients too soon. Pods look like the clients of a
@@ -340,6 +357,7 @@ pub fn drain(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
         let spec = &balancer.spec;
         is_hidden(cluster, spec)
             || lingers(cluster, balancer, member)
+            || is_fullest(cluster, balancer, member)
             || hides_its_members(spec)
             || (is_hook && outlasts_restart(cluster, spec))
             || outpaces_pulses(cluster, spec)
@@ -362,7 +380,7 @@ pub fn stop(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
     let costs = |balancer: &RunningBalancer| {
         let spec = &balancer.spec;
         (outlasts_restart(cluster, spec) && !spec.moves_on())
-            || defeats_pulses(cluster, spec)
+            || defeats_pulses(cluster, balancer)
             || bounces(cluster, balancer, member)
             || hides_its_fall(cluster, balancer)
             || (powers_off && is_own_host(balancer, member))
@@ -393,7 +411,7 @@ pub fn loss(cluster: &Cluster, path: Path) -> bool {
             is_refused && bounces(cluster, balancer, one)
         };
         (keeps_member && running(cluster).any(hands_off))
-            || (defeats_pulses(cluster, spec) && running(cluster).any(is_asked))
+            || (defeats_pulses(cluster, balancer) && running(cluster).any(is_asked))
             || balancer.listed.iter().any(is_bounced)
             || hides_its_members(spec)
             || belies_the_flag(cluster, spec)

@@ -153,6 +153,8 @@ impl Trial {
 
     fn act(&mut self, action: Action) {
         if action != Action::AwaitStops {
+            self.without.run_ms(self.with.now - self.without.now);
+            left_out::even_out(&self.with, &mut self.without);
             self.with.act(action);
             return self.watch();
         }
@@ -190,7 +192,6 @@ impl Trial {
         let (with, without) = (&self.with, &mut self.without);
         match *event {
             Event::Action(action) => {
-                without.run_ms(with.now - without.now);
                 if !action.opens_hold() {
                     without.act(action);
                 }

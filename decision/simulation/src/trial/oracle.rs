@@ -13,6 +13,8 @@ use crate::{
 const MARGIN: Time = 15_000;
 /// The timeout of the last requests, after which streams are reset.
 const STREAMS: Time = 21_000;
+/// How long HAProxy goes on trying a member that refuses it.
+const RETRIES: Time = 3000;
 /// Twice what the slowest common monitor needs. An agent that sees no check may wait that long.
 const UNSEEN_MONITOR: Time = 70_000;
 const UNSEEN_RISE: Time = 55_000;
@@ -143,7 +145,28 @@ impl World {
             let has_streams = clients.streams > 0 || !self.apiservers.ends_watches;
             (clients.slow.unwrap_or(0)).max(STREAMS * Time::from(has_streams))
         });
-        self.fall_time().max(unseen).max(ignored) + on_nodes + clients.max().unwrap_or(0) + MARGIN
+        let slowest = self.fall_time().max(unseen).max(ignored);
+        slowest + on_nodes + self.gate_caution() + clients.max().unwrap_or(0) + MARGIN
+    }
+
+    /// How much longer a gate takes, because it must refuse no client for good.
+    fn gate_caution(&self) -> Time {
+        let any =
+            |has: &dyn Fn(&Balancer) -> bool| self.has_gate() && self.balancers.iter().any(has);
+        // A TLS checker looks like a client of a balancer that keeps addresses, so that goes first.
+        let waits_add_up = self.balancers.len() > 1
+            && any(&|one| !one.is_proxy())
+            && any(&|one| one.check.is_tls());
+        // A monitor's other paces show only once it has been refused, and each wrong guess at them
+        // starts its count again.
+        let must_guess = any(&|one| {
+            let lists_all = one.backups.is_empty() && one.omits.is_empty() && one.clients.exist();
+            let is_solid = one.moves_on() && left_out::meets_canaries(one) && lists_all;
+            let has_paces = one.monitor.changing.or(one.monitor.down).is_some();
+            has_paces && !is_solid && !one.check.asks_the_agent()
+        });
+        Time::from(waits_add_up) * self.fall_time()
+            + Time::from(must_guess) * (self.fall_time() + 2 * RETRIES)
     }
 
     fn can_be_made_to_let_go(&self, balancer: &Balancer) -> bool {

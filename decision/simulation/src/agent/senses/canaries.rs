@@ -15,6 +15,8 @@ use crate::{Cluster, Forwarding, Path, Time};
 /// Canaries stay open if the next batch follows this soon, until there are too many.
 const LINGER: Time = 100;
 const MOST_OPEN: usize = 256;
+/// Linux picks an even port of its ephemeral range.
+const PROXY_PORTS: u32 = 14_116;
 /// A trial waits for the retransmission of a SYN that it dropped.
 const TRIAL: Time = 1020;
 
@@ -180,13 +182,17 @@ impl Cluster {
         let Some(batch) = (agent.senses.batch.as_mut()).filter(|batch| batch.order.id == id) else {
             return;
         };
-        let is_proxy = spec.is_some_and(|spec| spec.forwarding != Forwarding::Passthrough);
+        // A proxy may pick the canary's own port by chance.
+        let luck = self.world.seed ^ (self.now << 20) ^ ((batch.landings.len() as u64) << 50);
+        let is_proxy = spec.is_some_and(|spec| spec.forwarding != Forwarding::Passthrough)
+            && fastrand::Rng::with_seed(luck).u32(..PROXY_PORTS) != 0;
         let landing = match (copied.or(accepted.map(|(member, _)| member)), accepted) {
             (None, _) => Landing::Lost,
             (Some(owner), _) if owner != from => {
                 let mut peers = agent.snapshot.peer_agents();
                 let is_known = peers.any(|peer| member_at(peer.ip()) == Some(owner));
-                Landing::Elsewhere(is_known.then(|| agent_address(owner)))
+                let is_named = is_known && !self.world.apiservers.look_alike;
+                Landing::Elsewhere(is_named.then(|| agent_address(owner)))
             }
             (_, Some((_, source))) if copied.is_none() => Landing::Here(Some(if is_proxy {
                 Route::Proxy(source)
