@@ -78,10 +78,6 @@ impl Peer {
         if let Answer::Agent(standing) = &answer {
             let is_due = standing.stop.comes_within(inputs.policy.timeouts.answer);
             self.stop = if is_due { Stop::Due } else { Stop::No };
-            let is_unready = standing.failing && standing.pool == Pool::Out;
-            let is_falling = is_unready && standing.mode.gate && standing.stage == Stage::Staying;
-            let fall = inputs.timing.detection_time();
-            self.timers.run_while(PeerTimer::Falling, is_falling, fall);
             self.last_agent = match (standing.mode.gate, standing.stage) {
                 (false, _) => LastAgent::SidePort,
                 (true, _) if standing.must_stop() => LastAgent::GateLeaving,
@@ -208,6 +204,12 @@ impl Peer {
                 .iter()
                 .all(|path| source.is_some_and(|source| path.source != source))
         })
+    }
+
+    /// Its gate may be refusing clients that a balancer still sends there.
+    pub fn is_falling(&self) -> bool {
+        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
+        paths.into_iter().flatten().any(|path| path.is_falling)
     }
 
     /// Its last probe of /readyz failed.

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::peer::{Peer, PeerInputs};
 use crate::roster::{Discovery, Trust};
-use crate::timers::PeerTimer;
 use crate::{CanaryResults, LastAgent, Pool, RosterProblem, Stage, Standing};
 
 /// Why a marked member stays.
@@ -185,7 +184,7 @@ impl Peers {
                 match stage {
                     Stage::Announced if gives_way => turn_contested = true,
                     Stage::Announced | Stage::Leaving => turn_taken = true,
-                    Stage::Staying => turn_taken |= peer.timers.is_running(PeerTimer::Falling),
+                    Stage::Staying => turn_taken |= peer.is_falling(),
                     Stage::Left => {}
                 }
             }

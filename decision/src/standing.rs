@@ -27,6 +27,7 @@ pub struct Standing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct PathStanding {
     pub source: IpAddr,
     /// It has passed this source's check for long enough.
@@ -35,6 +36,8 @@ pub struct PathStanding {
     pub is_endpoint: bool,
     /// A member that joins has to refuse this source until it is ready.
     pub is_gated: bool,
+    /// The member's gate is working on this source, which has yet to let go.
+    pub is_falling: bool,
     /// How often it checks, if it does.
     pub interval: Option<Duration>,
 }

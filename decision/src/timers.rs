@@ -32,6 +32,8 @@ pub enum Timer {
     BackOff,
     /// The apiserver was signalled and is not stopping. At the end, its connections are reset.
     Signal,
+    /// The apiserver could not be inspected. Until the end, a probe may show that it has crashed.
+    Missing,
     /// The leaders are being moved. At the end, no hold waits for that.
     Elections,
     /// A joining member has no credential to find its peers with. At the end, it presumes none.
@@ -58,8 +60,6 @@ pub enum PeerTimer {
     Answer,
     /// Its answer is unchanged. At the end, it has lasted long enough to judge the peer by.
     Conclusion,
-    /// It has become unready, and has the gate. Until the end, the balancer may be trying it still.
-    Falling,
     /// The Endpoints lack it. After the end, it is no member any more.
     Delisted,
     /// It said that it has withdrawn. Until the end, it is kept out of the Service.
@@ -88,6 +88,8 @@ pub enum PathTimer {
     Doubt,
     /// It seems to have let go. Until the end, a client that a pulse refused may still try again.
     Retries,
+    /// Its checks are failing. If it still has the member at the end, it ignores them.
+    Overdue,
     /// A trial told nothing. The next one waits until the end.
     Trial,
 }
@@ -100,8 +102,6 @@ pub enum TableTimer {
     Learning,
     /// New connections are being watched. Until the end, any checker may bring clients.
     Look,
-    /// The member waits for its paths. At the end, a balancer that still has it ignores its checks.
-    Overdue,
     /// The member is unready. Until the end, so are members with lower names, whose gates go first.
     HeadStart,
     /// A host that is no checker and no balancer made a new connection.

@@ -17,6 +17,7 @@ pub const LARGEST: usize = 4096;
 const ADMITTED: u8 = 1;
 const ENDPOINT: u8 = 2;
 const GATED: u8 = 4;
+const FALLING: u8 = 8;
 
 /// The body of [`ROUTE`].
 #[derive(Serialize, Deserialize)]
@@ -42,8 +43,8 @@ pub struct Account {
     sheds: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     etcd: Option<u64>,
-    /// For each source, the bits [`ADMITTED`], [`ENDPOINT`] and [`GATED`], and the milliseconds
-    /// between its checks or 0. Names would not fit.
+    /// For each source, the bits [`ADMITTED`], [`ENDPOINT`], [`GATED`] and [`FALLING`], and the
+    /// milliseconds between its checks or 0. Names would not fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     paths: Option<BTreeMap<IpAddr, (u8, u16)>>,
     /// As [`ClusterId::shortened`] gives it.
@@ -56,7 +57,8 @@ impl Account {
         let entry = |path: &PathStanding| {
             let bits = ADMITTED * u8::from(path.is_admitted)
                 + ENDPOINT * u8::from(path.is_endpoint)
-                + GATED * u8::from(path.is_gated);
+                + GATED * u8::from(path.is_gated)
+                + FALLING * u8::from(path.is_falling);
             let millis = path.interval.unwrap_or_default().as_millis();
             (path.source, (bits, millis.try_into().unwrap_or(u16::MAX)))
         };
@@ -87,6 +89,7 @@ impl Account {
             is_admitted: bits & ADMITTED != 0,
             is_endpoint: bits & ENDPOINT != 0,
             is_gated: bits & GATED != 0,
+            is_falling: bits & FALLING != 0,
             interval: (millis > 0).then(|| Duration::from_millis(millis.into())),
         };
         let is_known = matches!(self.stage, Open::Known(_));
@@ -131,6 +134,7 @@ mod tests {
             is_admitted: last % 2 == 0,
             is_endpoint: last % 3 == 0,
             is_gated: last % 5 == 0,
+            is_falling: last % 7 != 0,
             interval: (last != 0xff00).then_some(Duration::from_secs(65)),
         };
         let standing = Standing {

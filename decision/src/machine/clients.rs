@@ -20,6 +20,8 @@ const SIGNAL_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_GRACE: Duration = Duration::from_secs(20);
 /// The restarted kube-vip may win the election again, and is then signalled again after this.
 const KUBE_VIP_PAUSE: Duration = Duration::from_secs(10);
+/// A marked member's apiserver is probed more often than this.
+const NEXT_PROBE: Duration = Duration::from_secs(1);
 const BUSY_COUNT: Duration = Duration::from_millis(100);
 /// A member that is only cordoned can keep its clients for days.
 const QUIET_COUNT: Duration = Duration::from_secs(1);
@@ -131,7 +133,18 @@ impl Decision {
                 self.set_step(HandoffStep::Waiting);
             }
             Ok(apiserver) => self.set_step(HandoffStep::Inspected(apiserver)),
-            Err(why) => self.give_up_restart(NoRestart::CannotSignal(why)),
+            Err(why) => {
+                self.timers.start(Timer::Missing, NEXT_PROBE);
+                self.give_up_restart(NoRestart::CannotSignal(why));
+            }
+        }
+    }
+
+    /// An apiserver that could not be inspected had only crashed, so the handoff tries its successor.
+    pub(super) fn see_crash(&mut self) {
+        if self.timers.is_running(Timer::Missing) {
+            self.restarts.failure = None;
+            self.set_step(HandoffStep::Waiting);
         }
     }
 

@@ -268,6 +268,7 @@ impl Decision {
                 self.leaders.see_probe(probe);
                 if probe == Probe::Refused {
                     self.paths.see_closed_port();
+                    self.see_crash();
                 }
                 (self.readiness).observe(probe, took, &self.policy.timeouts, &mut self.timers);
             }

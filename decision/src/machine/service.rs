@@ -114,8 +114,9 @@ impl Decision {
     /// A member with no way out of the Service does not wait for it. An apiserver that hangs leaves
     /// when its lease in etcd ends.
     pub(super) fn awaits_service(&self) -> bool {
-        let will_leave =
-            self.has_way_out_of_service() || self.readiness.last == Some(Probe::NoAnswer);
+        let will_leave = self.has_way_out_of_service()
+            || self.readiness.last == Some(Probe::NoAnswer)
+            || self.timers.is_running(Timer::Missing);
         self.is_kept_out_of_service() && will_leave && self.may_get_pods()
     }
 

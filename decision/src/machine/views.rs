@@ -100,9 +100,11 @@ impl Decision {
                 is_admitted: true,
                 is_endpoint: true,
                 is_gated: false,
+                is_falling: false,
                 interval: None,
             });
         }
+        let held = |left: Duration| Stop::Held(left.as_secs().try_into().unwrap_or(u32::MAX));
         Standing {
             member: self.policy.member.clone(),
             pool: match self.is_passing() && self.readiness.is_ready() {
@@ -122,7 +124,11 @@ impl Decision {
             },
             stop: match self.holds.next_stop().filter(|_| !self.released) {
                 _ if !self.must_stop() => Stop::No,
-                Some(left) => Stop::Held(left.as_secs().try_into().unwrap_or(u32::MAX)),
+                Some(left) => held(left),
+                // It was called safe to stop, and came back for a peer, which may go at its last turn.
+                None if self.released && !self.marks.any_final() && !self.state.is_withdrawn() => {
+                    held(self.last_turn())
+                }
                 None => Stop::Due,
             },
             failing: self.readiness.is_failing(),

@@ -157,8 +157,11 @@ impl Decision {
         let is_bare_mark = !self.stop_is_near() && self.marks.command.is_none();
         let is_in_doubt = self.timers.ran_out(Timer::Outage)
             || (canaries.rotates && is_bare_mark)
-            || (canaries.passthrough && !self.paths.is_checked());
-        let needs_canary = self.timers.is_running(Timer::Outage) || (canaries.work && is_in_doubt);
+            || (canaries.keep_ports() && !self.paths.is_checked());
+        // Where members share a certificate, a canary that reached any of them has to do.
+        let needs_canary = (self.timers.is_running(Timer::Outage)
+            || (canaries.work && is_in_doubt))
+            && !canaries.reach_unnamed;
         peer.was_reached || (!needs_canary && (!self.paths.may_be_checked() || peer.is_in(None)))
     }
 

@@ -11,6 +11,9 @@ use crate::timers::{CanaryTimer, Timers};
 const BUSY_PAUSE: Duration = Duration::from_millis(750);
 /// How long a withdrawal waits for a batch when the last canaries reached nobody.
 const BRIEF_WAIT: Duration = Duration::from_millis(200);
+/// For about one canary in 14,000, a proxy happens to connect from the canary's own port. So where
+/// others have come through a proxy, two of this many must keep their ports for that to count.
+const CHANCE: u8 = 32;
 /// Four canaries for each member, within these bounds.
 const BATCH: [usize; 2] = [12, 32];
 
@@ -33,10 +36,12 @@ pub struct Canaries {
     pub timers: Timers<CanaryTimer>,
     /// The last canaries reached an apiserver.
     pub work: bool,
-    /// A canary that landed here kept its own address or port.
-    pub passthrough: bool,
+    /// Rises with each canary that lands here from its own port, and falls with each other.
+    kept_ports: Option<u8>,
     /// One batch has reached several members.
     pub rotates: bool,
+    /// Since the last refresh, one has reached a member that its certificate does not name.
+    pub reach_unnamed: bool,
     /// Orders in a row that reached nobody, though canaries had worked during this withdrawal.
     outages: u8,
 }
@@ -63,6 +68,7 @@ impl Canaries {
 
     /// Orders a batch at once. [`Self::is_awaited`] holds until it is back.
     pub fn refresh(&mut self, odds: usize, timeouts: &Timeouts) {
+        self.reach_unnamed = false;
         if !self.endpoint.is_empty() {
             let wait = if self.work {
                 timeouts.round
@@ -83,6 +89,11 @@ impl Canaries {
         self.outages >= 2
     }
 
+    /// It may have, and the next batch will tell.
+    pub fn suspect_outage(&self) -> bool {
+        self.outages == 1
+    }
+
     fn send(&mut self, count: usize) {
         self.last_id += 1;
         self.order = Some(CanaryOrder {
@@ -97,11 +108,13 @@ impl Canaries {
         self.order = None;
         self.timers.stop(CanaryTimer::Awaited);
         let had_worked = std::mem::replace(&mut self.work, results.lost() < results.landings.len());
+        self.reach_unnamed |= results.elsewhere().any(Option::is_none);
         let first = results.elsewhere().next();
         self.rotates |= first.is_some()
             && (results.here() > 0 || results.elsewhere().any(|peer| Some(peer) != first));
-        // Those that the gate refused did reach the balancer.
+        // Those that the gate or a closed port refused did reach the balancer.
         let is_outage = is_withdrawn
+            && results.listens
             && (results.refused as usize) < results.landings.len().max(4) / 2
             && !self.work
             && (had_worked || self.outages > 0);
@@ -119,14 +132,18 @@ impl Canaries {
         self.timers.start(CanaryTimer::Pause, pause);
         for landing in &results.landings {
             if let Landing::Here(Some(route)) = landing {
-                self.passthrough |= *route == Route::Passthrough;
+                let score = self.kept_ports.unwrap_or(1);
+                self.kept_ports = Some(match route {
+                    Route::Passthrough => score.saturating_add(CHANCE),
+                    Route::Proxy(_) => score.saturating_sub(1),
+                });
             }
         }
     }
 
-    /// It may have, and the next batch will tell.
-    pub fn suspect_outage(&self) -> bool {
-        self.outages == 1
+    /// Whether the endpoint forwards their own packets, as OVN does.
+    pub fn keep_ports(&self) -> bool {
+        self.kept_ports > Some(CHANCE)
     }
 
     pub fn forget_outage(&mut self) {

@@ -14,6 +14,12 @@ const KINDS: usize = 12;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(400);
 /// The longest gap between checks that is waited for. keepalived's default is 60 s.
 pub const LONGEST_GAP: Duration = Duration::from_secs(65);
+/// Most intervals are a multiple of this.
+const ROUND: Duration = Duration::from_millis(500);
+/// HAProxy counts each interval from the end of the check before.
+const LATENESS: Duration = Duration::from_millis(2);
+/// How wrong the time between two checks may be, since they are noticed by polling.
+const ERROR: Duration = Duration::from_millis(110);
 /// A TLS check's size depends on whether its closing alert arrives in time, which has 24 bytes.
 const SAME_SIZE: u64 = 32;
 /// TLS connections are checks from this score on. It is kept within four times that, either way.
@@ -85,7 +91,7 @@ impl Series {
     /// Clients make short TLS connections too, and a few of those in a row may look regular. The
     /// shorter the period, the more often one fits it by chance.
     fn grade(&mut self, gap: Duration, period: Duration) {
-        let fits = gap.abs_diff(period) <= period / 40 + Duration::from_millis(110);
+        let fits = gap.abs_diff(period) <= period / 40 + ERROR;
         let change = match fits {
             true if period > Duration::from_millis(1500) => 4,
             true if period > Duration::from_millis(750) => 2,
@@ -112,7 +118,15 @@ impl Series {
             };
             let chain = std::iter::successors(Some(period), before);
             chain.clone().nth(2).filter(|third| *third <= horizon)?;
-            chain.zip(1..).last().map(|(span, gaps)| span / gaps)
+            let (span, gaps) = chain.zip(1..).last()?;
+            // Within the error of the measurement, a round interval is the likeliest.
+            let round = ROUND.mul_f32(period.div_duration_f32(ROUND).round()) + LATENESS;
+            let is_polled = matches!(self.kind, CheckKind::Tls { .. });
+            Some(if is_polled && span.abs_diff(round * gaps) <= ERROR {
+                round
+            } else {
+                span / gaps
+            })
         })
     }
 }

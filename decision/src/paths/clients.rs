@@ -19,7 +19,7 @@ impl Paths {
     /// Whether all that comes from this source is a balancer's, rather than a prober's or a Pod's.
     pub(super) fn is_balancer(&self, source: IpAddr, now: &PathInputs) -> bool {
         // OVN gives the endpoint's address only to a member's own canaries, and is no proxy.
-        let is_endpoint = self.canaries.endpoint.contains(&source) && !self.canaries.passthrough;
+        let is_endpoint = self.canaries.endpoint.contains(&source) && !self.canaries.keep_ports();
         now.names(source)
             || is_endpoint
             || self.proxies().any(|path| path.known.source == source)
@@ -31,7 +31,7 @@ impl Paths {
     pub(super) fn is_behind_endpoint(&self, path: &Path) -> bool {
         let is_only_checker = path.has_monitor() && self.checkers().count() == 1;
         path.is_endpoint()
-            || (self.canaries.passthrough && path.known.role == Role::Checker && is_only_checker)
+            || (self.canaries.keep_ports() && path.known.role == Role::Checker && is_only_checker)
     }
 
     /// A client that makes one small request at a steady pace looks like a TLS check. That is
@@ -73,12 +73,13 @@ impl Paths {
             // Clients that keep their addresses do not show, nor do those that come through a member.
             (Role::Checker, _) => {
                 (in_doubt && !self.has_looked())
-                    || (self.canaries.passthrough
+                    || (self.canaries.keep_ports()
                         && !(self.canaries.rotates && self.may_be_a_client(path, peers)))
                     || peers.is_member(path.known.source)
             }
         };
-        let has_one_balancer = self.proxies().count() + usize::from(self.canaries.passthrough) == 1;
+        let has_one_balancer =
+            self.proxies().count() + usize::from(self.canaries.keep_ports()) == 1;
         let rows = self.lasting().filter(brings_clients);
         rows.map(move |path| Cover {
             source: path.known.source,
@@ -91,7 +92,7 @@ impl Paths {
 
     /// Whether the endpoint keeps its clients' addresses, as `--passthrough` or a canary says.
     pub(super) fn is_passthrough(&self, now: &PathInputs) -> bool {
-        now.policy.balancer.passthrough || self.canaries.passthrough
+        now.policy.balancer.passthrough || self.canaries.keep_ports()
     }
 
     /// Whether another host checks this member.
@@ -118,6 +119,8 @@ impl Paths {
             is_admitted: path.rising.is_none(),
             is_endpoint: path.is_endpoint(),
             is_gated: path.is_for_the_gate(),
+            is_falling: self.is_falling(path, now)
+                && (path.departure.is_contradicted() || path.departure.has_failed()),
             interval: path.interval().or(expected(path)),
         })
         .collect()

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::pulse::Pulse;
 use super::{Checked, Need, Path, PathInputs, Paths, Pods, Retry, Role, Stuck};
 use crate::peer::Peer;
-use crate::timers::{PeerTimer, TableTimer};
+use crate::timers::TableTimer;
 use crate::{Pool, Stage};
 
 /// A trial can delay one client by a second, so there are only a few.
@@ -60,14 +60,14 @@ impl Path {
             Means::None(Stuck::OnAMember)
         } else if !now.may_refuse(source) {
             Means::None(Stuck::NotChecked)
-        } else if self.has_no_other_member(now) {
-            Means::None(Stuck::OnlyMember)
         } else if self.is_on_a_node(now) && now.pods != Pods::HaveStopped {
             // Canaries prove that the endpoint has the member, so that is never overlooked.
             match now.pods {
                 Pods::KeepComing if self.is_endpoint() => Means::None(Stuck::NotChecked),
                 _ => Means::GateAfterService,
             }
+        } else if self.has_no_other_member(now) {
+            Means::None(Stuck::OnlyMember)
         } else if self.checks_api_port()
             || self.moves_on()
             || self.is_node_proxy(now)
@@ -98,6 +98,16 @@ impl Path {
     /// Whether a client that the gate refuses is known to be sent to another member.
     fn moves_on(&self) -> bool {
         self.known.retry == Some(Retry::Elsewhere)
+    }
+
+    /// With no checks, HAProxy can spend all its retries on this member and one that went before.
+    fn may_bounce(&self, now: &PathInputs) -> bool {
+        let has_gone =
+            |peer: &Peer| matches!(peer.judge(now.peer_inputs).1, Stage::Leaving | Stage::Left);
+        self.is_endpoint()
+            && !self.has_monitor()
+            && self.departure.let_go.is_none()
+            && now.peers.all.values().any(has_gone)
     }
 
     /// Whether Pods may come from its address.
@@ -133,7 +143,6 @@ impl Paths {
             return Closure::Open;
         };
         let (departure, is_named) = (&path.departure, now.names(path.known.source));
-        let is_overdue = self.timers.ran_out(TableTimer::Overdue) && departure.is_contradicted();
         let pulse = departure.pulse.as_ref();
         let pulses_fail = pulse.is_some_and(Pulse::has_failed);
         let pulses_are_harmless = match path.known.retry {
@@ -147,9 +156,10 @@ impl Paths {
             Need::Joining => Closure::Open,
             _ if path.means(now) != Means::Gate => Closure::Open,
             _ if self.may_use_endpoint(path, now) && !is_named => Closure::Open,
+            Need::Mark if path.may_bounce(now) => Closure::AwaitsStop,
             _ if self.refusal_is_free(path, now) => Closure::Solid,
             // It does not let go, so refusing it any longer could only cost clients.
-            _ if is_overdue && !is_named => Closure::Open,
+            _ if departure.ignores_checks && !is_named => Closure::Open,
             // Refused clients lose no more than they would in the stop that is coming.
             Need::Stop if pulses_fail => Closure::Solid,
             Need::Mark if pulses_fail || !pulses_are_harmless => Closure::AwaitsStop,
@@ -178,7 +188,8 @@ impl Paths {
         (path.departure.let_go.is_some() && !is_cut_off)
             || path.moves_on()
             // Only the operator's word gives the gate a source with no monitor.
-            || matches!(path.monitor(), None | Some(Checked::ApiPortOnly))
+            || (!path.has_monitor() && !path.is_being_learnt())
+            || path.monitor() == Some(Checked::ApiPortOnly)
             || (self.is_passthrough(now) && (only_checks || now.names(path.known.source)))
     }
 
@@ -195,8 +206,7 @@ impl Paths {
         }
         let is_leaving = |peer: &Peer| {
             let is_ahead = (peer.standing()).is_some_and(|one| one.member < now.policy.member);
-            peer.judge(now.peer_inputs).1 == Stage::Leaving
-                || (is_ahead && peer.timers.is_running(PeerTimer::Falling))
+            peer.judge(now.peer_inputs).1 == Stage::Leaving || (is_ahead && peer.is_falling())
         };
         let must_wait =
             self.timers.is_running(TableTimer::HeadStart) || peers.clone().any(is_leaving);

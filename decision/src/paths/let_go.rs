@@ -58,6 +58,9 @@ impl Stuck {
 impl Paths {
     /// Notes each path that has let go by now.
     pub(super) fn judge(&mut self, now: &PathInputs) {
+        for path in self.all_mut() {
+            path.follow_patience(now.policy);
+        }
         for index in (0..self.rows.len()).filter(|_| !now.is_passing) {
             self.follow_doubt(index, now);
             self.follow_second_monitor(index, now);
@@ -76,14 +79,17 @@ impl Paths {
     fn follow_doubt(&mut self, index: usize, now: &PathInputs) {
         let path = &self.rows[index];
         let has_pods = path.known.is_node == Some(true) && now.pods != Pods::HaveStopped;
-        let knows_balancer = self.canaries.passthrough
+        let knows_balancer = self.canaries.keep_ports()
             || (self.rows.iter()).any(|other| self.is_balancer(other.known.source, now));
         let is_in_doubt = path.departure.has_failed()
             && path.known.is_node.is_some()
             && (has_pods || knows_balancer)
             && !self.is_balancer(path.known.source, now);
         let timing = path.timing;
-        let patience = timing.interval * if has_pods { timing.fall } else { LONGEST_FALL };
+        // They may come by a second monitor, whose checks fail only once the pulses are given up.
+        let falls = 1 + u32::from(path.means(now) == Means::Gate);
+        let longest = LONGEST_FALL * falls;
+        let patience = timing.interval * if has_pods { timing.fall } else { longest };
         (self.rows[index].departure.timers).run_while(PathTimer::Doubt, is_in_doubt, patience);
     }
 
@@ -113,10 +119,15 @@ impl Paths {
             && path.means(now).use_gate()
             && self.closure(path, now) != Closure::Solid;
         let is_met = self.is_behind_endpoint(path)
-            || (self.canaries.passthrough && now.names(path.known.source));
+            || (self.canaries.keep_ports() && now.names(path.known.source));
         // Least connections avoids a busy member too, but no monitor drops one that passes.
         let is_passing = path.has_monitor() && !departure.has_failed();
-        let is_missed = departure.is_missed && is_met && !may_rest && !is_passing;
+        // Beside a balancer that rotates, another may hash every canary to some other member.
+        let may_hash = self.canaries.endpoint.len() > 1
+            && path.has_monitor()
+            && departure.misses_due.is_none()
+            && path.is_endpoint();
+        let is_missed = departure.is_missed && is_met && !(may_rest || is_passing || may_hash);
         // Refusals make no proxy let go that has no monitor, and does not move on.
         let stays = !path.has_monitor() && path.known.retry.is_some() && !path.means(now).exist();
         let has_gone_quiet = path.has_stopped_checking()
@@ -135,8 +146,8 @@ impl Paths {
             knows_all && trusted().all(|path| path.departure.let_go.is_some() && has(path))
         };
         let departure = &self.endpoint.departure;
-        let is_down = !self.canaries.passthrough && each(|path| path.departure.is_down());
-        let is_seen = departure.is_missed || (is_down && departure.misses_due == 0);
+        let is_down = !self.canaries.keep_ports() && each(|path| path.departure.is_down());
+        let is_seen = departure.is_missed || (is_down && !departure.awaits_misses());
         let is_due =
             self.endpoint.has_had_time() || each(|path| path.departure.counted >= path.timing.fall);
         self.conclude(&self.endpoint, is_seen, is_due && !self.has_strangers(now))
@@ -174,7 +185,9 @@ impl Paths {
 
     /// Unless some member knows how the endpoint's clients come, any stranger may be one.
     fn has_strangers(&self, now: &PathInputs) -> bool {
-        self.timers.is_running(TableTimer::Strangers)
+        // Least connections sends nothing new to its fullest member, which only canaries could show.
+        let may_be_fullest = now.state.connections() > Some(0) && !self.canaries.work;
+        (self.timers.is_running(TableTimer::Strangers) || may_be_fullest)
             && !(self.canaries.endpoint.is_empty()
                 || (self.canaries.rotates && self.canaries.work)
                 || self.floats)
@@ -187,7 +200,7 @@ impl Paths {
             let source = path.known.source;
             let has_failed = path.departure.has_failed() && !source.is_loopback();
             // A proxy does not explain the canaries that keep their address.
-            if self.canaries.passthrough && (path.is_endpoint() || now.is_peers_proxy(source)) {
+            if self.canaries.keep_ports() && (path.is_endpoint() || now.is_peers_proxy(source)) {
                 false
             } else if path.is_stray() {
                 has_failed && path.may_have_monitor()
@@ -196,6 +209,17 @@ impl Paths {
             }
         };
         now.policy.balancer.may_miss_checks || self.rows.iter().any(can_fail)
+    }
+
+    /// Whether each check that can be failed has long been failing.
+    pub(super) fn are_overdue(&self, now: &PathInputs) -> bool {
+        let is_pending = |path: &Path| {
+            let can_fail = matches!(path.means(now), Means::Check | Means::Gate);
+            let is_awaited = path.departure.let_go.is_none() && self.counts(path, now);
+            let will_fail = path.departure.has_failed() || (can_fail && is_awaited);
+            path.has_monitor() && will_fail && !path.departure.is_overdue()
+        };
+        self.endpoint.departure.is_overdue() && !self.rows.iter().any(is_pending)
     }
 
     /// Whether a drain waits for this row.
@@ -213,8 +237,11 @@ impl Paths {
             true
         } else if self.is_balancer(path.known.source, now) {
             // One that checks the peers and not this member cannot reach it, or has dropped it.
-            let has_gone =
-                now.peers_interval(path.known.source).is_some() && !path.departure.has_failed();
+            // And where the endpoint's one address leads through another proxy, this one has moved.
+            let has_moved = self.canaries.endpoint.len() == 1
+                && self.proxies().any(|other| other.departure.has_failed());
+            let has_gone = (has_moved || now.peers_interval(path.known.source).is_some())
+                && !path.departure.has_failed();
             has_member || (path.is_active() && !has_gone && !now.policy.balancer.may_miss_checks)
         } else {
             // A person's request looks like a check, but makes no handshake without data.
@@ -274,9 +301,17 @@ impl Paths {
 
     /// Whether the drain has come to a halt, with no path left that the gate is working on.
     pub fn is_at_rest(&self, now: &PathInputs) -> bool {
-        let halts = |blocker| matches!(blocker, Blocker::AwaitsStop | Blocker::Stuck(_));
-        let mut gated = self.waiting(now).filter(|path| path.means(now).use_gate());
-        self.blocker(now).is_some_and(halts) && gated.all(|path| halts(self.row_blocker(path, now)))
+        self.blocker(now).is_some_and(halts)
+            && !self.rows.iter().any(|path| self.is_falling(path, now))
+    }
+
+    /// Whether the gate is working on this path, or will as soon as it has its turn.
+    pub(super) fn is_falling(&self, path: &Path, now: &PathInputs) -> bool {
+        now.need.is_some()
+            && path.departure.let_go.is_none()
+            && path.means(now).use_gate()
+            && self.counts(path, now)
+            && !halts(self.row_blocker(path, now))
     }
 
     fn row_blocker(&self, path: &Path, now: &PathInputs) -> Blocker {
@@ -299,9 +334,12 @@ impl Paths {
         now: &PathInputs,
     ) -> Blocker {
         // Fresh canaries may show that the trouble has been mended.
-        let is_unsure = self.canaries.is_awaited() || (path.is_stray() && path.is_being_learnt());
+        let is_unsure = self.canaries.is_awaited()
+            || (path.is_stray() && (path.is_being_learnt() || !self.has_looked()));
         let may_blame = !is_unsure && !now.peer_inputs.shadow;
-        let ignores_checks = has_member && self.timers.ran_out(TableTimer::Overdue);
+        // Canaries that keep their address do not say whose checks are ignored.
+        let ignores_checks = path.departure.ignores_checks
+            && (!path.known.source.is_unspecified() || self.are_overdue(now));
         let is_sure = has_member || self.endpoint.has_had_time();
         let stuck = lack.filter(|_| is_sure && self.timers.ran_out(TableTimer::Watch));
         match stuck.or(ignores_checks.then_some(Stuck::ChecksIgnored)) {
@@ -310,4 +348,8 @@ impl Paths {
             _ => Blocker::Balancer,
         }
     }
+}
+
+fn halts(blocker: Blocker) -> bool {
+    matches!(blocker, Blocker::AwaitsStop | Blocker::Stuck(_))
 }

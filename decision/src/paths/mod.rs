@@ -34,7 +34,6 @@ pub use path::{Checked, Known, Role};
 pub use view::{PathView, PathsView};
 
 use crate::peer::Peer;
-use crate::phase::State;
 use crate::timers::{PathTimer, TableTimer, Timers};
 use crate::{Blocker, Memory, Policy, Pool, Timing};
 
@@ -151,7 +150,6 @@ impl Paths {
     pub fn begin_departure(&mut self) {
         self.endpoint.departure = Departure::default();
         self.endpoint.departure.see_failure();
-        self.timers.stop(TableTimer::Overdue);
         self.misses.reset();
     }
 
@@ -193,13 +191,6 @@ impl Paths {
         }
         let blocker = self.blocker(now);
         let is_under_way = blocker.is_some() && !self.is_at_rest(now);
-        let is_waiting = blocker.map_or(matches!(now.state, State::Withdrawing { .. }), |one| {
-            is_under_way || one == Blocker::Stuck(Stuck::ChecksIgnored)
-        });
-        // The gate has not begun in earnest until its trials are over.
-        let is_trying = self.rows.iter().any(|path| self.needs_trial(path, now));
-        self.time_the_wait(is_waiting && !is_trying, now.policy);
-
         let is_busy = (is_under_way && now.concern != Concern::None && !now.peer_inputs.shadow)
             || (now.concern == Concern::Stop && now.state.is_withdrawn())
             || (now.is_passing && !self.has_admitted());
@@ -249,17 +240,6 @@ impl Paths {
         }
     }
 
-    fn time_the_wait(&mut self, is_waiting: bool, policy: &Policy) {
-        let Some(checks) = policy.timeouts.ignored_checks else {
-            return;
-        };
-        let timings = self.rows.iter().map(|path| path.timing);
-        let patience = (timings.chain([self.timing]))
-            .map(|timing| (timing.detection_time() * 2).max(timing.interval * checks))
-            .fold(Duration::ZERO, Duration::max);
-        (self.timers).run_while(TableTimer::Overdue, is_waiting, patience);
-    }
-
     /// The slowest checker counts. A stranger's checks can replace the default only once the agent
     /// has watched for long enough to have seen the real monitor too.
     fn retime(&mut self, now: &PathInputs) {
@@ -272,24 +252,25 @@ impl Paths {
         self.measured = of_trusted.or(of_anyone).or(self.measured);
 
         let (monitor, measured) = (policy.balancer.monitor, self.measured);
-        if self.timing != monitor.timing(measured) {
-            self.timing = monitor.timing(measured);
-            self.timers.stop(TableTimer::Overdue);
-        }
+        self.timing = monitor.timing(measured);
         // A reload starts the balancer's count again, so an admission that canaries could show, and
         // do not, is given twice the time.
         let rises = 1 + u32::from(self.canaries.work);
         for index in 0..self.rows.len() {
-            let mut timing = monitor.timing(self.rows[index].interval().or(measured));
-            if self.is_balancer(self.rows[index].known.source, now) {
+            let path = &self.rows[index];
+            let expected = measured.max(now.peers_interval(path.known.source));
+            let mut timing = monitor.timing(path.interval().or(expected));
+            if self.is_balancer(path.known.source, now) {
                 timing.rise *= rises;
             }
-            self.rows[index].timing = timing;
+            self.rows[index].retime(timing);
         }
-        self.endpoint.timing = self.timing;
-        self.endpoint.timing.rise *= rises;
-        // Its first failed check may come a whole interval after its time has begun.
-        self.endpoint.timing.fall += 1;
+        self.endpoint.retime(Timing {
+            rise: self.timing.rise * rises,
+            // Its first failed check may come a whole interval after its time has begun.
+            fall: self.timing.fall + 1,
+            ..self.timing
+        });
     }
 
     /// `shows_checks` says that a check of the API port would be seen, passed or refused.

@@ -20,12 +20,14 @@ const LAST_CONNECTIONS: Duration = Duration::from_millis(250);
 const CLIENT_PAUSE: Duration = Duration::from_millis(750);
 /// nginx sends nothing to a member that has refused it, for a little less than this.
 const REST: Duration = Duration::from_secs(11);
+/// The most batches that one source can cause. They must outlast the checks of a monitor's rise.
+const LOOKS: u8 = 16;
 /// The pause after a trial that told nothing. It doubles, to outlast [`REST`].
 const TRIAL_PAUSE: Duration = Duration::from_millis(250);
 
 impl Paths {
     pub fn observe(&mut self, evidence: &Evidence, now: &PathInputs) {
-        let (progress, is_checked) = (self.progress(), self.is_checked());
+        let is_checked = self.is_checked();
         let is_beside_checker = |source| is_checked && !now.is_peers_proxy(source);
         match *evidence {
             Evidence::Check(check) => self.see_check(check, now),
@@ -39,16 +41,13 @@ impl Paths {
                 count,
                 within,
             } => {
-                let mut is_first_client = false;
                 if let Some(source) = source {
                     self.update(source, now, |path| {
-                        let role = path.known.role;
                         path.see_use(is_beside_checker(source));
                         path.see_accepted(count, within);
-                        is_first_client = path.known.role != role;
                     });
                 }
-                self.see_stranger(source, is_first_client, now);
+                self.see_stranger(source, now);
             }
             Evidence::Refused { source, count } => {
                 self.update(source, now, |path| {
@@ -74,18 +73,6 @@ impl Paths {
             }
             Evidence::Trial(source, retry) => self.update(source, now, |one| one.see_trial(retry)),
         }
-        let is_counting = matches!(evidence, Evidence::Check(check)
-            if check.reported == Some(ServerState::Falling));
-        if is_counting || self.progress() > progress {
-            self.timers.stop(TableTimer::Overdue);
-        }
-    }
-
-    /// Grows when a balancer's count of failed checks begins, and when it ends.
-    fn progress(&self) -> usize {
-        let departures = self.lasting().map(|path| &path.departure);
-        let steps = departures.flat_map(|one| [one.has_failed(), one.says_down]);
-        steps.filter(|is_taken| *is_taken).count()
     }
 
     /// Only a check or a canary gives a stranger a row.
@@ -117,22 +104,34 @@ impl Paths {
 
     /// A balancer that has just turned up is not blamed before its first checks are due.
     fn await_checks(&mut self) {
-        (self.timers).extend(TableTimer::Watch, self.timing.interval * 5 / 2);
+        let halves = if self.checkers().any(Path::checks_over_tls) {
+            18
+        } else {
+            5
+        };
+        (self.timers).extend(TableTimer::Watch, self.timing.interval * halves / 2);
     }
 
-    /// The balancer may have moved to another address, which canaries will tell. Its TLS checks
-    /// come from there before its first client.
-    fn see_stranger(&mut self, source: Option<IpAddr>, is_first_client: bool, now: &PathInputs) {
-        let is_settled = now.state.let_go().is_some();
+    /// A connection that no monitor explains may mean that a balancer has moved, or has taken the
+    /// member back. Canaries will tell.
+    fn see_stranger(&mut self, source: Option<IpAddr>, now: &PathInputs) {
         let row = source.and_then(|source| self.position(source));
-        if row.is_some_and(|row| self.rows[row].has_monitor())
-            || source.is_some_and(|source| self.is_balancer(source, now))
-        {
+        if row.is_some_and(|row| self.rows[row].has_monitor()) {
             return;
         }
-        let is_news = is_first_client || !self.timers.is_running(TableTimer::Strangers);
-        (self.timers).start(TableTimer::Strangers, self.timing.detection_time());
-        if is_news && is_settled && self.canaries.work {
+        let can_tell =
+            now.state.let_go().is_some() && self.canaries.work && !self.canaries.is_awaited();
+        let is_news = match row.map(|row| &mut self.rows[row].departure.looks) {
+            Some(looks) => {
+                *looks = looks.saturating_add(u8::from(can_tell));
+                *looks <= LOOKS
+            }
+            None => !self.timers.is_running(TableTimer::Strangers),
+        };
+        if !source.is_some_and(|source| self.is_balancer(source, now)) {
+            (self.timers).start(TableTimer::Strangers, self.timing.detection_time());
+        }
+        if is_news && can_tell {
             self.refresh(now);
         }
     }
@@ -175,7 +174,7 @@ impl Paths {
             self.misses.reset();
         }
         // Where a check is failing, canaries are expected to stop, so half the misses will do.
-        let is_expected = self.can_fail_a_check(now) && !self.timers.ran_out(TableTimer::Overdue);
+        let is_expected = self.can_fail_a_check(now) && !self.are_overdue(now);
         // The odds allow for a dead address, so a lost canary missed, unless it may have come here.
         let sent = results.landings.len();
         let misses = match (self.canaries.work, is_expected) {
@@ -189,9 +188,9 @@ impl Paths {
         let mut is_unsettled = is_closer && !is_proof;
         let has_missed = results.here() == 0 && results.elsewhere().count() > 1 && !gate_was_hit;
         for Path { departure, .. } in self.all_mut() {
-            departure.misses_due = departure.misses_due.saturating_sub(misses);
-            departure.is_missed = is_proof && departure.misses_due == 0;
-            is_unsettled |= has_missed && departure.misses_due > 0;
+            departure.misses_due = departure.misses_due.map(|due| due.saturating_sub(misses));
+            departure.is_missed = is_proof && !departure.awaits_misses();
+            is_unsettled |= has_missed && departure.awaits_misses();
         }
         if is_unsettled && !now.is_passing && now.concern != Concern::None {
             self.canaries.hurry();
@@ -217,12 +216,12 @@ impl Paths {
         } else {
             let departure = &mut path.departure;
             // No trial could tell anything while canaries were not coming this way.
-            if departure.misses_due == 0 {
+            if !departure.awaits_misses() {
                 departure.trials = 0;
                 departure.timers.stop(PathTimer::Trial);
             }
             departure.contradict(now.policy.timeouts.canary_evidence);
-            departure.misses_due = self.misses.needed.max(1);
+            departure.misses_due = Some(self.misses.needed.max(1));
         }
     }
 
@@ -287,6 +286,9 @@ impl Path {
             let nearly = (timing.time_after_first_failure()).saturating_sub(LAST_CONNECTIONS);
             departure.failing_for = departure.failing_for.max(Some(nearly));
         }
+        if reported == Some(ServerState::Falling) {
+            departure.timers.stop(PathTimer::Overdue);
+        }
         match reported {
             Some(ServerState::Up | ServerState::Falling) => {
                 (departure.timers).start(PathTimer::SaysUp, timing.interval * 3 / 2);
@@ -315,10 +317,22 @@ impl Path {
             departure.pulse = Pulse::new(series, self.timing.interval).filter(|_| has_monitor);
             true
         };
+        // One passed check may be enough to take the member back, which must have time to show.
+        match &departure.pulse {
+            Some(pulse) if pulse.since == age => {
+                departure.timers.stop(PathTimer::Retries);
+                departure.is_missed = false;
+            }
+            Some(_) if departure.timers.is_running(PathTimer::Retries) => {
+                departure
+                    .timers
+                    .extend(PathTimer::Retries, self.timing.interval * 5 / 4);
+            }
+            _ => {}
+        }
         // One that is reported late may have come before the first refusal.
         if is_setback && !checks_agent && departure.failing_for.is_none_or(|time| time > age) {
             (departure.let_go, departure.failing_for) = (None, None);
-            departure.is_missed = false;
         }
     }
 

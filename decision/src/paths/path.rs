@@ -206,6 +206,25 @@ impl Path {
         (self.rising).take_if(|time| *time >= self.timing.rise_time());
     }
 
+    /// The timers that count checks start again at a new interval.
+    pub fn retime(&mut self, timing: Timing) {
+        if std::mem::replace(&mut self.timing, timing).interval != timing.interval {
+            self.departure.timers.stop(PathTimer::Overdue);
+            self.departure.timers.stop(PathTimer::Doubt);
+        }
+    }
+
+    /// Times its failed checks, against far more than any monitor needs.
+    pub fn follow_patience(&mut self, policy: &Policy) {
+        let (timing, departure) = (self.timing, &mut self.departure);
+        departure.ignores_checks &= departure.is_contradicted();
+        if let Some(checks) = policy.timeouts.ignored_checks {
+            let patience = (timing.detection_time() * 2).max(timing.interval * checks);
+            let has_failed = departure.has_failed();
+            (departure.timers).run_while(PathTimer::Overdue, has_failed, patience);
+        }
+    }
+
     /// The time until it is assumed to have let go. `None` until something has failed.
     pub fn time_left(&self) -> Option<Duration> {
         let time = self.timing.time_after_first_failure();

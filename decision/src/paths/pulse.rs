@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::CheckKind;
 use super::checks::Series;
+use super::let_go::LONGEST_FALL;
 
 /// HAProxy's pause before it tries the same member again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -27,18 +28,21 @@ pub struct Pulse {
     other_pace: Option<Duration>,
     lag: Duration,
     /// The time since the last check that passed.
-    since: Duration,
-    /// A window that had begun by then is skipped, since its check may have passed unseen.
-    /// `None` while the gate is not pulsing.
+    pub since: Duration,
+    /// A window that had begun by then is skipped, since its check may have passed unseen, or a
+    /// client may be on its last try. `None` while the gate is not pulsing.
     begun_at: Option<Duration>,
     widenings: u32,
     /// The gate has refused something since the last check passed.
     has_refused: bool,
     setbacks: u32,
+    /// How long the gate has pulsed since the last setback.
+    tried_for: Duration,
 }
 
 impl Pulse {
-    /// `None` until this agent has seen a check. `stored` is the interval that the last one knew.
+    /// `None` until this agent has seen a check, and once the next is overdue. `stored` is the
+    /// interval that the last agent knew.
     pub fn new(series: &Series, stored: Duration) -> Option<Self> {
         let period = series.period.unwrap_or(stored);
         let is_seen_late = matches!(series.kind, CheckKind::Tls { .. });
@@ -47,11 +51,12 @@ impl Pulse {
             period,
             other_pace: None,
             lag: TLS_LAG.min(period / 4) * u32::from(is_seen_late),
-            since: series.since_last()?,
+            since: series.since_last().filter(|age| *age < period * 3 / 2)?,
             begun_at: None,
             widenings: 0,
             has_refused: false,
             setbacks: 0,
+            tried_for: Duration::ZERO,
         })
     }
 
@@ -86,6 +91,8 @@ impl Pulse {
     pub fn has_failed(&self) -> bool {
         self.setbacks >= SETBACKS + self.widenings
             || (self.meets_retries() && self.since > self.interval + RETRY * 9)
+            // No fall is so long, so the clients come by checks that the windows do not meet.
+            || self.tried_for > (self.interval * (LONGEST_FALL + 3)).max(RETRY * 20)
     }
 
     /// Where retries meet windows, one in four of those that a client can meet is left open, so none
@@ -118,7 +125,13 @@ impl Pulse {
     }
 
     pub fn follow(&mut self, is_pulsing: bool) {
-        self.begun_at = is_pulsing.then(|| self.begun_at.unwrap_or(self.since));
+        self.begun_at = is_pulsing.then(|| self.begun_at.unwrap_or(self.since + self.rest()));
+    }
+
+    /// The gate stays open so long before the beats are counted anew, so that each client which an
+    /// earlier window refused gets in.
+    fn rest(&self) -> Duration {
+        RETRY * u32::from(self.meets_retries())
     }
 
     pub fn see_refusal(&mut self) {
@@ -144,14 +157,19 @@ impl Pulse {
         // After three failed checks, another pace is that for a member that is down. Before, it
         // must show twice, since a late check or a reload looks the same.
         let is_down = pace.is_some() && time > self.interval * 3;
-        let is_repeated = std::mem::replace(&mut self.other_pace, pace) == pace;
+        let is_repeated = self.has_refused && std::mem::replace(&mut self.other_pace, pace) == pace;
+        let was_closed = self.has_refused || self.window().0;
         if let Some(pace) = pace.filter(|_| is_down || is_repeated) {
-            (self.period, self.widenings) = (pace, 0);
+            (self.period, self.widenings, self.setbacks) = (pace, 0, 0);
         } else if is_jitter || (self.has_refused && !self.meets_retries()) {
             self.widenings = WIDENINGS.min(self.widenings + 1);
         }
-        self.setbacks += u32::from(self.has_refused);
-        (self.since, self.begun_at, self.has_refused) = (age, Some(Duration::ZERO), false);
+        if self.has_refused {
+            (self.setbacks, self.tried_for) = (self.setbacks + 1, Duration::ZERO);
+        }
+        let rest = (age + self.rest()) * u32::from(was_closed);
+        self.begun_at = Some(rest.max(self.begun_at.unwrap_or_default().saturating_sub(time)));
+        (self.since, self.has_refused) = (age, false);
         !is_down
     }
 
@@ -165,5 +183,6 @@ impl Pulse {
 
     pub fn advance(&mut self, elapsed: Duration) {
         self.since = self.since.saturating_add(elapsed);
+        self.tried_for += elapsed * u32::from(self.begun_at.is_some());
     }
 }

@@ -99,6 +99,7 @@ fn answer() -> impl Strategy<Value = Observation> {
                         source: [192, 0, 2, 1].into(),
                         is_endpoint: sheds,
                         is_gated: true,
+                        is_falling: false,
                         interval: Some(Duration::from_secs(2)),
                         is_admitted: !failing,
                     }]

@@ -1,6 +1,6 @@
 //! The gate learns every kind of check, and spares the clients that a proxy would not retry.
 
-use drainward_decision::{Blocker, Drain as Command, Observation, Phase};
+use drainward_decision::{Blocker, Drain as Command, Observation, Phase, Stuck};
 
 use super::Action::*;
 use super::{Algorithm, Checks, GATE, PROVIDER, Scenario, Setup};
@@ -169,4 +169,21 @@ fn pulses_widen_and_go_on_while_checks_come_far_too_late() {
     }
     cluster.finish_stops();
     cluster.assert_unharmed();
+}
+
+#[test]
+fn a_balancer_that_never_lets_go_is_blamed_and_the_gate_stays_open() {
+    let mut cluster = Setup {
+        monitor: (2000, 1000, 2),
+        redispatch: false,
+        ..GATE
+    }
+    .start();
+    cluster.act(Drain(0, 300));
+    cluster.run_until(100, |cluster| cluster.agent(0).stuck().is_some());
+    for _ in 0..120 {
+        cluster.run(1);
+        assert_eq!(cluster.agent(0).stuck(), Some(Stuck::ChecksIgnored));
+        assert_eq!(cluster.agent(0).orders.gate.refused, []);
+    }
 }

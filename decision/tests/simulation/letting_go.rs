@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::Action::*;
 use super::{Algorithm, Checks, GATE, NO_CANARIES, OVN, PROVIDER, Scenario, Setup, sweep};
-use drainward_decision::{Deferral, LetGo, Monitor, Phase, Release, Stuck};
+use drainward_decision::{
+    CanaryResults, Deferral, Evidence, Landing, LetGo, Monitor, Observation, Phase, Release, Route,
+    Stuck,
+};
 
 #[test]
 fn with_round_robin_it_is_seen_within_two_seconds_and_the_hold_is_short() {
@@ -395,4 +398,42 @@ fn a_check_that_comes_early_does_not_keep_a_mended_balancer_from_being_believed(
     cluster.check_in(0, 0);
     cluster.run_until(20, |cluster| cluster.agent(0).let_go.is_some());
     assert_eq!(cluster.record.let_go, [LetGo::Seen]);
+}
+
+#[test]
+fn a_proxy_that_once_picks_a_canarys_own_port_is_still_a_proxy() {
+    let mut cluster = Setup {
+        members: 1,
+        min_peers: 0,
+        monitor: (500, 3, 2),
+        ..GATE
+    }
+    .start();
+    cluster.act(Drain(0, 60));
+    cluster.run_until(1, |cluster| cluster.agent(0).paths.canary_order.is_some());
+    let results = CanaryResults {
+        id: cluster.agent(0).paths.canary_order.unwrap().id,
+        landings: vec![Landing::Here(Some(Route::Passthrough))],
+        refused: 0,
+        listens: true,
+    };
+    cluster.tell(0, Observation::Balancer(Evidence::Canaries(results)));
+    cluster.run_until(30, |cluster| {
+        assert_eq!(cluster.agent(0).stuck(), None, "{}", cluster.describe());
+        cluster.agent(0).let_go.is_some()
+    });
+    assert!(!cluster.agent(0).paths.passthrough);
+}
+
+#[test]
+fn a_balancer_that_takes_a_member_back_after_a_long_time_gets_its_time_again() {
+    let mut cluster = Setup::USUAL.start();
+    cluster.act(Cordon(0));
+    cluster.run(120);
+    cluster.act(FailOver);
+    cluster.run_until(5, |cluster| cluster.agent(0).let_go.is_none());
+    cluster.run_until(20, |cluster| {
+        assert_eq!(cluster.agent(0).stuck(), None);
+        cluster.agent(0).let_go.is_some()
+    });
 }

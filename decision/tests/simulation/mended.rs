@@ -402,4 +402,157 @@ worlds! {
         "history":[[3946,{"Drain":[0,124]}]],"seed":2061567,
         "service":{"has_policy":true,"may_leave":true}
     }"#
+    a_monitor_that_has_left_the_api_port_gets_no_pulse: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"retries":0}}}],
+        "history":[[3492,{"SetCheck":{"balancer":0,"check":"SidePortWithState"}}],[3259,{"ChangeManifest":0}]],
+        "seed":63725
+    }"#
+    a_restarted_agent_lets_refused_clients_in_before_it_pulses: r#"{
+        "agents":{"gate":true},
+        "balancers":[{},{"check":"TlsVarying","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"interval":1000}}],
+        "history":[[1701,{"Replace":3}],[466,{"StartAgent":3}]],"members":5,"seed":73835
+    }"#
+    pulses_learn_a_faster_pace_although_a_rise_comes_between: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"changing":500,"down":500,"fall":1}}],
+        "history":[[9250,{"ChangeManifest":4}]],"members":5,"seed":98008
+    }"#
+    pulses_get_new_chances_at_a_pace_that_they_have_learnt: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"changing":1000}}],
+        "history":[[4022,{"ChangeManifest":2}],[4462,"Reload"]],"seed":2037531
+    }"#
+    a_nodes_monitor_that_is_being_learnt_is_not_refused_solidly: r#"{
+        "agents":{"gate":true,"node_proxies":true},
+        "balancers":[{"check":"TlsVarying","forwarding":{"Haproxy":{"redispatch":false}},"is_endpoint":false,"place":{"Worker":1}}],
+        "history":[[1790,{"Replace":1}],[867,"AwaitStops"],[6193,{"PowerOn":1}],[6664,{"Drain":[1,218]}]],
+        "seed":46640,"service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_strangers_open_connection_may_be_the_unseen_balancers: r#"{
+        "balancers":[{"algorithm":"LeastConnections","check":"None","clients":{"watches":1},"is_reachable":false,"place":"Appliance"}],
+        "history":[[238,{"Drain":[1,197]}]],"seed":2081551
+    }"#
+    a_sick_member_keeps_its_turn_through_a_long_fall: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tcp","monitor":{"fall":10}}],
+        "history":[[3676,{"FailReadyz":[2,true]}],[11175,{"Drain":[0,206]}]],"seed":2083577
+    }"#
+    a_sick_member_that_is_out_of_the_pool_takes_no_turn: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Readyz","monitor":{"interval":1000}}],
+        "history":[[5039,{"FailReadyz":[2,true]}],[9471,{"Replace":1}]],"seed":25827
+    }"#
+    a_cordon_closes_no_second_gate_to_a_proxy_with_no_check: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"None"}],
+        "history":[[14912,{"Drain":[1,197]}],[922,"AwaitStops"],[4215,{"Cordon":0}]],
+        "seed":3034676
+    }"#
+    the_old_address_of_a_proxy_with_no_check_is_not_blamed: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"None","clients":{"watches":6}}],
+        "history":[[466,{"Drain":[0,197]}],[36,"AwaitStops"],[2621,{"MoveSource":{"balancer":0}}],[2861,{"Resume":0}],[8017,{"ChangeManifest":0}]],
+        "seed":50194
+    }"#
+    a_prober_is_doubted_at_the_interval_that_is_measured: r#"{
+        "apiservers":{"forbids":3000},
+        "balancers":[{"clients":{"gap":null},"is_endpoint":false,"monitor":{"interval":500},"place":{"Worker":0}}],
+        "history":[[2816,{"PowerOff":2}],[5011,{"PowerOn":2}],[4344,{"Drain":[2,61]}]],
+        "seed":84904,"service":{"pods":{"gap":100}}
+    }"#
+    a_proxy_is_not_blamed_before_the_first_canaries_are_back: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","clients":{"are_small":true,"watches":6}},{},{"is_reachable":false}],
+        "history":[[2583,{"Replace":0}]],"seed":91994,"service":{"pods":{"gap":100}}
+    }"#
+    one_passed_check_voids_the_canaries_proof: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","clients":{"gap":1000},"forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"down":1000,"rise":1}}],
+        "history":[[7764,{"FailReadyz":[1,true]}]],"seed":2000638
+    }"#
+    no_let_go_is_assumed_right_after_a_check_that_was_let_through: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","forwarding":"Passthrough","is_reachable":false,"monitor":{"changing":500,"fall":10,"interval":1000}}],
+        "history":[[2579,{"Drain":[1,197]}]],"seed":98555
+    }"#
+    pulses_that_meet_only_a_probers_checks_are_given_up: r#"{
+        "agents":{"gate":true},
+        "balancers":[{},{"check":"Readyz","is_endpoint":false,"place":{"Worker":0}},{"check":"Tcp","clients":{"gap":null},"is_endpoint":false,"place":{"Worker":0}}],
+        "history":[[1971,{"Drain":[1,135]}]],"seed":3013406,
+        "service":{"has_policy":true,"may_leave":true}
+    }"#
+    an_apiserver_that_crashes_before_its_handoff_still_leaves_the_service: r#"{
+        "balancers":[{"clients":{"gap":null},"is_endpoint":false,"monitor":{"interval":1000}}],
+        "history":[[2907,{"Cordon":0}],[429,{"Drain":[0,112]}],[3521,{"Crash":0}]],"seed":51526,
+        "service":{"has_policy":true,"pods":{"watches":6}}
+    }"#
+    a_member_that_came_back_for_a_peers_stop_is_counted_on: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}}}],
+        "history":[[538,{"Drain":[0,197]}],[8119,{"ChangeManifest":1}]],"members":2,"seed":46957
+    }"#
+    an_outage_ends_where_members_share_a_certificate: r#"{
+        "agents":{"gate":true},"apiservers":{"look_alike":true},"balancers":[{"check":"Readyz"}],
+        "history":[[380,{"FailEveryReadyz":true}],[24,{"Replace":0}],[7670,{"FailEveryReadyz":false}]],
+        "seed":57388
+    }"#
+    a_proxy_that_can_reach_a_drained_member_again_is_noticed: r#"{
+        "balancers":[{"check":"None","forwarding":"Nginx"},{"clients":{"gap":250},"monitor":{"interval":1000}}],
+        "history":[[4037,{"Sever":[0,true]}],[14526,{"Drain":[0,111]}],[4923,{"Sever":[0,false]}]],
+        "members":5,"seed":53596
+    }"#
+    one_balancers_rotation_is_no_proof_for_another_that_hashes: r#"{
+        "balancers":[{"algorithm":"SourceHash","monitor":{"interval":10000}},{}],
+        "history":[[286,{"ChangeManifest":0}],[242,{"ChangeManifest":1}],[967,{"ChangeManifest":2}]],
+        "seed":3082260
+    }"#
+    a_tls_monitor_that_has_moved_is_not_blamed_while_it_is_learnt: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"interval":10000}}],
+        "history":[[306,{"ChangeManifest":1}],[7972,{"MoveSource":{"balancer":0}}]],"seed":2042696
+    }"#
+    a_nodes_proxy_is_not_blamed_for_the_time_that_the_service_took: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","is_reachable":false,"monitor":{"interval":500}},{"check":"Tcp","is_endpoint":false,"monitor":{"interval":500},"place":{"Worker":0}}],
+        "history":[[23859,{"Drain":[1,208]}]],"seed":2096455,
+        "service":{"has_cilium":true,"has_policy":true,"may_leave":true}
+    }"#
+    a_monitor_that_is_learnt_late_is_not_blamed_at_once: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"monitor":{"interval":500}},{"check":"TlsVarying","is_endpoint":false,"monitor":{"interval":5000}}],
+        "history":[[4820,{"Replace":0}],[949,"AwaitStops"],[10548,{"PowerOn":0}],[4775,{"ChangeManifest":0}]],
+        "seed":2099084
+    }"#
+    a_slow_monitor_that_is_being_learnt_gets_its_own_rise_time: r#"{
+        "balancers":[{"monitor":{"fall":1,"interval":10000,"rise":5}},{}],
+        "history":[[73,{"Replace":0}],[824,"AwaitStops"],[4100,{"PowerOn":0}],[18168,{"Replace":1}]],
+        "members":2,"seed":4055084
+    }"#
+    canaries_that_a_crash_loses_show_no_outage: r#"{
+        "balancers":[{"algorithm":"SourceHash"}],
+        "history":[[885,{"Drain":[0,197]}],[495,{"Crash":0}]],"seed":4056042
+    }"#
+    a_pod_that_polls_over_tls_is_no_balancer_with_one_member: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"Random","clients":{"gap":250,"lifetime":20000,"watches":6},"is_reachable":false,"monitor":{"interval":5000}}],
+        "history":[[9000,{"Replace":1}]],"seed":4071793,
+        "service":{"pods":{"are_small":true,"gap":250,"watches":6}}
+    }"#
+    a_balancer_whose_clients_have_stopped_is_not_blamed: r#"{
+        "balancers":[{"algorithm":"SourceHash","monitor":{"fall":10,"interval":1000}}],
+        "history":[[914,{"Drain":[2,41]}],[4627,"Reload"]],"seed":4059935
+    }"#
+    pulses_do_not_drift_from_fast_tls_checks: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"TlsVarying","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"interval":500}}],
+        "history":[[2379,{"ChangeManifest":0}]],"seed":70763
+    }"#
+    a_nodes_proxy_that_awaits_the_service_delays_no_blame: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","forwarding":"Passthrough"},{"check":"Tcp","place":{"Worker":0}}],
+        "history":[[1303,{"Replace":1}]],"seed":4037716,
+        "service":{"has_cilium":true,"has_policy":true,"may_leave":true}
+    }"#
+    a_checker_that_has_gone_delays_no_blame: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"None","forwarding":"Passthrough"},{"check":"Tcp","forwarding":"Passthrough"}],
+        "history":[[4260,{"MoveSource":{"balancer":1}}],[2074,{"Drain":[0,245]}]],"seed":4086214
+    }"#
 }

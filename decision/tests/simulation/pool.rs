@@ -300,3 +300,13 @@ fn restarting_an_agent_in_the_middle_of_a_drain_loses_nothing() {
         cluster.assert_unharmed();
     }
 }
+
+#[test]
+fn a_cordoned_member_withdraws_where_members_share_a_certificate() {
+    let mut world = Setup::USUAL.world();
+    world.apiservers.look_alike = true;
+    let mut cluster = super::setup::start(world);
+    cluster.act(Cordon(0));
+    cluster.run_until(15, |cluster| cluster.pool() == [1, 2]);
+    cluster.assert_unharmed();
+}
