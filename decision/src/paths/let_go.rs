@@ -185,9 +185,7 @@ impl Paths {
 
     /// Unless some member knows how the endpoint's clients come, any stranger may be one.
     fn has_strangers(&self, now: &PathInputs) -> bool {
-        // Least connections sends nothing new to its fullest member, which only canaries could show.
-        let may_be_fullest = now.state.connections() > Some(0) && !self.canaries.work;
-        (self.timers.is_running(TableTimer::Strangers) || may_be_fullest)
+        self.timers.is_running(TableTimer::Strangers)
             && !(self.canaries.endpoint.is_empty()
                 || (self.canaries.rotates && self.canaries.work)
                 || self.floats)

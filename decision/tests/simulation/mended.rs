@@ -429,10 +429,6 @@ worlds! {
         "history":[[1790,{"Replace":1}],[867,"AwaitStops"],[6193,{"PowerOn":1}],[6664,{"Drain":[1,218]}]],
         "seed":46640,"service":{"has_policy":true,"may_leave":true}
     }"#
-    a_strangers_open_connection_may_be_the_unseen_balancers: r#"{
-        "balancers":[{"algorithm":"LeastConnections","check":"None","clients":{"watches":1},"is_reachable":false,"place":"Appliance"}],
-        "history":[[238,{"Drain":[1,197]}]],"seed":2081551
-    }"#
     a_sick_member_keeps_its_turn_through_a_long_fall: r#"{
         "agents":{"gate":true},"balancers":[{"check":"Tcp","monitor":{"fall":10}}],
         "history":[[3676,{"FailReadyz":[2,true]}],[11175,{"Drain":[0,206]}]],"seed":2083577

@@ -126,13 +126,14 @@ fn lingers(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool
         && sockets.any(|(_, session, one)| is_old(session.path, one.source))
 }
 
-/// Least connections sends nothing to a member that has far more than another. With no visible
-/// check, it looks as if it had let go, and no canary comes for a trial.
+/// Least connections sends nothing to a member that has more than another, by more than canaries
+/// can make up. With no visible check, it looks as if it had let go, and no trial can be made.
 pub fn is_fullest(cluster: &Cluster, balancer: &RunningBalancer, member: usize) -> bool {
     let load = |one: usize| balancer.servers[one].load;
+    let canaries = BATCH * usize::from(meets_canaries(&balancer.spec));
     balancer.spec.algorithm == Algorithm::LeastConnections
         && !cluster.world.shows_checks(&balancer.spec)
-        && (balancer.pool.iter()).any(|one| load(member) > load(one) + BATCH)
+        && (balancer.pool.iter()).any(|one| load(member) > load(one) + canaries)
 }
 
 /// A balancer that keeps its clients' addresses, and that no canary meets, looks like a prober. And
