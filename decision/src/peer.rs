@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::roster::Listing;
 use crate::timers::{PeerTimer, Timers};
-use crate::{Policy, Pool, Probe, Stage, Standing, Stop, Timeouts, Timing};
+use crate::{PathStanding, Policy, Pool, Probe, Stage, Standing, Stop, Timeouts, Timing};
 
 /// What came of asking a peer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -184,13 +184,15 @@ impl Peer {
         })
     }
 
+    /// What its agent says of its paths. Empty if it says nothing.
+    pub fn paths(&self) -> impl Iterator<Item = &PathStanding> {
+        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
+        paths.into_iter().flatten()
+    }
+
     /// The monitors that have not had the time to admit it.
     pub fn rising(&self) -> impl Iterator<Item = IpAddr> {
-        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
-        let monitors = paths
-            .into_iter()
-            .flatten()
-            .filter(|path| path.interval.is_some());
+        let monitors = self.paths().filter(|path| path.interval.is_some());
         monitors
             .filter(|path| !path.is_admitted)
             .map(|path| path.source)
@@ -208,8 +210,11 @@ impl Peer {
 
     /// Its gate may be refusing clients that a balancer still sends there.
     pub fn is_falling(&self) -> bool {
-        let paths = self.standing().and_then(|peer| peer.paths.as_ref());
-        paths.into_iter().flatten().any(|path| path.is_falling)
+        self.paths().any(|path| path.is_falling)
+    }
+
+    pub fn has_withdrawn(&self, inputs: PeerInputs) -> bool {
+        matches!(self.judge(inputs).1, Stage::Leaving | Stage::Left)
     }
 
     /// Its last probe of /readyz failed.

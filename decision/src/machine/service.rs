@@ -24,7 +24,7 @@ pub fn follow_peer(peer: &mut Peer, can_unlist: bool, inputs: PeerInputs) {
     if peer.standing().is_none() {
         return;
     }
-    if can_unlist && matches!(peer.judge(inputs).1, Stage::Leaving | Stage::Left) {
+    if can_unlist && peer.has_withdrawn(inputs) {
         peer.timers.start(PeerTimer::Unlist, AFTER_SILENCE);
     } else {
         peer.timers.stop(PeerTimer::Unlist);

@@ -102,8 +102,7 @@ impl Path {
 
     /// With no checks, HAProxy can spend all its retries on this member and one that went before.
     fn may_bounce(&self, now: &PathInputs) -> bool {
-        let has_gone =
-            |peer: &Peer| matches!(peer.judge(now.peer_inputs).1, Stage::Leaving | Stage::Left);
+        let has_gone = |peer: &Peer| peer.has_withdrawn(now.peer_inputs);
         self.is_endpoint()
             && !self.has_monitor()
             && self.departure.let_go.is_none()

@@ -69,9 +69,7 @@ impl PathInputs<'_> {
     /// What the peers say of their own paths. That is not verified, so it only ever lengthens a
     /// wait, or keeps a member out that cannot serve.
     pub(super) fn peers_paths(&self) -> impl Iterator<Item = &PathStanding> {
-        let standings = self.peers.all.values().filter_map(Peer::standing);
-        let paths = standings.flat_map(|peer| peer.paths.iter().flatten());
-        paths.take(PATHS)
+        self.peers.all.values().flat_map(Peer::paths).take(PATHS)
     }
 
     pub(super) fn is_peers_proxy(&self, source: IpAddr) -> bool {

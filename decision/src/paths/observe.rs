@@ -104,6 +104,7 @@ impl Paths {
 
     /// A balancer that has just turned up is not blamed before its first checks are due.
     fn await_checks(&mut self) {
+        // A TLS monitor takes about eight checks to learn, and the others show at their first.
         let halves = if self.checkers().any(Path::checks_over_tls) {
             18
         } else {
