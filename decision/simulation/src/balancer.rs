@@ -291,7 +291,8 @@ impl Cluster {
             Check::TcpEnded => (Packet::EmptyConnection, Some(true)),
             Check::Tls | Check::TlsVarying | Check::Readyz => {
                 let varies = spec.check == Check::TlsVarying && self.random.bool();
-                let bytes = if varies { 743 } else { 719 };
+                let request = 90 * u64::from(spec.check == Check::Readyz);
+                let bytes = request + if varies { 743 } else { 719 };
                 let passes = spec.check != Check::Readyz || apiserver.is_ready();
                 (
                     Packet::Short { bytes },

@@ -76,13 +76,16 @@ impl Cluster {
         let is_assumed = says.let_go == Some(LetGo::Assumed)
             && balancer.servers[member].last_check_failed
             && balancer.pool.has(member);
-        is_assumed || self.hides(path) || left_out::is_fullest(self, balancer, member)
+        is_assumed || self.hides(path, member)
     }
 
-    fn hides(&self, path: Path) -> bool {
+    fn hides(&self, path: Path, member: usize) -> bool {
         matches!(path, Path::Balancer(index) if {
             let balancer = &self.balancers[index];
-            left_out::is_hidden(self, &balancer.spec) || left_out::is_new(self, balancer)
+            left_out::is_hidden(self, &balancer.spec)
+                || left_out::is_new(self, balancer)
+                || left_out::hides_its_members(&balancer.spec)
+                || left_out::is_fullest(self, balancer, member)
         })
     }
 }
@@ -139,7 +142,7 @@ impl Drains {
                     _ if !says.phase.is_withdrawn() => Grip::Unbroken,
                     _ if !cluster.has(path, member) => Grip::Released,
                     Grip::Released => Grip::Regained(now, cluster.clients_sent(path, member)),
-                    _ if cluster.hides(path) => {
+                    _ if cluster.hides(path, member) => {
                         Grip::Regained(now, cluster.clients_sent(path, member))
                     }
                     same => same,
@@ -228,7 +231,7 @@ fn false_claim(cluster: &Cluster, member: usize, path: Path, grip: Grip) -> Opti
         }
         Grip::Regained(since, clients) => {
             let is_plain = balancer.is_none_or(|one| {
-                !left_out::hides_its_return(&one.spec)
+                !left_out::hides_its_return(cluster, &one.spec)
                     && cluster.clients_sent(path, member) >= clients + CLIENTS
             });
             (is_plain && cluster.now > since + TO_NOTICE).then_some(FaultKind::DrainedTakenBack)

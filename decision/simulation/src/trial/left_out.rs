@@ -27,7 +27,11 @@ pub fn meets_canaries(spec: &Balancer) -> bool {
 
 /// Whether the gate refuses its clients, and no trial shows that they go elsewhere.
 pub fn is_pulsed(cluster: &Cluster, spec: &Balancer) -> bool {
-    let listed = Members::first(cluster.members.len()).less(spec.omits);
+    let is_absent = |one: &usize| cluster.members[*one].is_off();
+    let absent = cluster.world.absent.iter().filter(is_absent).collect();
+    let listed = Members::first(cluster.members.len())
+        .less(spec.omits)
+        .less(absent);
     let has_choice = match listed.less(spec.backups).len() {
         0 => spec.uses_all_backups,
         primaries => primaries > 1,
@@ -78,8 +82,17 @@ fn belies_the_flag(cluster: &Cluster, spec: &Balancer) -> bool {
 pub fn is_new(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     let spec = &balancer.spec;
     let is_tls = spec.check.is_tls();
-    let learnt_at = balancer.last_change + spec.monitor.interval * if is_tls { 8 } else { 4 };
-    !meets_canaries(spec) && cluster.now < learnt_at
+    let (changed, span) = (
+        balancer.last_change,
+        spec.monitor.interval * if is_tls { 8 } else { 4 },
+    );
+    // A closed port shows none of them.
+    let opened =
+        running(cluster).map(|one| one.apiserver.last_exit + cluster.world.apiservers.start);
+    let since = opened
+        .filter(|at| (changed..changed + span).contains(at))
+        .max();
+    !meets_canaries(spec) && cluster.now < since.unwrap_or(changed) + span
 }
 
 /// Without the policy Pods never stop coming, so their Node can never be refused. Its proxy then
@@ -138,8 +151,18 @@ pub fn is_fullest(cluster: &Cluster, balancer: &RunningBalancer, member: usize) 
 
 /// A balancer that keeps its clients' addresses, and that no canary meets, looks like a prober. And
 /// a prober may check only some members, as a cloud's do, without that being a reason to stay.
-fn hides_its_members(spec: &Balancer) -> bool {
+pub fn hides_its_members(spec: &Balancer) -> bool {
     !spec.is_proxy() && !meets_canaries(spec) && !spec.omits.is_empty() && spec.check != Check::Tcp
+}
+
+/// Without the gate, a prober's TLS connections look like clients that the proxy at its address
+/// still brings.
+fn has_steady_neighbour(cluster: &Cluster, spec: &Balancer) -> bool {
+    let is_beside = |one: &RunningBalancer| one.spec.place == spec.place && one.spec.check.is_tls();
+    World::shares_address(spec)
+        && !cluster.world.has_gate()
+        && spec.check.asks_the_agent()
+        && cluster.balancers.iter().any(is_beside)
 }
 
 /// A fall above the usual 3 looks like that fall, unless the balancer says its state, or canaries
@@ -147,10 +170,14 @@ fn hides_its_members(spec: &Balancer) -> bool {
 pub fn hides_its_fall(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     let spec = &balancer.spec;
     let takes_turns = matches!(spec.algorithm, Algorithm::RoundRobin | Algorithm::Random);
-    let shows_clients =
-        spec.is_proxy() && spec.place != Place::Members && spec.clients.gap <= Some(250);
-    let keeps_coming =
-        takes_turns && spec.backups.is_empty() && (meets_canaries(spec) || shows_clients);
+    let shows_clients = spec.is_proxy()
+        && spec.place != Place::Members
+        && spec.clients.gap <= Some(250)
+        && !(World::shares_address(spec) && cluster.world.service.leave().is_none());
+    let keeps_coming = takes_turns
+        && spec.backups.is_empty()
+        && balancer.severed.is_empty()
+        && (meets_canaries(spec) || shows_clients);
     let is_reloaded = balancer
         .reloaded_amid_fall
         .is_some_and(|at| cluster.now < at + spec.monitor.interval * 3);
@@ -158,10 +185,11 @@ pub fn hides_its_fall(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
     is_slow && spec.check != Check::SidePortWithState && !keeps_coming
 }
 
-/// A balancer that keeps its clients' addresses, or runs on a member, can take a member back and
-/// bring clients that look like any others.
-pub fn hides_its_return(spec: &Balancer) -> bool {
-    !spec.is_proxy() || spec.place == Place::Members
+/// A balancer that keeps its clients' addresses, runs on a member, or shows itself to no check or
+/// canary, can take a member back and bring clients that look like any others.
+pub fn hides_its_return(cluster: &Cluster, spec: &Balancer) -> bool {
+    let shows = cluster.world.shows_checks(spec) || spec.is_reachable;
+    !spec.is_proxy() || spec.place == Place::Members || !shows
 }
 
 /// A balancer's connections from the member's own host look like those of its kubelet.
@@ -318,6 +346,12 @@ fn keeps_a_dead_member(cluster: &Cluster, spec: &Balancer) -> bool {
     spec.check == Check::None && !spec.moves_on() && absent.any(|one| cluster.members[one].is_off())
 }
 
+/// Its first checks have yet to take such a member out.
+fn finds_a_dead_member(cluster: &Cluster, balancer: &RunningBalancer) -> bool {
+    let was_unchecked = balancer.former_check == Check::None && balancer.last_change > 0;
+    was_unchecked && (balancer.pool.iter()).any(|one| cluster.members[one].is_off())
+}
+
 // What each judgement leaves out.
 
 /// A monitor that has just left the API port looks like one whose check the gate is about to refuse.
@@ -345,6 +379,9 @@ pub fn shedding(cluster: &Cluster, member: usize, path: Path) -> bool {
         && cluster.balancers_of(member).any(|one| !one.spec.is_proxy());
     is_hidden(cluster, &balancer.spec)
         || is_unmarked
+        || outpaces_pulses(cluster, &balancer.spec)
+        || is_fullest(cluster, balancer, member)
+        || balancer.severed.has(member)
         || hides_its_fall(cluster, balancer)
         || (is_refused && balancer.spec.moves_on())
 }
@@ -360,6 +397,7 @@ pub fn drain(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
             || lingers(cluster, balancer, member)
             || is_fullest(cluster, balancer, member)
             || hides_its_members(spec)
+            || has_steady_neighbour(cluster, spec)
             || (is_hook && outlasts_restart(cluster, spec))
             || outpaces_pulses(cluster, spec)
     };
@@ -384,10 +422,12 @@ pub fn stop(cluster: &Cluster, member: usize, kind: HoldKind) -> bool {
             || defeats_pulses(cluster, balancer)
             || bounces(cluster, balancer, member)
             || hides_its_fall(cluster, balancer)
+            || is_new(cluster, balancer)
             || (powers_off && is_own_host(balancer, member))
     };
     cluster.balancers_of(member).any(costs)
-        || (cluster.balancers.iter()).any(|one| keeps_a_dead_member(cluster, &one.spec))
+        || (cluster.balancers.iter())
+            .any(|one| keeps_a_dead_member(cluster, &one.spec) || hides_its_members(&one.spec))
         || (powers_off && cluster.world.service.pods.exist() && cannot_leave_service(cluster))
 }
 
@@ -400,9 +440,14 @@ pub fn loss(cluster: &Cluster, path: Path) -> bool {
         // The handoff restarts the apiserver under a balancer that still has it.
         let keeps_member = is_hidden(cluster, spec)
             || is_new(cluster, balancer)
+            || (balancer.pool.iter())
+                .any(|one| cluster.is_marked(one) && is_fullest(cluster, balancer, one))
             || hides_its_fall(cluster, balancer)
             || (outlasts_restart(cluster, spec) && !spec.moves_on());
-        let hands_off = |one: &Member| one.stop.is_some() || (one.has_command && is_starting(one));
+        let hands_off = |one: &Member| {
+            let was_signalled = one.apiserver.exits > 0 && !one.apiserver.has_crashed;
+            one.stop.is_some() || ((one.has_command || was_signalled) && is_starting(one))
+        };
         // A stop was asked for, so the gate closes although it costs clients. It may not follow.
         let is_asked = |one: &Member| one.stop.is_some() || one.has_command;
         let is_bounced = |one: usize| {
@@ -417,13 +462,14 @@ pub fn loss(cluster: &Cluster, path: Path) -> bool {
             || hides_its_members(spec)
             || belies_the_flag(cluster, spec)
             || is_severed_unseen(cluster, balancer)
+            || finds_a_dead_member(cluster, balancer)
             || forgets_a_drain(cluster, balancer)
             || lags(cluster, balancer)
             || admits_a_closed_port(cluster, spec)
-            || is_misread(cluster)
             || is_first(cluster, balancer)
     };
     has_dead_agent(cluster)
+        || is_misread(cluster)
         || (has_silent_peer(cluster) && running(cluster).any(must_stop))
         || matches!(path, Path::Balancer(index) if is_beyond(&cluster.balancers[index]))
 }

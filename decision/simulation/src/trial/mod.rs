@@ -11,6 +11,7 @@ mod oracle;
 use std::fmt;
 
 use drains::Drains;
+use drainward_decision::Reset;
 use losses::Losses;
 
 use crate::apiserver::Process;
@@ -207,6 +208,13 @@ impl Trial {
             Event::Apiserver(_, Process::Closing) => {
                 without.run_ms((with.now - without.now).saturating_sub(1));
                 return without.copy_last_requests(with);
+            }
+            // The earlier restart would otherwise meet other clients, and other actions.
+            Event::Resetting(member, Reset::Streams, _) => {
+                without.run_ms(with.now - without.now);
+                if without.members[member].apiserver.process == Process::Closing {
+                    without.exit(member);
+                }
             }
             _ => return,
         }

@@ -6,7 +6,7 @@ use super::left_out;
 use crate::apiserver::REQUEST_TIMEOUT;
 use crate::balancer::RunningBalancer;
 use crate::{
-    Algorithm, Balancer, Check, Cluster, Forwarding, Members, Monitor, Place, Time, World,
+    Action, Algorithm, Balancer, Check, Cluster, Forwarding, Members, Monitor, Place, Time, World,
 };
 
 /// A round of questions, the shutdown delay, kube-proxy's margin, and some polls.
@@ -80,8 +80,16 @@ impl World {
     }
 
     fn slowest(&self, time: impl Fn(Monitor) -> Time) -> Time {
-        let checkers = self.balancers.iter().filter(|one| one.check != Check::None);
-        checkers.map(|one| time(one.monitor)).max().unwrap_or(0)
+        let gets_check = |index: usize| {
+            let mut actions = self.history.iter().map(|(_, action)| *action);
+            actions.any(|one| matches!(one, Action::SetCheck { balancer, .. } if balancer == index))
+        };
+        let all = self.balancers.iter().enumerate();
+        let checkers = all.filter(|(index, one)| one.check != Check::None || gets_check(*index));
+        checkers
+            .map(|(_, one)| time(one.monitor))
+            .max()
+            .unwrap_or(0)
     }
 
     fn all_see_checks(&self) -> bool {
