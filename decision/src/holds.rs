@@ -65,6 +65,7 @@ impl Hold {
 
 /// The facts on which holds are released.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct HoldInputs {
     pub phase: Phase,
     pub shadow: bool,
@@ -74,6 +75,8 @@ pub struct HoldInputs {
     pub awaits_results: bool,
     /// The member is leaving the Service, and Pods may still come.
     pub awaits_pods: bool,
+    /// The handoff has signalled the apiserver, and Pods may still come.
+    pub is_unlisting: bool,
     /// Why a preStop hook has nothing to gain by waiting.
     pub hook_is_useless: Option<Release>,
     pub refused: Refused,
@@ -167,6 +170,8 @@ impl Holds {
             };
             let release = match (now.phase, now.hook_is_useless) {
                 _ if now.shadow => Release::Shadow,
+                // The kubelet's SIGTERM would be the second, which ends an apiserver at once.
+                _ if is_hook && now.is_unlisting && !is_over => continue,
                 (Phase::Drained, _) if is_sure && !is_refused => Release::Drained,
                 (Phase::HandingOff, _) if is_sure && is_hook && !now.awaits_pods => Release::LetGo,
                 _ if !now.is_marked.unwrap_or(hold.kind == HoldKind::Guard) => Release::Unmarked,

@@ -208,9 +208,9 @@ impl Peer {
         })
     }
 
-    /// Its gate may be refusing clients that a balancer still sends there.
-    pub fn is_falling(&self) -> bool {
-        self.paths().any(|path| path.is_falling)
+    /// Its gate may be refusing clients that this source still sends there, or with `None` any.
+    pub fn is_falling(&self, source: Option<IpAddr>) -> bool {
+        (self.paths()).any(|path| path.is_falling && source.is_none_or(|one| one == path.source))
     }
 
     pub fn has_withdrawn(&self, inputs: PeerInputs) -> bool {

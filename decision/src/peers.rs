@@ -184,7 +184,7 @@ impl Peers {
                 match stage {
                     Stage::Announced if gives_way => turn_contested = true,
                     Stage::Announced | Stage::Leaving => turn_taken = true,
-                    Stage::Staying => turn_taken |= peer.is_falling(),
+                    Stage::Staying => turn_taken |= peer.is_falling(None),
                     Stage::Left => {}
                 }
             }

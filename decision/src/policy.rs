@@ -104,6 +104,8 @@ pub struct Timeouts {
     /// How long a canary that arrived here counts as proof that the member is in the pool.
     /// It outlasts the pause between two batches plus a canary's timeout.
     pub canary_evidence: Duration,
+    /// How long HAProxy goes on trying a member whose port is closed.
+    pub retries: Duration,
     /// The least number of failed checks after which a balancer is taken to ignore them.
     pub ignored_checks: Option<u32>,
 }
@@ -119,6 +121,7 @@ impl Default for Timeouts {
             watch: Duration::from_secs(30),
             idle_canary: Duration::from_secs(10),
             canary_evidence: Duration::from_secs(3),
+            retries: Duration::from_secs(3),
             // Octavia allows a fall of 10, and a reload starts the count again.
             ignored_checks: Some(24),
         }

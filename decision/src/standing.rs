@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Deadlines that differ by less than this count as equal. Each member reads another's a little late.
-const SAME_DEADLINE_SECONDS: u32 = 3;
-
 /// A member's own account of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Standing {
@@ -125,9 +122,7 @@ impl Standing {
     pub fn outlasts(&self, other: &Self) -> bool {
         match (self.stop, other.stop) {
             (Stop::No, _) | (Stop::Held(_), Stop::Due) => true,
-            (Stop::Held(ours), Stop::Held(theirs)) => {
-                ours.saturating_add(SAME_DEADLINE_SECONDS) >= theirs
-            }
+            (Stop::Held(ours), Stop::Held(theirs)) => ours >= theirs,
             _ => false,
         }
     }

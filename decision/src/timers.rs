@@ -74,6 +74,8 @@ pub enum PathTimer {
     Forget,
     /// It asked the agent. Until the end, it may turn out to be a monitor.
     Asked,
+    /// The peers know it as a monitor. By the end, its checks here should have shown that too.
+    Learning,
     /// The peers know it, and it has turned up here. Until the end, a drain waits to learn more.
     Expected,
     /// Something showed that it has the member. Blocks `assumed`, but not `seen`.
@@ -98,12 +100,11 @@ pub enum PathTimer {
 pub enum TableTimer {
     /// The agent is new, or a balancer is. Until the end, some checks may be yet to come.
     Watch,
-    /// The agent is new. Until the end, it may still be learning a slow monitor that peers know.
-    Learning,
     /// New connections are being watched. Until the end, any checker may bring clients.
     Look,
-    /// The member is unready. Until the end, so are members with lower names, whose gates go first.
-    HeadStart,
+    /// The API port was closed, or is about to be. Until the end, a client may have few tries left,
+    /// or come by a new path.
+    ClosedPort,
     /// A host that is no checker and no balancer made a new connection.
     Strangers,
 }

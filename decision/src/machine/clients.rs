@@ -47,7 +47,8 @@ impl Decision {
 
         let handoff = &self.policy.handoff;
         let has_closed_port = self.readiness.last == Some(Probe::Refused)
-            && self.is_out()
+            && self.marks.any()
+            && !self.is_shadow()
             && handoff.method != Method::None
             && !handoff.is_sidecar;
         (self.timers).run_while(Timer::LastRequests, has_closed_port, REQUEST_GRACE);

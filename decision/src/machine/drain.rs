@@ -9,7 +9,7 @@ use crate::handoff::HandoffStep;
 use crate::holds::HoldInputs;
 use crate::phase::{Intent, State};
 use crate::timers::Timer;
-use crate::{Blocker, Cause, Method, Release, Stuck};
+use crate::{Blocker, Cause, Method, Phase, Probe, Release, Stuck};
 
 /// The time that a floating address gets to move, beyond the detection time. kube-vip's Lease
 /// lasts 15 s.
@@ -117,6 +117,21 @@ impl Decision {
         }
     }
 
+    /// Tells the paths what this probe shows of the API port, against the last one.
+    pub(super) fn follow_port(&mut self, probe: Probe) {
+        let (last, is_held) = (self.readiness.last, self.holds.waiting().next().is_some());
+        let is_judged = !self.state.is_withdrawn() || (is_held && self.phase() != Phase::Drained);
+        if probe == Probe::Refused {
+            self.paths.see_closed_port(&self.policy.timeouts);
+            self.see_crash();
+        } else if last == Some(Probe::Refused) && is_judged && !self.restarts.has_signalled() {
+            // It crashed, and no canary or client could show a path meanwhile.
+            self.paths.begin_departure();
+        } else if probe == Probe::ShuttingDown && last != Some(probe) && !is_held {
+            self.paths.see_unheld_stop(&self.policy.timeouts);
+        }
+    }
+
     pub(super) fn has_mark(&self, wanted: fn(Cause) -> bool) -> bool {
         self.marks.causes().any(wanted)
     }
@@ -177,6 +192,9 @@ impl Decision {
             awaits_results: self.paths.canaries.is_awaited()
                 || self.timers.is_running(Timer::Elections),
             awaits_pods: self.is_leaving_service() || self.timers.is_running(Timer::ServiceMargin),
+            is_unlisting: self.restarts.has_signalled()
+                && self.readiness.last != Some(Probe::Refused)
+                && self.timers.is_running(Timer::ServiceMargin),
             hook_is_useless,
             refused: self.refused_holds(),
         }

@@ -12,8 +12,10 @@ macro_rules! path_inputs {
                 shadow: $self.is_shadow(),
             },
             need: $self.gate_need(),
+            is_hurried: $self.is_hurried(),
             concern: $self.concern(),
             is_passing: $self.is_passing(),
+            is_ailing: $self.readiness.is_ailing(),
             state: $self.state,
             pods: $self.pods(),
         }
@@ -266,10 +268,7 @@ impl Decision {
                 self.released &= ended.is_none_or(|hook| hook.follows_a_release);
                 self.restarts.see_probe(probe);
                 self.leaders.see_probe(probe);
-                if probe == Probe::Refused {
-                    self.paths.see_closed_port();
-                    self.see_crash();
-                }
+                self.follow_port(probe);
                 (self.readiness).observe(probe, took, &self.policy.timeouts, &mut self.timers);
             }
             Observation::Read(object, reading) => {

@@ -98,7 +98,9 @@ impl Decision {
         let may_return = self.may_return() || (self.marks.command.is_some() && self.is_unforced());
         // An apiserver whose /readyz fails still serves much.
         let serves = matches!(self.readiness.last, Some(Probe::Ready | Probe::Failed));
-        self.state.is_withdrawn() && may_return && serves
+        // No probe shows yet that the handoff's signal is stopping it.
+        let is_signalled = self.timers.is_running(Timer::Signal);
+        self.state.is_withdrawn() && may_return && serves && !is_signalled
     }
 
     /// Whether this withdrawn member has to come back, because on some path every other member
@@ -115,7 +117,7 @@ impl Decision {
 
     /// Whether its stop comes before this member could get back into the pool and the Service.
     fn stops_soon(&self, peer: &Peer) -> bool {
-        let time = self.paths.timing.rise_time() * 2 + LISTING;
+        let time = self.paths.longest_rise() * 2 + LISTING;
         (peer.standing()).is_some_and(|peer| peer.stop != Stop::Due && peer.stop.comes_within(time))
     }
 
@@ -157,7 +159,11 @@ impl Decision {
         let is_bare_mark = !self.stop_is_near() && self.marks.command.is_none();
         let is_in_doubt = self.timers.ran_out(Timer::Outage)
             || (canaries.rotates && is_bare_mark)
-            || (canaries.keep_ports() && !self.paths.is_checked());
+            || self.paths.has_unseen_balancer();
+        // A canary does not say which of several balancers it met.
+        if is_bare_mark && self.paths.has_unseen_balancer() && canaries.endpoint.len() > 1 {
+            return false;
+        }
         // Where members share a certificate, a canary that reached any of them has to do.
         let needs_canary = (self.timers.is_running(Timer::Outage)
             || (canaries.work && is_in_doubt))
@@ -175,7 +181,7 @@ impl Decision {
         self.is_hurried() || peer.rising().all(is_covered)
     }
 
-    fn is_hurried(&self) -> bool {
+    pub(super) fn is_hurried(&self) -> bool {
         let is_late = |left| left <= self.last_turn();
         self.holds
             .next_stop()

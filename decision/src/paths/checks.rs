@@ -8,6 +8,8 @@ use super::{Check, CheckKind, Checked};
 
 /// Enough to find four regular checks among stray ones.
 const KEPT: usize = 12;
+/// The most checks that a monitor makes before it admits a member.
+const RISE: usize = 10;
 /// The most kinds of check that are followed for one source.
 const KINDS: usize = 12;
 /// Anything faster is a client in a loop, not a monitor.
@@ -24,6 +26,9 @@ const ERROR: Duration = Duration::from_millis(110);
 const SAME_SIZE: u64 = 32;
 /// TLS connections are checks from this score on. It is kept within four times that, either way.
 const REGULAR: i8 = 8;
+
+/// A slower monitor at the same address shows in the checks that miss the faster one's beat.
+const OFF_BEAT: CheckKind = CheckKind::Answered("off the beat");
 
 /// The checks of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +71,14 @@ impl Series {
         (self.period).is_some_and(|period| self.silence < period * 7 / 2)
     }
 
+    /// Whether a check that came now would be an extra one. One that is only late is not.
+    fn is_off_beat(&self) -> bool {
+        self.period.is_some_and(|period| {
+            let mut ages = self.ages.iter();
+            self.silence < period * 4 / 5 && ages.all(|age| age.abs_diff(period) > period / 10)
+        })
+    }
+
     fn record(&mut self, age: Duration, keeps_pace: bool) {
         // A client that has only just passed for a monitor must still be found out.
         let is_settled = !keeps_pace && self.score >= 2 * REGULAR;
@@ -80,11 +93,15 @@ impl Series {
         self.ages.truncate(KEPT);
         // After a reload has shifted the checks, a multiple of their period would fit too.
         let is_no_longer = |new: &Duration| self.period.is_none_or(|old| *new < old * 3 / 2);
-        let among_strays = self.find_period(if self.is_tls() { 0 } else { KEPT });
+        let is_noisy = self.is_tls() || self.kind == OFF_BEAT;
+        let among_strays = self.find_period(if is_noisy { 0 } else { KEPT });
         let found = among_strays.filter(is_no_longer);
         let found = found.or_else(|| self.find_period(0));
         // Checks that time out come more slowly.
         let found = found.filter(|new| !is_settled || Some(*new) < self.period);
+        // Those of a member that is rising may come faster, but not for so long.
+        let is_rushed = |new: &Duration| self.period.is_some_and(|old| *new < old * 3 / 4);
+        let found = found.filter(|new| keeps_pace || self.ages.len() > RISE || !is_rushed(new));
         self.period = found.or(self.period);
     }
 
@@ -135,13 +152,14 @@ impl Series {
 pub struct Checks(Vec<Series>);
 
 impl Checks {
-    /// A restarted agent knows a stored TLS check again by its size, at the first one that comes.
+    /// A restarted agent knows a stored check of the API port again, at the first one that comes.
     pub fn expecting(monitor: Option<(Checked, u32)>) -> Self {
-        let Some((Checked::ApiPortOverTls(bytes), period)) = monitor else {
-            return Self::default();
+        let (kind, period) = match monitor {
+            Some((Checked::ApiPortOverTls(bytes), period)) => (CheckKind::Tls { bytes }, period),
+            Some((Checked::ApiPort, period)) => (CheckKind::Handshake, period),
+            _ => return Self::default(),
         };
-        let (kind, period) = (CheckKind::Tls { bytes }, Some(millis(period)));
-        Self(vec![Series::new(kind, period, 4 * REGULAR)])
+        Self(vec![Series::new(kind, Some(millis(period)), 4 * REGULAR)])
     }
 
     /// Says whether the check may be a monitor's. Unless a monitor `keeps_pace`, as it does for a
@@ -160,10 +178,18 @@ impl Checks {
             self.0.push(Series::new(check.kind, None, 0));
         }
         let mut alike = self.0.iter_mut().filter(|series| is_alike(series));
-        alike.next().is_some_and(|series| {
-            series.record(check.age, keeps_pace);
-            !series.is_tls() || series.score >= REGULAR
-        })
+        let Some(series) = alike.next() else {
+            return false;
+        };
+        let is_anothers =
+            keeps_pace && series.is_answered() && check.kind != OFF_BEAT && series.is_off_beat();
+        series.record(check.age, keeps_pace);
+        let is_monitors = !series.is_tls() || series.score >= REGULAR;
+        if is_anothers {
+            let kind = OFF_BEAT;
+            self.record(Check { kind, ..check }, keeps_pace);
+        }
+        is_monitors
     }
 
     /// The gate hides checks, and failed ones may come at another pace. So no gap across a refusal
@@ -182,6 +208,7 @@ impl Checks {
                 *age = age.saturating_add(elapsed);
             }
         }
+        (self.0).retain(|one| one.period.is_some() || one.silence < LONGEST_GAP);
     }
 
     /// The wanted series that is most likely a monitor's. Checks that the agent answers come first,
@@ -229,11 +256,15 @@ impl Checks {
     /// Whether the last two gaps between answered checks were whole intervals. Those of two
     /// monitors behind one address never are.
     pub fn is_one_monitors(&self, interval: Duration) -> bool {
-        let series = self.likeliest(|one| one.is_answered() && one.period.is_some());
-        series.is_some_and(|Series { ages, .. }| {
+        let is_whole = |Series { ages, .. }: &Series| {
             let mut pairs = ages.iter().zip(ages.iter().skip(1)).take(2);
             pairs.all(|(later, earlier)| earlier.saturating_sub(*later) >= interval * 4 / 5)
-        })
+        };
+        let answered = self
+            .0
+            .iter()
+            .filter(|one| one.is_answered() && one.is_current());
+        answered.map(is_whole).min() == Some(true)
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Checked, Path, PathInputs, Paths, Role};
 use crate::peers::Peers;
-use crate::timers::TableTimer;
+use crate::timers::{PathTimer, TableTimer};
 use crate::{PathStanding, Policy};
 
 /// A path that must keep a member.
@@ -56,8 +56,11 @@ impl Paths {
         policy: &Policy,
         in_doubt: bool,
     ) -> impl Iterator<Item = Cover> {
+        // A monitor sends no client to a new member until it has admitted it.
+        let is_new = in_doubt && self.timers.is_running(TableTimer::Watch);
         let brings_clients = move |path: &&Path| match (path.known.role, path.monitor()) {
             _ if path.known.source.is_loopback() || !(in_doubt || path.is_active()) => false,
+            _ if path.is_stray() => is_new && path.timers.is_running(PathTimer::Asked),
             // The gate refuses one with no monitor only once a trial has reached another member.
             (Role::Endpoint, None) => {
                 policy.gate_lease.is_none()
@@ -73,6 +76,7 @@ impl Paths {
             // Clients that keep their addresses do not show, nor do those that come through a member.
             (Role::Checker, _) => {
                 (in_doubt && !self.has_looked())
+                    || (is_new && path.rising.is_some())
                     || (self.canaries.keep_ports()
                         && !(self.canaries.rotates && self.may_be_a_client(path, peers)))
                     || peers.is_member(path.known.source)
@@ -80,7 +84,7 @@ impl Paths {
         };
         let has_one_balancer =
             self.proxies().count() + usize::from(self.canaries.keep_ports()) == 1;
-        let rows = self.lasting().filter(brings_clients);
+        let rows = self.rows.iter().filter(brings_clients);
         rows.map(move |path| Cover {
             source: path.known.source,
             // Peers know a proxy that makes no check only by chance, and it may have moved.
@@ -93,6 +97,13 @@ impl Paths {
     /// Whether the endpoint keeps its clients' addresses, as `--passthrough` or a canary says.
     pub(super) fn is_passthrough(&self, now: &PathInputs) -> bool {
         now.policy.balancer.passthrough || self.canaries.keep_ports()
+    }
+
+    /// Whether canaries keep their ports, and no checker can be the balancer that forwards them.
+    pub fn has_unseen_balancer(&self) -> bool {
+        let may_be_it =
+            |path: &Path| !path.known.source.is_loopback() && path.known.role == Role::Checker;
+        self.canaries.keep_ports() && !self.checkers().any(may_be_it)
     }
 
     /// Whether another host checks this member.
@@ -120,6 +131,7 @@ impl Paths {
             is_endpoint: path.is_endpoint(),
             is_gated: path.is_for_the_gate(),
             is_falling: self.is_falling(path, now)
+                && path.has_turn(now)
                 && (path.departure.is_contradicted() || path.departure.has_failed()),
             interval: path.interval().or(expected(path)),
         })

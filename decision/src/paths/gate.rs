@@ -82,14 +82,17 @@ impl Path {
     }
 
     /// A member may withdraw before it knows that this source checks it, or that it brings clients.
+    /// TLS connections that no peer gets may also be a client's.
     fn has_no_other_member(&self, now: &PathInputs) -> bool {
         let is_unchecked = |peer: &Peer| {
             let sees_checks = peer.standing().is_some_and(|peer| peer.mode.gate);
-            sees_checks && !peer.was_reached && peer.is_unknown_to(Some(self.known.source))
+            sees_checks
+                && !(peer.was_reached && self.is_endpoint())
+                && peer.is_unknown_to(Some(self.known.source))
         };
         now.state.is_withdrawn()
             && self.has_monitor()
-            && self.known.role != Role::Checker
+            && (self.known.role != Role::Checker || self.checks_over_tls())
             && self.departure.let_go.is_none()
             && !now.peers.all.is_empty()
             && now.peers.each(is_unchecked)
@@ -126,6 +129,25 @@ impl Path {
         now.policy.balancer.node_proxies && self.is_on_a_node(now)
     }
 
+    /// Gates take turns on each path, or a client's retries could all be refused. A withdrawn member
+    /// has asked its peers, and an unready one refuses a path only while that has another member.
+    pub(super) fn has_turn(&self, now: &PathInputs) -> bool {
+        let (source, mut peers) = (self.known.source, now.peers.all.values());
+        let is_joining = now.need == Some(Need::Joining);
+        let has_begun = self.departure.has_failed() || self.departure.let_go.is_some();
+        let is_taken = peers.clone().any(|peer| peer.is_falling(Some(source)));
+        if now.state.is_withdrawn() || !now.peers.have_all_answered() {
+            return has_begun || !is_taken || is_joining || now.is_hurried;
+        }
+        if is_joining {
+            return peers.any(|peer| !peer.is_unknown_to(Some(source)));
+        }
+        let is_leaving = |peer: &Peer| peer.judge(now.peer_inputs).1 == Stage::Leaving;
+        let is_in =
+            |peer: &Peer| peer.judge(now.peer_inputs).0 == Pool::In && peer.is_in(Some(source));
+        (has_begun || !(is_taken || peers.clone().any(is_leaving))) && peers.any(is_in)
+    }
+
     fn may_be_tried(&self) -> bool {
         self.is_endpoint() && self.known.retry.is_none() && self.departure.trials < TRIALS
     }
@@ -138,7 +160,7 @@ impl Paths {
     }
 
     pub(super) fn closure(&self, path: &Path, now: &PathInputs) -> Closure {
-        let Some(need) = now.need.filter(|_| self.has_turn(path, now)) else {
+        let Some(need) = now.need.filter(|_| path.has_turn(now)) else {
             return Closure::Open;
         };
         let (departure, is_named) = (&path.departure, now.names(path.known.source));
@@ -157,6 +179,8 @@ impl Paths {
             _ if self.may_use_endpoint(path, now) && !is_named => Closure::Open,
             Need::Mark if path.may_bounce(now) => Closure::AwaitsStop,
             _ if self.refusal_is_free(path, now) => Closure::Solid,
+            // A refused client needs its other tries, and a closed port takes those.
+            _ if self.timers.is_running(TableTimer::ClosedPort) => Closure::Open,
             // It does not let go, so refusing it any longer could only cost clients.
             _ if departure.ignores_checks && !is_named => Closure::Open,
             // Refused clients lose no more than they would in the stop that is coming.
@@ -190,27 +214,6 @@ impl Paths {
             || (!path.has_monitor() && !path.is_being_learnt())
             || path.monitor() == Some(Checked::ApiPortOnly)
             || (self.is_passthrough(now) && (only_checks || now.names(path.known.source)))
-    }
-
-    /// A withdrawn member has asked its peers. An unready one refuses a path only while that has
-    /// another member. Gates take turns, or a client's retries could all be refused, and among the
-    /// unready each lower name gets a head start.
-    fn has_turn(&self, path: &Path, now: &PathInputs) -> bool {
-        if now.state.is_withdrawn() || !now.peers.have_all_answered() {
-            return true;
-        }
-        let (source, mut peers) = (Some(path.known.source), now.peers.all.values());
-        if now.need == Some(Need::Joining) {
-            return peers.any(|peer| !peer.is_unknown_to(source));
-        }
-        let is_leaving = |peer: &Peer| {
-            let is_ahead = (peer.standing()).is_some_and(|one| one.member < now.policy.member);
-            peer.judge(now.peer_inputs).1 == Stage::Leaving || (is_ahead && peer.is_falling())
-        };
-        let must_wait =
-            self.timers.is_running(TableTimer::HeadStart) || peers.clone().any(is_leaving);
-        let is_in = |peer: &Peer| peer.judge(now.peer_inputs).0 == Pool::In && peer.is_in(source);
-        peers.any(is_in) && (path.departure.has_failed() || !must_wait)
     }
 
     /// Whom the gate refuses at this moment.
@@ -248,6 +251,7 @@ impl Paths {
     pub(super) fn needs_trial(&self, path: &Path, now: &PathInputs) -> bool {
         matches!(now.need, Some(Need::Mark | Need::Stop))
             && path.may_be_tried()
+            && path.has_turn(now)
             && path.departure.let_go.is_none()
             && path.means(now).use_gate()
             && self.closure(path, now) != Closure::Solid

@@ -47,8 +47,12 @@ pub struct PathInputs<'a> {
     pub peer_inputs: PeerInputs<'a>,
     pub state: State,
     pub is_passing: bool,
+    /// Its /readyz fails, which a TLS monitor may see for itself.
+    pub is_ailing: bool,
     /// `None` unless the gate is in force.
     pub need: Option<Need>,
+    /// Its stop cannot wait for a turn.
+    pub is_hurried: bool,
     pub concern: Concern,
     pub pods: Pods,
 }

@@ -124,7 +124,6 @@ impl Paths {
         let is_passing = path.has_monitor() && !departure.has_failed();
         // Beside a balancer that rotates, another may hash every canary to some other member.
         let may_hash = self.canaries.endpoint.len() > 1
-            && path.has_monitor()
             && departure.misses_due.is_none()
             && path.is_endpoint();
         let is_missed = departure.is_missed && is_met && !(may_rest || is_passing || may_hash);
@@ -172,15 +171,20 @@ impl Paths {
         now: &PathInputs,
     ) -> Option<LetGo> {
         let is_pulsed = self.closure(&self.rows[index], now) == Closure::Pulse;
+        let is_due = self.rows[index].has_had_time();
         let departure = &mut self.rows[index].departure;
+        // The same time also shows whether clients have only paused.
+        let is_quiet =
+            verdict.is_some() || (is_due && !departure.is_vetoed() && !departure.awaits_misses());
         (departure.pulse.iter_mut()).for_each(|pulse| pulse.follow(is_pulsed));
-        let Some(pulse) = departure.pulse.as_ref().filter(|_| is_pulsed) else {
-            departure.timers.stop(PathTimer::Retries);
-            return verdict;
-        };
-        let timers = &mut departure.timers;
-        timers.run_while(PathTimer::Retries, verdict.is_some(), pulse.retries_take());
-        verdict.filter(|_| timers.ran_out(PathTimer::Retries))
+        let (timers, pulse) = (&mut departure.timers, departure.pulse.as_ref());
+        if let Some(pulse) = pulse.filter(|_| is_pulsed) {
+            timers.run_while(PathTimer::Retries, is_quiet, pulse.retries_take());
+            if !pulse.has_had_effect() {
+                return None;
+            }
+        }
+        verdict.filter(|_| !timers.is_running(PathTimer::Retries))
     }
 
     /// Unless some member knows how the endpoint's clients come, any stranger may be one.

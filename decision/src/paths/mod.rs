@@ -33,9 +33,8 @@ use path::Path;
 pub use path::{Checked, Known, Role};
 pub use view::{PathView, PathsView};
 
-use crate::peer::Peer;
 use crate::timers::{PathTimer, TableTimer, Timers};
-use crate::{Blocker, Memory, Policy, Pool, Timing};
+use crate::{Blocker, Memory, Policy, Pool, Timeouts, Timing};
 
 /// The most rows.
 const PATHS: usize = 64;
@@ -85,7 +84,6 @@ impl Paths {
             floats: false,
         };
         (paths.timers).start(TableTimer::Watch, policy.timeouts.watch);
-        (paths.timers).start(TableTimer::Learning, policy.timeouts.watch * 4);
         if let_go.is_some() {
             paths.begin_departure();
             (paths.all_mut()).for_each(|path| path.departure.let_go = let_go);
@@ -141,6 +139,14 @@ impl Paths {
         self.endpoint.rising.is_none()
     }
 
+    /// The rise time of the slowest checker, trusted or not.
+    pub fn longest_rise(&self) -> Duration {
+        let intervals = self.rows.iter().filter_map(Path::interval);
+        let mut timing = self.timing;
+        timing.interval = intervals.fold(timing.interval, Duration::max);
+        timing.rise_time()
+    }
+
     /// A balancer may have dropped the member, so each has to admit it anew.
     pub fn forget_admission(&mut self) {
         (self.all_mut()).for_each(|path| path.rising = Some(Duration::ZERO));
@@ -161,8 +167,15 @@ impl Paths {
 
     /// A proxy rests a member whose port was closed, so canaries must come here again before their
     /// misses count.
-    pub fn see_closed_port(&mut self) {
+    pub fn see_closed_port(&mut self, timeouts: &Timeouts) {
+        self.timers.start(TableTimer::ClosedPort, timeouts.retries);
         self.misses = Misses::default();
+    }
+
+    /// The port closes after the apiserver's shutdown delay. Only a long one is worth pulses.
+    pub fn see_unheld_stop(&mut self, timeouts: &Timeouts) {
+        self.timers
+            .start(TableTimer::ClosedPort, timeouts.retries * 2);
     }
 
     /// Asks for fresh canaries before a withdrawal or a release.
@@ -205,11 +218,15 @@ impl Paths {
             self.rows.iter_mut().for_each(Path::begin_departure);
             // A canary that the gate refused may come again, which would look like an admission.
             self.canaries.order.take_if(|_| now.is_passing);
+            if now.is_passing && self.canaries.is_awaited() {
+                self.refresh(now);
+            }
         }
         if now.is_passing {
             // While it fails it forgets nobody, or the gate would let that one in again.
             (self.rows).retain(|path| !path.timers.ran_out(PathTimer::Forget));
-            self.all_mut().for_each(Path::follow_rise);
+            self.all_mut()
+                .for_each(|path| path.follow_rise(now.is_ailing));
             // A backup gets no canary, so its balancer's checks have to do.
             let admits =
                 |path: &Path| path.rising.is_none() && self.is_balancer(path.known.source, now);
@@ -222,16 +239,9 @@ impl Paths {
         } else if !self.is_leaving() {
             self.begin_departure();
         }
-        let standings = now.peers.all.values().filter_map(Peer::standing);
-        let ahead = standings.filter(|peer| peer.failing && peer.member < now.policy.member);
-        // Each may have to try its proxy first.
-        let turn = now.policy.timeouts.round + self.timing.detection_time();
-        let wait: Duration = ahead.map(|_| turn).sum();
-        (self.timers).run_while(
-            TableTimer::HeadStart,
-            self.is_failing && !wait.is_zero(),
-            wait,
-        );
+        // One that has run out would be one more state for the model.
+        let is_recent = self.timers.is_running(TableTimer::ClosedPort);
+        (self.timers).run_while(TableTimer::ClosedPort, is_recent, Duration::ZERO);
         let is_concerned = now.concern != Concern::None;
         let look = LOOK.min(now.policy.timeouts.watch);
         self.timers.run_while(TableTimer::Look, is_concerned, look);

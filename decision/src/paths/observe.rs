@@ -120,14 +120,16 @@ impl Paths {
         if row.is_some_and(|row| self.rows[row].has_monitor()) {
             return;
         }
-        let can_tell =
-            now.state.let_go().is_some() && self.canaries.work && !self.canaries.is_awaited();
+        let can_tell = now.state.let_go().is_some() && !self.canaries.is_awaited();
         let is_news = match row.map(|row| &mut self.rows[row].departure.looks) {
             Some(looks) => {
                 *looks = looks.saturating_add(u8::from(can_tell));
                 *looks <= LOOKS
             }
-            None => !self.timers.is_running(TableTimer::Strangers),
+            None => {
+                self.timers.is_running(TableTimer::ClosedPort)
+                    || !self.timers.is_running(TableTimer::Strangers)
+            }
         };
         if !source.is_some_and(|source| self.is_balancer(source, now)) {
             (self.timers).start(TableTimer::Strangers, self.timing.detection_time());
@@ -141,13 +143,11 @@ impl Paths {
         // A client that connects at a steady rate must not shorten what the last agent measured.
         let is_new = self.timers.is_running(TableTimer::Watch);
         let least = self.measured.filter(|_| is_new).unwrap_or_default() * 9 / 10;
-        let learning = self.timers.left(TableTimer::Learning).unwrap_or_default();
         let Some(path) = self.row(check.source, now) else {
             return;
         };
         if let Some(interval) = now.peers_interval(check.source) {
-            path.timers
-                .extend(PathTimer::Expected, learning.min(interval * 7 / 2));
+            path.expect(interval);
         }
         let is_answered = matches!(check.kind, CheckKind::Answered(_));
         if is_answered {
@@ -204,13 +204,15 @@ impl Paths {
     }
 
     fn see_canary(&mut self, route: Option<Route>, now: &PathInputs) {
-        if now.is_passing {
-            self.endpoint.rising = None;
-        }
         let path = match route {
             Some(Route::Proxy(source)) => self.proxy(source, now),
             Some(Route::Passthrough) | None => None,
         };
+        // Each of nginx's workers rests a member by itself, and a canary meets only one.
+        let has_no_check =
+            |row: usize| !(self.rows[row].has_monitor() || self.rows[row].may_have_monitor());
+        let may_rest = now.policy.gate_lease.is_some() && path.is_some_and(has_no_check);
+        (self.endpoint.rising).take_if(|time| now.is_passing && (!may_rest || *time >= REST));
         let path = path.map_or(&mut self.endpoint, |index| &mut self.rows[index]);
         if now.is_passing {
             path.rising = None;
@@ -269,6 +271,13 @@ impl Path {
         is_monitors
     }
 
+    /// The peers are checked from here so often. That may be a mistake, so the wait has an end.
+    fn expect(&mut self, interval: Duration) {
+        (self.timers).run_while(PathTimer::Learning, true, interval * 16);
+        let left = self.timers.left(PathTimer::Learning).unwrap_or_default();
+        (self.timers).extend(PathTimer::Expected, left.min(interval * 7 / 2));
+    }
+
     fn see_failed_check(&mut self, reported: Option<ServerState>, policy: &Policy) {
         if self.departure.needs_gate {
             return;
@@ -319,17 +328,9 @@ impl Path {
             true
         };
         // One passed check may be enough to take the member back, which must have time to show.
-        match &departure.pulse {
-            Some(pulse) if pulse.since == age => {
-                departure.timers.stop(PathTimer::Retries);
-                departure.is_missed = false;
-            }
-            Some(_) if departure.timers.is_running(PathTimer::Retries) => {
-                departure
-                    .timers
-                    .extend(PathTimer::Retries, self.timing.interval * 5 / 4);
-            }
-            _ => {}
+        departure.is_missed = false;
+        if is_setback {
+            departure.timers.stop(PathTimer::Retries);
         }
         // One that is reported late may have come before the first refusal.
         if is_setback && !checks_agent && departure.failing_for.is_none_or(|time| time > age) {

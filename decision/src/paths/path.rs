@@ -201,8 +201,11 @@ impl Path {
         self.timers.start(PathTimer::Forget, self.lifetime());
     }
 
-    pub fn follow_rise(&mut self) {
+    pub fn follow_rise(&mut self, is_ailing: bool) {
         self.known.retry = None;
+        if is_ailing && self.checks_over_tls() {
+            self.rising = Some(Duration::ZERO);
+        }
         (self.rising).take_if(|time| *time >= self.timing.rise_time());
     }
 

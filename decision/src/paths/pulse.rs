@@ -124,6 +124,14 @@ impl Pulse {
         (is_closed, next.saturating_sub(self.since))
     }
 
+    /// One check that is let through may bring the member back. So only just before the next such
+    /// does it show whether the pulses have taken it out.
+    pub fn has_had_effect(&self) -> bool {
+        let beat = self.beat_at(self.since);
+        let is_ahead = self.since + self.reach() + self.lag < self.interval + self.period * beat;
+        !self.meets_retries() || (self.is_left_open(beat) && is_ahead)
+    }
+
     pub fn follow(&mut self, is_pulsing: bool) {
         self.begun_at = is_pulsing.then(|| self.begun_at.unwrap_or(self.since + self.rest()));
     }
@@ -170,7 +178,7 @@ impl Pulse {
         let rest = (age + self.rest()) * u32::from(was_closed);
         self.begun_at = Some(rest.max(self.begun_at.unwrap_or_default().saturating_sub(time)));
         (self.since, self.has_refused) = (age, false);
-        !is_down
+        true
     }
 
     /// The faster pace that a check at `time` shows. HAProxy's `fastinter` and `downinter` are

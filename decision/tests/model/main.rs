@@ -109,6 +109,7 @@ impl Cluster {
                 watch: Duration::ZERO,
                 idle_canary: TICK,
                 canary_evidence: TICK * 2,
+                retries: Duration::ZERO,
                 ignored_checks: None,
             },
             ..Policy::default()

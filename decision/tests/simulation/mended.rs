@@ -551,4 +551,162 @@ worlds! {
         "balancers":[{"check":"None","forwarding":"Passthrough"},{"check":"Tcp","forwarding":"Passthrough"}],
         "history":[[4260,{"MoveSource":{"balancer":1}}],[2074,{"Drain":[0,245]}]],"seed":4086214
     }"#
+    a_cordoned_member_waits_for_its_turn_when_its_stop_comes: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tls","is_reachable":false}],
+        "history":[[749,{"Cordon":2}],[955,{"Replace":1}],[830,{"Drain":[2,200]}]],"seed":5099929
+    }"#
+    sick_members_take_turns_on_a_path: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"Tls"}],
+        "history":[[1783,{"FailEveryReadyz":true}],[8726,{"FailReadyz":[1,false]}]],"seed":1078759
+    }"#
+    a_stop_that_cannot_wait_takes_no_turn: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","clients":{"lifetime":2000,"watches":6},"monitor":{"rise":1}}],
+        "history":[[1189,{"Drain":[0,197]}],[900,{"ChangeManifest":1}],[859,"AwaitStops"],[1361,{"MoveSource":{"balancer":0}}]],
+        "seed":90326
+    }"#
+    a_trial_is_made_only_in_the_members_turn: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"backups":[1],"check":"TlsVarying","monitor":{"interval":5000}}],
+        "history":[[12264,{"FailReadyz":[0,true]}],[2064,{"Replace":2}]],"seed":5091777
+    }"#
+    no_pulse_comes_in_a_stop_that_is_no_longer_held: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"SourceHash","check":"Tls","monitor":{"interval":5000}}],
+        "history":[[5714,{"FailReadyz":[1,true]}],[13187,{"ChangeManifest":1}]],"seed":5025170
+    }"#
+    no_pulse_meets_a_client_that_a_closed_port_has_refused: r#"{
+        "agents":{"gate":true},"balancers":[{"algorithm":"SourceHash","check":"Tcp"}],
+        "history":[[893,{"FailReadyz":[0,true]}],[4431,{"Crash":0}]],"seed":5048830
+    }"#
+    a_tls_monitor_that_checks_no_peer_is_not_refused: r#"{
+        "agents":{"gate":true},
+        "balancers":[{},{"check":"Tls","forwarding":"Passthrough","omits":[0,1]},{"clients":{"gap":null},"is_endpoint":false}],
+        "history":[[1616,{"Drain":[2,120]}]],"seed":6055558
+    }"#
+    a_peer_that_the_endpoint_has_is_not_in_another_balancer: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","clients":{"gap":1000},"is_reachable":false,"monitor":{"interval":1000},"omits":[0,2]},{},{}],
+        "history":[[3256,{"ChangeManifest":1}]],"seed":5053716
+    }"#
+    a_proxy_that_moved_during_the_handoff_is_noticed: r#"{
+        "agents":{"gate":true},"balancers":[{"check":"None","forwarding":"Nginx"}],
+        "history":[[676,{"Drain":[1,197]}],[3568,{"MoveSource":{"balancer":0}}]],"seed":5025907,
+        "service":{"has_policy":true,"pods":{"gap":100}}
+    }"#
+    a_slow_monitor_that_peers_know_is_waited_for: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"SourceHash","clients":{"lifetime":20000,"watches":1},"place":"Members"},{"algorithm":"Random","clients":{"are_small":true},"forwarding":"Passthrough"},{"check":"TlsVarying","clients":{"are_small":true},"is_endpoint":false,"monitor":{"interval":15000}}],
+        "history":[[9747,{"Replace":0}]],"seed":61397,"service":{"pods":{"gap":100}}
+    }"#
+    a_member_that_nginx_rests_is_not_counted_on: r#"{
+        "absent":[2],"agents":{"gate":true},"balancers":[{"check":"None","forwarding":"Nginx"}],
+        "history":[[319,{"ChangeManifest":0}],[806,{"ChangeManifest":1}]],"seed":5028395
+    }"#
+    a_check_that_passes_at_a_down_pace_starts_the_time_again: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"SourceHash","check":"TcpEnded","clients":{"gap":1000},"monitor":{"down":5000,"interval":10000,"rise":1}}],
+        "history":[[11393,{"ChangeManifest":4}]],"members":5,"seed":3043103
+    }"#
+    no_let_go_is_assumed_right_after_an_open_beat: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"TlsVarying","clients":{"gap":1000},"forwarding":{"Haproxy":{"redispatch":false}},"is_reachable":false,"monitor":{"fall":10,"interval":500}}],
+        "history":[[401,{"ChangeManifest":0}],[12,{"ChangeManifest":1}],[570,{"ChangeManifest":2}]],
+        "seed":99448
+    }"#
+    the_waits_for_retries_and_for_quiet_overlap: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","clients":{"gap":1000},"is_reachable":false,"monitor":{"interval":1000}},{"monitor":{"interval":1000}}],
+        "history":[[832,{"Drain":[0,197]}]],"seed":6014280,
+        "service":{"pods":{"gap":100,"watches":6}}
+    }"#
+    a_gate_that_turns_solid_still_waits_for_retries: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","forwarding":"Passthrough","monitor":{"interval":500,"rise":1}}],
+        "history":[[2347,{"Replace":1}]],"seed":5005501
+    }"#
+    one_balancers_canaries_are_no_proof_for_nginx_beside_it: r#"{
+        "balancers":[{},{"check":"None","forwarding":"Nginx"}],
+        "history":[[562,{"Crash":1}],[4268,{"Replace":1}]],"seed":6074540
+    }"#
+    one_old_handshake_does_not_hide_the_cause: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","monitor":{"interval":500},"place":"Members"}],
+        "history":[[277,{"ChangeManifest":0}]],"seed":5012365
+    }"#
+    the_fast_checks_of_a_rise_do_not_set_the_pulses: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tls","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"changing":1000,"rise":5}}],
+        "history":[[689,{"Drain":[0,218]}],[371,"AwaitStops"],[453,{"Resume":0}],[642,{"Drain":[0,218]}]],
+        "seed":5018409
+    }"#
+    a_restarted_agent_does_not_pulse_at_the_pace_of_a_rise: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","forwarding":{"Haproxy":{"redispatch":false}},"monitor":{"changing":1000,"rise":5}}],
+        "history":[[24009,{"Drain":[0,206]}],[956,"AwaitStops"],[193,{"StartAgent":0}],[207,{"Resume":0}],[734,{"Drain":[0,206]}]],
+        "seed":5008423
+    }"#
+    the_slower_of_two_monitors_at_one_address_gives_the_time: r#"{
+        "balancers":[{"place":"Members"},{"monitor":{"interval":10000,"rise":5},"place":"Members"}],
+        "history":[[16168,{"Drain":[1,491]}],[21955,{"Cordon":0}],[1114,"AwaitStops"],[58,{"Resume":1}]],
+        "members":2,"seed":5095300
+    }"#
+    a_monitor_of_readyz_is_not_forgotten_while_that_fails: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"algorithm":"Random","check":"Readyz","clients":{"gap":1000},"forwarding":"Passthrough","is_reachable":false,"monitor":{"changing":250,"down":250,"fall":5,"interval":500,"rise":3,"timeout":500}}],
+        "history":[[8245,{"FailEveryReadyz":true}],[14782,{"FailEveryReadyz":false}],[14779,{"ChangeManifest":0}]],
+        "seed":97915
+    }"#
+    a_round_gets_its_canaries_although_the_member_turns_ready: r#"{
+        "absent":[2],"balancers":[{}],
+        "history":[[953,{"PowerOn":2}],[2014,{"Reach":false}],[188,{"Drain":[2,99]}]],"seed":21024
+    }"#
+    a_drained_member_returns_in_time_for_the_slowest_monitor: r#"{
+        "agents":{"gate":true},"apiservers":{"ends_watches":false,"shutdown_delay":0},
+        "balancers":[{},{"check":"Tcp","clients":{"watches":6},"is_endpoint":false,"monitor":{"interval":10000,"rise":5}}],
+        "history":[[1358,{"Drain":[1,260]}],[785,"AwaitStops"],[14066,{"ChangeManifest":0}]],
+        "members":2,"seed":5011217,"service":{"has_policy":true,"may_leave":true}
+    }"#
+    a_new_member_waits_to_see_whether_a_checker_brings_clients: r#"{
+        "balancers":[{"monitor":{"interval":500},"omits":[0]},{}],
+        "history":[[4602,{"PowerOff":1}],[173,{"PowerOn":1}],[7,{"Drain":[1,51]}],[354,"AwaitStops"],[1795,"AwaitStops"]],
+        "members":2,"seed":6026343
+    }"#
+    a_new_member_stays_for_a_monitor_that_it_is_still_learning: r#"{
+        "balancers":[{},{"omits":[1]}],
+        "history":[[7984,{"Replace":0}],[11003,"AwaitStops"],[14469,{"PowerOn":0}],[4735,{"Drain":[0,267]}]],
+        "members":2,"seed":6069307
+    }"#
+    a_cordon_does_not_count_on_canaries_beside_an_unseen_balancer: r#"{
+        "balancers":[{"check":"Tcp","forwarding":"Passthrough","omits":[0,1]},{}],
+        "history":[[4426,{"Cordon":2}],[4644,{"SetCheck":{"balancer":0,"check":"SidePort"}}]],
+        "seed":97053
+    }"#
+    a_member_does_not_return_once_its_apiserver_is_signalled: r#"{
+        "balancers":[{"clients":{"gap":250},"forwarding":"Passthrough"},{"clients":{"gap":250,"lifetime":20000,"watches":6},"is_endpoint":false,"place":{"Worker":0}}],
+        "history":[[281,{"FailEveryReadyz":true}],[246,{"Drain":[0,74]}]],"members":2,
+        "seed":3003009,"service":{"pods":{"gap":100,"watches":6}}
+    }"#
+    the_silence_of_a_closed_port_shows_no_let_go: r#"{
+        "balancers":[{"check":"Tcp","forwarding":"Passthrough"},{"is_endpoint":false,"monitor":{"interval":500}}],
+        "history":[[11429,{"Crash":0}],[757,{"Drain":[0,99]}]],"seed":75758,
+        "service":{"has_policy":true}
+    }"#
+    a_hook_does_not_cut_the_handoffs_shutdown_delay_short: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Readyz","clients":{"gap":250},"monitor":{"interval":1000}}],
+        "history":[[649,{"Drain":[0,197]}],[867,"AwaitStops"],[257,{"ChangeManifest":0}]],
+        "seed":6067041,"service":{"pods":{"gap":250,"lifetime":2000,"watches":1}}
+    }"#
+    a_member_that_had_to_stay_resets_its_streams_too: r#"{
+        "apiservers":{"ends_watches":false},"balancers":[{"clients":{"watches":1}}],
+        "history":[[3890,{"Replace":1}],[11940,{"ChangeManifest":0}],[111,{"FailEveryReadyz":true}]],
+        "members":2,"seed":6044651
+    }"#
+    members_that_must_all_stop_go_in_the_order_of_their_deadlines: r#"{
+        "agents":{"gate":true},
+        "balancers":[{"check":"Tcp","place":"Members"},{"check":"Readyz"},{"algorithm":"Random","check":"Tls"}],
+        "history":[[8070,{"ChangeManifest":0}],[705,{"ChangeManifest":1}],[782,{"ChangeManifest":2}],[807,{"ChangeManifest":3}],[716,{"ChangeManifest":4}],[4460,"AwaitStops"],[2620,{"FailEveryReadyz":true}]],
+        "members":5,"seed":46598,"service":{"lag":4000,"pods":{"gap":100}}
+    }"#
 }

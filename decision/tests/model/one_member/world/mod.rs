@@ -180,6 +180,7 @@ fn policy() -> Policy {
             errors: Duration::from_secs(5),
             answer: Duration::from_secs(5),
             watch: Duration::ZERO,
+            retries: Duration::ZERO,
             ignored_checks: None,
             ..Timeouts::default()
         },
